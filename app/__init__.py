@@ -1,0 +1,1 @@
+"""What a user drives: the command line, recipes and Ray start-up."""

@@ -1,0 +1,1 @@
+"""What runs on the cluster: reading, encoding, training and the run folder."""

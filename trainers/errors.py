@@ -1,0 +1,37 @@
+"""The errors that reach users as one message, without a traceback."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+
+class SketchrayError(Exception):
+    """Something failed for a reason that the message explains."""
+
+    exit_status = 1
+
+
+class InputError(SketchrayError):
+    """Bad input or usage. The message names the cause and the remedy."""
+
+    exit_status = 2
+
+
+class StorageError(SketchrayError):
+    """Storage kept refusing, even after retries."""
+
+
+class RunFailed(SketchrayError):
+    """Training can't go on, and starting it again wouldn't help."""
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence that names the nearest choice, or else lists them."""
+    choices = sorted(choices)
+    if nearest := difflib.get_close_matches(word, choices, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Choose from {listed(choices, most=12)}." if choices else ""
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    shown = ", ".join(repr(name) for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

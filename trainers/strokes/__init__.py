@@ -1,0 +1,1 @@
+"""Parse, simplify, augment and encode strokes. NumPy and Numba only."""

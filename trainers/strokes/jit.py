@@ -1,0 +1,58 @@
+"""Numba compilation for every kernel in the project.
+
+Numba's own cache goes by a file's folder and notices changes to that file alone. Each Ray job would
+compile everything again, and an edited helper would leave stale callers. This cache goes by the
+text of all kernel modules instead.
+"""
+
+import functools
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numba
+from filelock import FileLock
+from numba.core import caching
+
+from trainers.storage import cache_folder
+
+
+@functools.cache
+def _source_digest() -> str:
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
+    kernels = b"".join(source for source in sources if b"strokes.jit import" in source)
+    options = f"{numba.__version__} {numba.config.BOUNDSCHECK}".encode()
+    return hashlib.sha256(kernels + Path(__file__).read_bytes() + options).hexdigest()[:16]
+
+
+class _Locator(caching.InTreeCacheLocator):
+    def get_cache_path(self) -> str:
+        return str(cache_folder() / "kernels" / _source_digest())
+
+
+class _CacheImpl(caching.CompileResultCacheImpl):
+    _locator_classes = (_Locator,)
+
+
+class _Cache(caching.FunctionCache):
+    _impl_class = _CacheImpl
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        # Two processes that save different signatures at once would pick the same file name.
+        with suppress(OSError), FileLock(Path(self.cache_path) / "lock"):
+            super().save_overload(signature, result)
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile on first use. The kernel releases the GIL and checks no array bounds."""
+    compiled = numba.njit(function, nogil=True, error_model="numpy")
+    with suppress(RuntimeError):  # No writable cache folder: compile in each process.
+        compiled._cache = _Cache(function)
+    return compiled
+
+
+def inline(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A helper for inner loops. It can't allocate, and so spends no time counting references."""
+    return numba.njit(function, forceinline=True, _nrt=False, error_model="numpy")

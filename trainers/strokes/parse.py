@@ -1,0 +1,211 @@
+"""From JSON text to packed drawings, in one pass over the bytes.
+
+What this accepts is a subset of JSON: lists of lists of lists of numbers. A drawing with times,
+fractions or coordinates outside 0-255 is raw, and gets simplified. Any other is kept as it is.
+"""
+
+import numpy as np
+
+from trainers.strokes.jit import inline, kernel
+from trainers.strokes.packed import Packed, write_count
+from trainers.strokes.problems import MAX_COORDINATE, MAX_POINTS, MAX_STROKES, Problem
+from trainers.strokes.simplify import simplify
+
+OPEN, CLOSE, COMMA, MINUS, PLUS, DOT, ZERO = b"[],-+.0"
+END = 256  # what `_peek` gives past the end of the text
+_LARGEST_DRAWING = 2 + 6 * MAX_STROKES + 2 * MAX_POINTS
+# The first letters of NaN, nan, null, None, Infinity and inf.
+_NOT_NUMBERS = tuple(b"NnIi")
+
+
+def parse_drawings(
+    text: np.ndarray, offsets: np.ndarray, as_points: bool = False
+) -> tuple[Packed, np.ndarray]:
+    """Parse each span of `text`. A bad one gets no bytes, and its Problem in the second result.
+
+    Strokes are [xs, ys] or [xs, ys, times]; with `as_points`, they are [[x, y], ...].
+    """
+    data, packed_offsets, problems = _parse_all(text, offsets, as_points)
+    return Packed(data, packed_offsets), problems
+
+
+@kernel
+def _parse_all(
+    text: np.ndarray, offsets: np.ndarray, as_points: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    rows = len(offsets) - 1
+    out = np.empty(len(text) // 2 + _LARGEST_DRAWING, np.uint8)
+    out_offsets = np.zeros(rows + 1, np.int64)
+    problems = np.zeros(rows, np.uint8)
+    axes = np.empty((3, MAX_POINTS))
+    ends = np.empty(MAX_STROKES, np.int64)
+    at = 0
+    for row in range(rows):
+        span = text[offsets[row] : offsets[row + 1]]
+        problem, strokes, raw = _parse_drawing(span, as_points, axes, ends)
+        problems[row] = problem.value
+        if problem == Problem.NONE:
+            if at + _LARGEST_DRAWING > len(out):
+                out = np.concatenate((out, out))
+            if raw:
+                points = ends[strokes - 1]
+                at = simplify(axes[0, :points], axes[1, :points], ends[:strokes], out, at)
+            else:
+                at = _pack(axes, ends[:strokes], out, at)
+        out_offsets[row + 1] = at
+    return out[:at], out_offsets, problems
+
+
+@inline
+def _pack(axes: np.ndarray, ends: np.ndarray, out: np.ndarray, at: int) -> int:
+    write_count(out, at, len(ends))
+    at, start = at + 2, 0
+    for end in ends:
+        write_count(out, at, end - start)
+        at += 2
+        for axis in range(2):
+            for i in range(start, end):
+                out[np.uint64(at)] = int(axes[axis, np.uint64(i)])
+                at += 1
+        start = end
+    return at
+
+
+@inline
+def _parse_drawing(
+    text: np.ndarray, as_points: bool, axes: np.ndarray, ends: np.ndarray
+) -> tuple[Problem, int, bool]:
+    """Fill `axes` and `ends`. Returns the problem, the number of strokes, and whether it is raw."""
+    at, byte = _next_token(text, 0)
+    if byte != OPEN:
+        return (Problem.NO_STROKES if byte == END else Problem.SYNTAX), 0, False
+    depth = 0
+    strokes = points = 0  # finished so far
+    lists = numbers = width = 0  # lists in this stroke; numbers in this list and in the first
+    raw = False
+    while True:
+        # One value: an opening bracket, or a number.
+        if byte == OPEN:
+            depth += 1
+            if depth > 3:
+                return Problem.NESTING, 0, False
+            at, byte = _next_token(text, at + 1)
+            if byte != CLOSE:
+                continue
+        else:
+            at, value = _number(text, at)
+            if at < 0:
+                return _not_a_number(text, -at - 1), 0, False
+            axis, index = (numbers, points + lists) if as_points else (lists, points + numbers)
+            if depth < 3 or axis > 2:
+                return Problem.SHAPE, 0, False
+            if index >= MAX_POINTS:
+                return Problem.TOO_LARGE, 0, False
+            if axis == 2:
+                raw = True
+            elif not (0.0 <= value <= 255.0 and value == int(value)):
+                if not abs(value) <= MAX_COORDINATE:
+                    return Problem.NOT_FINITE, 0, False
+                raw = True
+            axes[np.uint64(axis), np.uint64(index)] = value
+            numbers += 1
+            at, byte = _next_token(text, at)
+
+        while byte == CLOSE:
+            at, byte = _next_token(text, at + 1)
+            if depth == 3:
+                if as_points and numbers < 2:
+                    return Problem.SHAPE, 0, False
+                if lists == 0:
+                    width = numbers
+                elif numbers != width and (as_points or lists == 1):
+                    return Problem.UNEQUAL, 0, False
+                lists, numbers = lists + 1, 0
+            elif depth == 2:
+                if not as_points and (lists == 1 or lists > 3):
+                    return Problem.SHAPE, 0, False
+                count = lists if as_points else width
+                if count:  # An empty stroke has no ink, so it is passed over.
+                    if strokes == MAX_STROKES:
+                        return Problem.TOO_LARGE, 0, False
+                    points += count
+                    ends[strokes] = points
+                    strokes += 1
+                lists = width = 0
+            elif byte != END:
+                return Problem.SYNTAX, 0, False
+            else:
+                return (Problem.NONE if strokes else Problem.NO_STROKES), strokes, raw
+            depth -= 1
+
+        if byte != COMMA:
+            return (Problem.CUT_OFF if byte == END else Problem.SYNTAX), 0, False
+        at, byte = _next_token(text, at + 1)
+
+
+@inline
+def _peek(text: np.ndarray, at: int) -> int:
+    return int(np.int64(text[np.uint64(at)])) if at < len(text) else END
+
+
+@inline
+def _next_token(text: np.ndarray, at: int) -> tuple[int, int]:
+    byte = _peek(text, at)
+    while byte <= 32 and byte in (32, 9, 10, 13):
+        at += 1
+        byte = _peek(text, at)
+    return at, byte
+
+
+@inline
+def _digits(text: np.ndarray, at: int, value: float) -> tuple[int, float]:
+    digit = _peek(text, at) - ZERO
+    while 0 <= digit <= 9:
+        value = value * 10.0 + digit
+        at += 1
+        digit = _peek(text, at) - ZERO
+    return at, value
+
+
+@inline
+def _number(text: np.ndarray, start: int) -> tuple[int, float]:
+    """The end and value of the JSON number at `start`. A fault at i gives an end of -i - 1."""
+    negative = _peek(text, start) == MINUS
+    first = start + 1 if negative else start
+    at, value = _digits(text, first, 0.0)
+    if at == first or (at > first + 1 and _peek(text, first) == ZERO):
+        at = -first - 1
+    elif _peek(text, at) == DOT or _peek(text, at) | 32 == ord("e"):
+        at, value = _fraction_and_exponent(text, at, value)
+    return at, (-value if negative else value)
+
+
+@inline
+def _fraction_and_exponent(text: np.ndarray, at: int, value: float) -> tuple[int, float]:
+    exponent = 0.0
+    if _peek(text, at) == DOT:
+        first = at + 1
+        at, _ = _digits(text, first, 0.0)
+        if at == first:
+            return -at - 1, value
+        last = at
+        while text[last - 1] == ZERO:  # so that 12.000000000000000000 is exactly 12
+            last -= 1
+        _, value = _digits(text[:last], first, value)
+        exponent = first - last
+    if _peek(text, at) | 32 == ord("e"):
+        sign = _peek(text, at + 1)
+        first = at + 2 if sign in (MINUS, PLUS) else at + 1
+        at, power = _digits(text, first, 0.0)
+        if at == first:
+            return -at - 1, value
+        exponent += -power if sign == MINUS else power
+    return at, (value * 10.0**exponent if exponent > 0 else value / 10.0**-exponent)
+
+
+@inline
+def _not_a_number(text: np.ndarray, at: int) -> Problem:
+    byte = _peek(text, at)
+    if byte == END:
+        return Problem.CUT_OFF
+    return Problem.NOT_FINITE if byte in _NOT_NUMBERS else Problem.SYNTAX
