@@ -1,0 +1,118 @@
+"""Batches as a function of (seed, step): any of them, in any order, from any thread."""
+
+import copy
+import math
+import os
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from trainers.data.dataset import SPLITS, Dataset, Split
+from trainers.strokes.encode import encode
+from trainers.strokes.keyed import derive_key, permute
+from trainers.strokes.place import augment
+from trainers.strokes.settings import Augment, Encoding
+
+_SHUFFLE, _AUGMENT = 0, 1
+
+
+class Share(NamedTuple):
+    """Part of a global batch. Padding has weight 0."""
+
+    images: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray
+
+
+class Batches:
+    """One epoch of (images, labels) from a prepared dataset.
+
+    An epoch visits each drawing once, so its last batch may be short. The training split is
+    shuffled by seed and epoch. The validation split keeps its order and is never augmented.
+    """
+
+    def __init__(
+        self,
+        dataset: str | os.PathLike[str] | Dataset,
+        encoding: str | Encoding = "grey",
+        size: int | None = None,
+        batch_size: int = 512,
+        seed: int = 0,
+        *,
+        split: Split = "train",
+        augment: Augment | dict[str, float] | None = None,
+        dtype: DTypeLike = np.float32,
+    ) -> None:
+        if split not in SPLITS:
+            raise ValueError(f"split must be 'train' or 'validation', not {split!r}")
+        if batch_size < 1 or seed < 0:
+            raise ValueError("batch_size must be at least 1, and seed at least 0")
+        self.dataset = dataset if isinstance(dataset, Dataset) else Dataset(dataset)
+        settings = encoding.model_dump() if isinstance(encoding, Encoding) else {"name": encoding}
+        self.encoding = Encoding.model_validate(settings | ({} if size is None else {"size": size}))
+        self.augment = Augment.model_validate(augment if augment and split == "train" else {})
+        self.batch_size, self.seed, self.split, self.dtype = batch_size, seed, split, dtype
+        self.drawings = self.dataset.size(split)
+        self.epoch = 0
+
+    @property
+    def classes(self) -> list[str]:
+        return self.dataset.classes
+
+    def __len__(self) -> int:
+        return math.ceil(self.drawings / self.batch_size)
+
+    def __getitem__(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"batch {index} is outside the epoch's {len(self)} batches")
+        step = self.epoch * len(self) + index % len(self)
+        return self._draw(step, self.rows(step))
+
+    def __iter__(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        return (self[index] for index in range(len(self)))
+
+    def at_epoch(self, epoch: int) -> Self:
+        """The same drawings, shuffled and augmented for another epoch."""
+        other = copy.copy(self)
+        other.epoch = epoch
+        return other
+
+    def as_keras(self, split: Split | None = None, **options: Any) -> Any:
+        """A `keras.utils.PyDataset`, which reshuffles each epoch. `options` go to that class."""
+        from trainers.data.keras_batches import KerasBatches
+
+        if split is None or split == self.split:
+            return KerasBatches(self, **options)
+        other = Batches(
+            self.dataset, self.encoding, None, self.batch_size, self.seed, split=split, dtype=self.dtype
+        )
+        return KerasBatches(other, **options)
+
+    def count(self, step: int) -> int:
+        """How many drawings a step has. Steps count on through the epochs."""
+        return min(self.batch_size, self.drawings - step % len(self) * self.batch_size)
+
+    def rows(self, step: int, slots: np.ndarray | None = None) -> np.ndarray:
+        """The dataset rows at some places of a step's batch, or at all of them."""
+        epoch, index = divmod(step, len(self))
+        slots = np.arange(self.count(step)) if slots is None else slots
+        positions = (index * self.batch_size + slots) % self.drawings
+        if self.split == "validation":
+            return positions
+        return permute(positions, self.drawings, derive_key(self.seed, epoch, _SHUFFLE))
+
+    def share(self, step: int, index: int, shares: int) -> Share:
+        """One of `shares` equally long parts of a step's batch.
+
+        The padding is real drawings, so that BatchNorm sees nothing strange.
+        """
+        slots = index + shares * np.arange(math.ceil(self.batch_size / shares))
+        weights = (slots < self.count(step)).astype(np.float32)
+        return Share(*self._draw(step, self.rows(step, slots)), weights)
+
+    def _draw(self, step: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        drawings, labels = self.dataset.take(self.split, rows)
+        key = derive_key(self.seed, step // len(self), _AUGMENT)
+        return encode(augment(drawings, self.augment, key, rows), self.encoding, self.dtype), labels

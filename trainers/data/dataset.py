@@ -1,0 +1,173 @@
+"""The prepared dataset: shards of packed drawings, an index for each split, and a manifest.
+
+docs/formats.md describes the bytes.
+"""
+
+import hashlib
+import mmap
+import os
+import shutil
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from filelock import FileLock
+
+from trainers.data.arrays import copy_bytes
+from trainers.errors import InputError
+from trainers.storage import Location, cache_folder, check_version
+from trainers.strokes.jit import kernel
+from trainers.strokes.packed import Packed, measure
+
+VERSION = 1
+MANIFEST = "sketchray-dataset.json"
+MAX_CLASSES = 1 << 16
+ENTRY = np.dtype([("offset", "<u4"), ("shard", "<u2"), ("label", "<u2")])
+VERIFIED_ON_OPENING = 256 << 20  # Checksums of this many bytes take a fifth of a second.
+
+Split = Literal["train", "validation"]
+SPLITS: tuple[Split, Split] = ("train", "validation")
+
+
+def is_dataset(location: Location) -> bool:
+    return (location / MANIFEST).is_file()
+
+
+def damaged(location: Location, what: str) -> InputError:
+    return InputError(f"The dataset {location} is damaged: {what}. Delete it and prepare it again.")
+
+
+def read_manifest(location: Location) -> dict[str, Any]:
+    if not is_dataset(location):
+        raise InputError(
+            f"{location} is not a prepared dataset. Make one with "
+            "`sketchray prepare SOURCE --out DATASET`."
+        )
+    try:
+        manifest = (location / MANIFEST).read_json()
+        check_version(manifest, VERSION, f"The dataset {location}")
+        if manifest["id"] != content_id(manifest):
+            raise ValueError("wrong id")
+    except (ValueError, KeyError, TypeError) as error:
+        raise damaged(location, f"{MANIFEST} is not as it was written") from error
+    return manifest
+
+
+def content_id(manifest: dict[str, Any]) -> str:
+    """Equal for two datasets only if they give the same batches."""
+    content = [manifest[key] for key in ("class_names", "splits", "shards", "files")]
+    return hashlib.sha256(ascii(content).encode()).hexdigest()[:32]
+
+
+def checksum(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        return {"bytes": path.stat().st_size, "sha256": hashlib.file_digest(file, "sha256").hexdigest()}
+
+
+class Dataset:
+    """A memory-mapped dataset. One in a bucket is first copied to this machine, once."""
+
+    def __init__(self, location: str | os.PathLike[str] | Location, verify: bool = False) -> None:
+        self.location = Location.of(location)
+        self.manifest = read_manifest(self.location)
+        self.classes: list[str] = self.manifest["class_names"]
+        local = self.location.is_local
+        folder = self.location.path if local else self._download()
+        size = sum(file["bytes"] for file in self.manifest["files"].values())
+        self._check(folder, sums=local and (verify or size <= VERIFIED_ON_OPENING))
+        self._shards = [_map(folder / name) for name in self.manifest["shards"]]
+        self._index = {split: _map(folder / f"{split}.index").view("<u8") for split in SPLITS}
+
+    def size(self, split: Split) -> int:
+        return len(self._index[split])
+
+    def take(self, split: Split, rows: np.ndarray) -> tuple[Packed, np.ndarray]:
+        """Copies of the drawings at `rows`, and their labels."""
+        entries = self._index[split][rows].view(ENTRY)
+        starts, shards = entries["offset"].astype(np.int64), entries["shard"].astype(np.int64)
+        labels = entries["label"].astype(np.int32)
+        offsets = np.zeros(len(rows) + 1, np.int64)
+        for number, shard in enumerate(self._shards):
+            _measure_each(shard, number, shards, starts, offsets[1:])
+        if not offsets[1:].all() or labels.max(initial=0) >= len(self.classes):
+            raise damaged(self.location, f"{split}.index leads to something that is no drawing")
+        np.cumsum(offsets, out=offsets)
+        data = np.empty(offsets[-1], np.uint8)
+        for number, shard in enumerate(self._shards):
+            _copy_each(shard, number, shards, starts, data, offsets)
+        return Packed(data, offsets), labels
+
+    def key(self, split: Split, row: int) -> str:
+        """The drawing's `key_id`, as it was written."""
+        entry = self._index[split][[row]].view(ENTRY)[0]
+        at = int(entry["offset"]) + len(self.take(split, np.array([row]))[0].data)
+        shard = self._shards[entry["shard"]]
+        return shard[at + 1 : at + 1 + int(shard[at])].tobytes().decode()
+
+    def _check(self, folder: Path, sums: bool) -> None:
+        for name, expected in self.manifest["files"].items():
+            path = folder / name
+            if not path.is_file() or path.stat().st_size != expected["bytes"]:
+                raise damaged(self.location, f"{name} is missing or has the wrong size")
+            if sums and checksum(path) != expected:
+                raise damaged(self.location, f"{name} doesn't match its checksum")
+
+    def _download(self) -> Path:
+        folder = cache_folder() / "datasets" / self.manifest["id"]
+        partial = folder.with_suffix(".partial")
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):  # The node's other workers wait here.
+            if not folder.exists():
+                partial.mkdir(exist_ok=True)
+                check_space(partial, sum(f["bytes"] for f in self.manifest["files"].values()))
+                for name in self.manifest["files"]:
+                    if (self.location / name).is_file():
+                        (self.location / name).download(partial / name)
+                self._check(partial, sums=True)
+                partial.rename(folder)
+        return folder
+
+
+def check_space(folder: Path, needed: int) -> None:
+    """`folder` needn't exist yet."""
+    folder = next(path for path in (folder, *folder.parents) if path.exists())
+    free = shutil.disk_usage(folder).free
+    if needed > free:
+        raise InputError(
+            f"This needs about {needed / 1e6:,.0f} MB in {folder}, which has {free / 1e6:,.0f} MB "
+            "free. Make room, choose another place, or keep fewer drawings with --per-class."
+        )
+
+
+def _map(path: Path) -> np.ndarray:
+    if not path.stat().st_size:
+        return np.frombuffer(b"", np.uint8)
+    with path.open("rb") as file:
+        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return np.frombuffer(mapped, np.uint8)
+
+
+@kernel
+def _measure_each(
+    shard: np.ndarray, number: int, shards: np.ndarray, starts: np.ndarray, sizes: np.ndarray
+) -> None:
+    """Fill in the size of each drawing in this shard. One that isn't well-formed gets 0."""
+    for row in range(len(starts)):
+        if shards[row] == number:
+            end, whole = measure(shard, starts[row])
+            sizes[row] = end - starts[row] if whole and end >= 0 else 0
+
+
+@kernel
+def _copy_each(
+    shard: np.ndarray,
+    number: int,
+    shards: np.ndarray,
+    starts: np.ndarray,
+    data: np.ndarray,
+    offsets: np.ndarray,
+) -> None:
+    for row in range(len(starts)):
+        if shards[row] == number:
+            size = offsets[row + 1] - offsets[row]
+            copy_bytes(shard, starts[row], starts[row] + size, data, offsets[row])

@@ -1,0 +1,39 @@
+"""Line-level helpers for the scanners of text."""
+
+import numpy as np
+
+from trainers.strokes.jit import inline
+
+NEWLINE, RETURN, SPACE, TAB, QUOTE = b'\n\r \t"'
+
+
+@inline
+def count_newlines(text: np.ndarray) -> int:
+    count = 0
+    for at in range(len(text)):
+        count += text[at] == NEWLINE
+    return count
+
+
+@inline
+def end_of_whole_lines(text: np.ndarray, is_last: bool) -> int:
+    end = len(text)
+    while not is_last and end > 0 and text[end - 1] != NEWLINE:
+        end -= 1
+    return end
+
+
+@inline
+def find_either(text: np.ndarray, at: int, one: int, other: int) -> int:
+    """The first index from `at` that holds one of two bytes, or the length."""
+    while at + 32 <= len(text):  # Whole groups first: a loop without an exit vectorises.
+        hit = False
+        for i in range(32):
+            byte = text[np.uint64(at + i)]
+            hit |= (byte == np.uint8(one)) | (byte == np.uint8(other))
+        if hit:
+            break
+        at += 32
+    while at < len(text) and text[np.uint64(at)] != one and text[np.uint64(at)] != other:
+        at += 1
+    return at

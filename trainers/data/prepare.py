@@ -1,0 +1,131 @@
+"""Turn a stream of chunks into a finished dataset, or into nothing at all."""
+
+import csv
+import hashlib
+import json
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+
+from trainers.data import dataset
+from trainers.data.audit import BadRow
+from trainers.data.categories import google_classes
+from trainers.data.chunks import Chunk
+from trainers.data.options import ReadOptions
+from trainers.data.selection import Selection
+from trainers.data.sources import find_files
+from trainers.data.spreadsheet import protect
+from trainers.data.survey import Survey
+from trainers.data.writer import DatasetWriter
+from trainers.errors import InputError, StorageError
+from trainers.storage import Location, cache_folder
+
+BYTES_PER_DRAWING = 150
+REJECTED = "rejected.csv"
+
+
+def fingerprint(sources: Sequence[str], options: ReadOptions) -> str:
+    """Changes whenever the files or the options do."""
+    names = [options.class_names] if options.class_names else []
+    files = [
+        [(str(file), file.size, file.modified_ns) for file in find_files(group)]
+        for group in (sources, options.validation, names)
+    ]
+    settings = options.model_dump(exclude={"validation", "class_names"})
+    return hashlib.sha256(json.dumps([dataset.VERSION, files, settings]).encode()).hexdigest()[:24]
+
+
+def is_prepared(out: Location, source_fingerprint: str) -> bool:
+    """Whether `out` already holds this dataset. It is an error if it holds anything else."""
+    if dataset.is_dataset(out):
+        if dataset.read_manifest(out)["fingerprint"] == source_fingerprint:
+            return True
+    elif not out.is_file() and not (out.is_local and out.exists() and any(out.path.iterdir())):
+        return False
+    raise InputError(f"{out} exists, and holds something else. Delete it, or choose another --out.")
+
+
+def check_space(survey: Survey, out: Location) -> None:
+    drawings, options = sum(item.drawings for item in survey.inputs), survey.options
+    if options.classes and not {"kaggle", "google"} & set(options.classes):
+        drawings = drawings * min(len(options.classes), len(survey.inputs)) // len(survey.inputs)
+    if options.per_class:
+        drawings = min(drawings, options.per_class * len(google_classes()))
+    dataset.check_space(_work_folder(out), drawings * BYTES_PER_DRAWING)
+
+
+def write_dataset(
+    survey: Survey, chunks: Iterable[Chunk], out: Location, source_fingerprint: str
+) -> dict[str, Any]:
+    """Returns the manifest. If another command is preparing `out`, this waits and shares it."""
+    try:
+        with _building(out) as folder:
+            if not is_prepared(out, source_fingerprint):
+                manifest = _write_files(survey, chunks, folder) | {"fingerprint": source_fingerprint}
+                _publish(folder, manifest, out)
+    except OSError as error:
+        raise StorageError(
+            f"Couldn't write the dataset {out}: {error.strerror or error}. Check the free space "
+            "and your access."
+        ) from error
+    return dataset.read_manifest(out)
+
+
+def read_bad_rows(location: Location) -> list[BadRow]:
+    rows = csv.DictReader((location / REJECTED).read().decode(errors="replace").splitlines())
+    return [BadRow(row["file"], int(row["line"]), row["reason"]) for row in rows]
+
+
+def _write_files(survey: Survey, chunks: Iterable[Chunk], folder: Path) -> dict[str, Any]:
+    selection, writer = Selection(survey), DatasetWriter(folder, survey.options)
+    for chunk, labels in selection.select(chunks):
+        writer.add(chunk.table, labels, survey.inputs[chunk.input].is_validation)
+
+    place = {name: number for number, name in enumerate(selection.class_counts)}
+    layout = writer.finish(np.array([place.get(name, 0) for name in selection.classes], np.uint16))
+    with (folder / REJECTED).open("w", newline="", encoding="utf-8", errors="replace") as file:
+        rows = ((protect(row.file), row.line, row.reason) for row in selection.audit.bad_rows)
+        csv.writer(file).writerows([BadRow._fields, *rows])
+    manifest = {"version": dataset.VERSION, "class_names": list(place)} | layout | selection.report()
+    return manifest | {"id": dataset.content_id(manifest), "options": survey.options.model_dump()}
+
+
+def _work_folder(out: Location) -> Path:
+    if out.is_local:
+        return out.path.with_name(f".{out.name}.partial")
+    return cache_folder() / "preparing" / hashlib.sha256(out.uri.encode()).hexdigest()[:16]
+
+
+@contextmanager
+def _building(out: Location) -> Iterator[Path]:
+    """A hidden folder to build in. Whatever a killed `prepare` left there is cleared first."""
+    folder = _work_folder(out)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(lock_file(folder)):
+        try:
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def lock_file(work_folder: Path) -> Path:
+    """Held for as long as a command builds in `work_folder`."""
+    return cache_folder() / "locks" / hashlib.sha256(bytes(work_folder)).hexdigest()[:16]
+
+
+def _publish(folder: Path, manifest: dict[str, Any], out: Location) -> None:
+    """The manifest, which marks a dataset as finished, appears last."""
+    if out.is_local:
+        (Location.of(folder) / dataset.MANIFEST).write_json(manifest)
+        folder.rename(out.path)
+    else:
+        for path in folder.iterdir():
+            (out / path.name).upload(path)
+        (out / dataset.MANIFEST).write_json(manifest)
