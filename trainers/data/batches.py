@@ -86,7 +86,13 @@ class Batches:
         if split is None or split == self.split:
             return KerasBatches(self, **options)
         other = Batches(
-            self.dataset, self.encoding, None, self.batch_size, self.seed, split=split, dtype=self.dtype
+            self.dataset,
+            self.encoding,
+            None,
+            self.batch_size,
+            self.seed,
+            split=split,
+            dtype=self.dtype,
         )
         return KerasBatches(other, **options)
 

@@ -66,7 +66,9 @@ def read_piece(survey: Survey, index: int, piece: Range, details: bool = False) 
                 known = [not name or spelled_plainly(name) in chosen for name in labels]
                 wanted &= np.array(known, bool)[columns["label"]]
         if survey.options.recognized_only:
-            wanted &= _recognized(fields, item.reader, required=True).fill_null(True).to_numpy(False)
+            wanted &= (
+                _recognized(fields, item.reader, required=True).fill_null(True).to_numpy(False)
+            )
         if details:
             for role in set(DETAILS) & fields.columns.keys():
                 columns[role] = _text(fields.columns[role], item.reader)

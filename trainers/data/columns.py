@@ -26,7 +26,7 @@ POINT_ROLES = ("x", "y", "stroke", "order")
 
 
 class NotDrawings(InputError):
-    """A file of another kind. It is passed over, unless the user named it."""
+    """A file of another kind. It is passed over, with a note, if there are other files."""
 
 
 def plain(name: str) -> str:

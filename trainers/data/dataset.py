@@ -53,6 +53,11 @@ def read_manifest(location: Location) -> dict[str, Any]:
     return manifest
 
 
+def intact_manifest(location: Location) -> dict[str, Any]:
+    """The manifest, after whatever checks of the files are quick."""
+    return Dataset(location).manifest if location.is_local else read_manifest(location)
+
+
 def content_id(manifest: dict[str, Any]) -> str:
     """Equal for two datasets only if they give the same batches."""
     content = [manifest[key] for key in ("class_names", "splits", "shards", "files")]
@@ -61,7 +66,10 @@ def content_id(manifest: dict[str, Any]) -> str:
 
 def checksum(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
-        return {"bytes": path.stat().st_size, "sha256": hashlib.file_digest(file, "sha256").hexdigest()}
+        return {
+            "bytes": path.stat().st_size,
+            "sha256": hashlib.file_digest(file, "sha256").hexdigest(),
+        }
 
 
 class Dataset:

@@ -28,30 +28,35 @@ def read_in_parallel(survey: Survey, task_bytes: int = PIECE_BYTES) -> Iterator[
 
 
 def as_ray_dataset(survey: Survey, task_bytes: int = PIECE_BYTES) -> ray.data.Dataset:
-    context = ray.data.DataContext.get_current()
-    context.enable_progress_bars = False
-    context.execution_options.preserve_order = True
-    context.target_max_block_size = 4 << 20
+    configure()
     tasks = _plan_tasks(survey, task_bytes)
     return ray.data.read_datasource(_Pieces(survey, tasks), override_num_blocks=len(tasks))
 
 
-def collect(dataset: ray.data.Dataset) -> Iterator[Chunk]:
+def configure() -> None:
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = False
+    context.execution_options.preserve_order = True
+    context.target_max_block_size = 4 << 20
+
+
+def collect(dataset: ray.data.Dataset) -> Iterator[Any]:
     for bundle in dataset.iter_internal_ref_bundles():
         for block in ray.get(list(bundle.block_refs)):
-            for item in unwrap(block):
-                if isinstance(item, SketchrayError):
-                    raise item
-                yield item
+            yield from unwrap(block)
 
 
-def wrap(item: Chunk | SketchrayError) -> pa.Table:
+def wrap(item: object) -> pa.Table:
     return pa.table({"chunk": pa.array([pickle.dumps(item)], pa.large_binary())})
 
 
-def unwrap(block: pa.Table) -> Iterator[Chunk | SketchrayError]:
+def unwrap(block: pa.Table) -> Iterator[Any]:
+    """What `wrap` took. An error is raised."""
     for cell in block["chunk"] if len(block) else ():
-        yield pickle.loads(cell.as_buffer())  # Only ever what `wrap` made, never a user's file.
+        item = pickle.loads(cell.as_buffer())  # Only ever our own objects, never a user's file.
+        if isinstance(item, SketchrayError):
+            raise item
+        yield item
 
 
 def _plan_tasks(survey: Survey, task_bytes: int) -> list[Task]:

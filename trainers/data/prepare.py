@@ -66,7 +66,9 @@ def write_dataset(
     try:
         with _building(out) as folder:
             if not is_prepared(out, source_fingerprint):
-                manifest = _write_files(survey, chunks, folder) | {"fingerprint": source_fingerprint}
+                manifest = _write_files(survey, chunks, folder) | {
+                    "fingerprint": source_fingerprint
+                }
                 _publish(folder, manifest, out)
     except OSError as error:
         raise StorageError(
@@ -91,7 +93,9 @@ def _write_files(survey: Survey, chunks: Iterable[Chunk], folder: Path) -> dict[
     with (folder / REJECTED).open("w", newline="", encoding="utf-8", errors="replace") as file:
         rows = ((protect(row.file), row.line, row.reason) for row in selection.audit.bad_rows)
         csv.writer(file).writerows([BadRow._fields, *rows])
-    manifest = {"version": dataset.VERSION, "class_names": list(place)} | layout | selection.report()
+    manifest = (
+        {"version": dataset.VERSION, "class_names": list(place)} | layout | selection.report()
+    )
     return manifest | {"id": dataset.content_id(manifest), "options": survey.options.model_dump()}
 
 

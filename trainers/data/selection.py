@@ -98,7 +98,9 @@ class Selection:
         return [name for name in names if spelled_plainly(name) not in present]
 
     def _check_outcome(self) -> None:
-        by_name = [name for name in self._survey.options.classes if expand_presets([name]) == [name]]
+        by_name = [
+            name for name in self._survey.options.classes if expand_presets([name]) == [name]
+        ]
         if absent := self._absent(by_name):
             stems = {item.file.stem for item in self._survey.inputs} - set(absent)
             raise InputError(

@@ -25,7 +25,6 @@ class SourceFile:
     size: int
     modified_ns: int
     member: str | None = None
-    by_name: bool = False  # The user named this very file, so it is never passed over as a stray.
 
     def __str__(self) -> str:
         return f"{self.location}/{self.member}" if self.member else str(self.location)
@@ -66,7 +65,7 @@ def _expand(source: str) -> Iterator[SourceFile]:
     if location.is_file():
         # Keep a link's own name, which may be the label.
         named = Location.of(Path(source).parent) / Path(source).name
-        yield _file(location.files()[0], named if Path(source).is_symlink() else None, True)
+        yield _file(location.files()[0], named if Path(source).is_symlink() else None)
     elif location.exists():
         yield from _files_below(location)
     elif matches := _glob(source):
@@ -79,8 +78,8 @@ def _expand(source: str) -> Iterator[SourceFile]:
         raise InputError(f"{source} doesn't exist, or matches no file. Check the path.")
 
 
-def _file(info: FileInfo, location: Location | None = None, by_name: bool = False) -> SourceFile:
-    return SourceFile(location or info.location, info.size, info.modified_ns, by_name=by_name)
+def _file(info: FileInfo, location: Location | None = None) -> SourceFile:
+    return SourceFile(location or info.location, info.size, info.modified_ns)
 
 
 def _glob(pattern: str) -> list[Location]:

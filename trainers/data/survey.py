@@ -53,6 +53,12 @@ class Survey:
     class_names: list[str]
     purpose: Purpose
 
+    def check_output(self, out: Location) -> None:
+        if out.is_local and out.path.is_dir():
+            raise InputError(f"{out} is a folder. Give --out the name of a file.")
+        if any(Location.of(item.file.location) == out for item in self.inputs):
+            raise InputError(f"{out} is one of the files being read. Choose another --out.")
+
 
 def survey(sources: Sequence[str], options: ReadOptions, purpose: Purpose = "train") -> Survey:
     held_out = find_files(options.validation)

@@ -53,7 +53,11 @@ class DatasetWriter:
         """Write the indexes, with label n as `renumbered[n]`. Returns our part of the manifest."""
         threshold = np.uint64(self._threshold())
         paths = [self._folder / f"{split}.index" for split in SPLITS]
-        with self._pending.open("rb") as file, paths[0].open("wb") as train, paths[1].open("wb") as validation:
+        with (
+            self._pending.open("rb") as file,
+            paths[0].open("wb") as train,
+            paths[1].open("wb") as validation,
+        ):
             while block := file.read(_PENDING.itemsize << 17):
                 pending = np.frombuffer(block, _PENDING)
                 entries, held_out = pending["entry"].copy(), pending["side"] < threshold

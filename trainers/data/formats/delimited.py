@@ -71,7 +71,9 @@ class Delimited:
             keep = (fields.lines >= to_skip) & ~is_header
             to_skip -= fields.line_count
             if not keep.all():
-                fields.columns = {role: cells.filter(keep) for role, cells in fields.columns.items()}
+                fields.columns = {
+                    role: cells.filter(keep) for role, cells in fields.columns.items()
+                }
                 fields.lines, fields.problems = fields.lines[keep], fields.problems[keep]
             yield fields
 

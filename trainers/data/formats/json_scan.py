@@ -7,8 +7,8 @@ from trainers.data.formats.lines import (
     QUOTE,
     SPACE,
     count_newlines,
-    find_either,
     end_of_whole_lines,
+    find_either,
 )
 from trainers.strokes.jit import inline, kernel
 from trainers.strokes.problems import Problem

@@ -1,0 +1,30 @@
+"""The command line. Commands import what they need when they run, so `--help` stays instant."""
+
+import typer
+
+from app.commands import data, machine, runs, score, train
+from app.commands.frame import as_command
+
+_COMMANDS = {
+    "Train": [train.demo, train.train, train.resume, score.evaluate, score.predict],
+    "Data": [data.download, data.inspect, data.convert, data.prepare],
+    "Runs": [runs.runs, runs.logs, runs.stop, runs.delete, runs.clean],
+    "Machines": [machine.devices, machine.doctor],
+}
+
+
+def build_cli() -> typer.Typer:
+    cli = typer.Typer(
+        help="Train Keras models on Quick, Draw! strokes with Ray. Start with `sketchray demo`.",
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+    )
+    for panel, commands in _COMMANDS.items():
+        for command in commands:
+            cli.command(rich_help_panel=panel)(as_command(command))
+    return cli
+
+
+def main() -> None:
+    build_cli()(prog_name="sketchray")

@@ -1,0 +1,65 @@
+"""Write simplified drawings as CSV or ndjson."""
+
+import csv
+import gzip
+import io
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from typing import Any
+
+from trainers.data.chunks import Chunk
+from trainers.data.selection import Selection
+from trainers.data.spreadsheet import protect
+from trainers.data.survey import Survey
+from trainers.errors import InputError
+from trainers.storage import Location
+from trainers.strokes.packed import unpack
+
+# Kaggle's columns in Kaggle's order, by the role that fills each.
+_COLUMNS = {
+    "country": "countrycode",
+    "strokes": "drawing",
+    "key": "key_id",
+    "recognized": "recognized",
+    "timestamp": "timestamp",
+    "label": "word",
+    "writer": "writer",
+}
+
+
+def convert(survey: Survey, chunks: Iterable[Chunk], out: Location) -> Selection:
+    """`chunks` must carry details. Duplicates stay, so that the output mirrors the input."""
+    name = out.name.lower()
+    if not name.removesuffix(".gz").endswith((".csv", ".ndjson", ".jsonl")):
+        raise InputError(f"Can't tell the format of {out.name}. End its name in .csv or .ndjson.")
+    survey.check_output(out)
+    roles = {"strokes", *(role for item in survey.inputs for role in item.reader.roles)}
+    roles = roles | {"label"} if survey.inputs[0].labelled else roles
+    columns = {role: column for role, column in _COLUMNS.items() if role in roles}
+
+    selection = Selection(survey, keep_duplicates=True)
+    rows = (row for chunk, _ in selection.select(chunks) for row in _rows(chunk, columns))
+    with ExitStack() as stack:
+        binary: Any = stack.enter_context(out.writing())
+        if name.endswith(".gz"):
+            binary = stack.enter_context(gzip.GzipFile("", "wb", 6, binary, mtime=0))
+        file = stack.enter_context(io.TextIOWrapper(binary, "utf-8", newline=""))
+        if name.removesuffix(".gz").endswith(".csv"):
+            writer = csv.writer(file, lineterminator="\n")
+            writer.writerow(columns.values())
+            writer.writerows(map(_cells, rows))
+        else:
+            for row in rows:
+                file.write(json.dumps(row, ensure_ascii=False, separators=(",", ":")) + "\n")
+    return selection
+
+
+def _rows(chunk: Chunk, columns: dict[str, str]) -> Iterator[dict[str, Any]]:
+    for row in chunk.table.to_pylist():
+        row["strokes"], row["label"] = unpack(row["strokes"]), chunk.labels[row["label"]]
+        yield {column: row.get(role) for role, column in columns.items()}
+
+
+def _cells(row: dict[str, Any]) -> list[Any]:
+    return [protect(value) if isinstance(value, str) else value for value in row.values()]

@@ -1,0 +1,86 @@
+"""Get a prepared dataset for the DATA of a command."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from app.cluster import Cluster
+from app.terminal import Terminal
+from trainers.data import dataset, prepare
+from trainers.data.audit import BadRow
+from trainers.data.chunks import Chunk
+from trainers.data.options import ReadOptions
+from trainers.data.survey import Survey, survey
+from trainers.errors import InputError, listed
+from trainers.storage import Location
+
+
+def obtain(
+    data: Sequence[str],
+    options: ReadOptions,
+    storage: Location,
+    cluster: Cluster,
+    terminal: Terminal,
+) -> tuple[Location, dict[str, Any]]:
+    """The dataset and its manifest. Sources are prepared on first use, and kept in `storage`."""
+    if len(data) == 1 and dataset.is_dataset(location := Location.of(data[0])):
+        if changed := list(options.model_dump(exclude_defaults=True)):
+            raise InputError(
+                f"{data[0]} is already prepared, so {listed(changed)} can't apply. Give the stroke "
+                "files instead, or leave that out."
+            )
+        return location, dataset.intact_manifest(location)
+    location = storage / "datasets" / prepare.fingerprint(data, options)
+    return location, prepare_at(data, options, location, cluster, terminal)
+
+
+def prepare_at(
+    sources: Sequence[str],
+    options: ReadOptions,
+    out: Location,
+    cluster: Cluster,
+    terminal: Terminal,
+) -> dict[str, Any]:
+    fingerprint = prepare.fingerprint(sources, options)
+    if prepare.is_prepared(out, fingerprint):
+        return dataset.intact_manifest(out)
+    with terminal.progress("Looking at the files"):
+        found = survey(sources, options)
+    prepare.check_space(found, out)
+    cluster.connect()
+    from trainers.data.parallel import read_in_parallel
+
+    chunks = with_progress(read_in_parallel(found), found, "Preparing", terminal)
+    manifest = prepare.write_dataset(found, chunks, out, fingerprint)
+    warn_about(manifest, prepare.read_bad_rows(out), terminal)
+    if manifest["rejected"]:
+        terminal.note(f"The bad rows are listed in {out / prepare.REJECTED}.")
+    return manifest
+
+
+def with_progress(
+    chunks: Iterable[Chunk], found: Survey, title: str, terminal: Terminal
+) -> Iterator[Chunk]:
+    with terminal.progress(title) as update:
+        rows = in_file = current = 0
+        for chunk in chunks:
+            in_file = chunk.row_count + (in_file if chunk.input == current else 0)
+            rows, current = rows + chunk.row_count, chunk.input
+            of_file = min(1.0, in_file / max(1, found.inputs[current].drawings))
+            update(f"{rows:,} rows", (current + of_file) / len(found.inputs))
+            yield chunk
+
+
+def warn_about(report: dict[str, Any], bad_rows: Sequence[BadRow], terminal: Terminal) -> None:
+    for reason in report["skipped"]:
+        terminal.note(f"Skipped: {reason}")
+    if report["absent_classes"]:
+        terminal.warn(f"There are no drawings of {listed(report['absent_classes'])}.")
+    if report["ruined_keys"]:
+        terminal.warn(
+            f"A spreadsheet has ruined {report['ruined_keys']:,} keys, as in 9.00001E+15. Their "
+            "rows are kept, but duplicates among them can't be found."
+        )
+    if report["rejected"]:
+        terminal.warn(f"Passed over {report['rejected']:,} bad row(s):")
+        for row in bad_rows[:5]:
+            terminal.warn(f"  {row}")

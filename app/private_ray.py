@@ -1,0 +1,99 @@
+"""A Ray cluster for one command: on loopback, behind a token, and gone when the command ends."""
+
+import contextlib
+import os
+import secrets
+import shutil
+import signal
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+import trainers
+
+# Ray reads these when it is imported.
+ENVIRONMENT = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # The node's address is loopback.
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_AUTH_MODE": "token",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",  # A task that asks for no GPU sees none.
+    "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+}
+OBJECT_STORE_BYTES_PER_CPU = 128 << 20  # It only ever holds chunks on their way to the driver.
+
+
+def set_environment() -> None:
+    """Call this before anything imports Ray."""
+    os.environ.update(ENVIRONMENT, RAY_AUTH_TOKEN=secrets.token_hex(32))
+    os.environ.pop("RAY_AUTH_TOKEN_PATH", None)
+
+
+@contextlib.contextmanager
+def private_ray(cpus: int, gpu_uuids: Sequence[str]) -> Iterator[None]:
+    import ray
+
+    short = len(tempfile.gettempdir()) < 20  # Ray's sockets live here, and their paths are limited.
+    folder = tempfile.mkdtemp(prefix="sketchray-", dir=None if short else "/tmp")
+    try:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpu_uuids)
+        # Workers import from the driver's current folder first, where a user's own `trainers`
+        # folder would hide ours.
+        with contextlib.chdir(Path(trainers.__file__).parents[1]), _without_dashboard():
+            ray.init(
+                address="local",
+                num_cpus=cpus,
+                num_gpus=len(gpu_uuids),
+                object_store_memory=min(cpus, 16) * OBJECT_STORE_BYTES_PER_CPU,
+                include_dashboard=False,
+                _temp_dir=folder,
+                _system_config={"enable_metrics_collection": False},
+            )
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # The driver imports TensorFlow, but needs no GPU.
+        yield
+    finally:
+        with _uninterrupted():
+            processes = psutil.Process().children(recursive=True)
+            ray.shutdown()
+            _end(processes)
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _without_dashboard() -> Iterator[None]:
+    """Even with `include_dashboard=False`, Ray starts a process that asks cloud metadata addresses
+    who hosts it. That process has no other job, and no option turns it off."""
+    from ray._private.node import Node
+
+    def skip(*_: Any, **__: Any) -> None:
+        pass
+
+    original, Node.start_api_server = Node.start_api_server, skip
+    try:
+        yield
+    finally:
+        Node.start_api_server = original
+
+
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    before = {s: signal.signal(s, signal.SIG_IGN) for s in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+
+
+def _end(processes: list[psutil.Process]) -> None:
+    """Workers and agents would notice within seconds that Ray has gone. Don't leave it to them."""
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                with contextlib.suppress(psutil.TimeoutExpired):
+                    process.wait(0.02)

@@ -1,0 +1,140 @@
+"""Evaluate runs on labelled drawings, and write submissions."""
+
+import csv
+import io
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from app import datasets
+from app.cluster import Cluster
+from app.terminal import Terminal
+from trainers import scores
+from trainers.config import Resources
+from trainers.data.audit import Audit
+from trainers.data.categories import spelled_plainly
+from trainers.data.dataset import SPLITS, Split
+from trainers.data.options import ReadOptions
+from trainers.data.spreadsheet import protect
+from trainers.data.survey import survey
+from trainers.errors import InputError, listed
+from trainers.runs.model_card import read_model_card
+from trainers.runs.run import Run
+from trainers.storage import Location
+
+if TYPE_CHECKING:
+    from trainers.inference import Pool
+
+
+class Scorer:
+    def __init__(
+        self,
+        runs: Sequence[Run],
+        best: bool,
+        resources: Resources,
+        cluster: Cluster,
+        terminal: Terminal,
+    ) -> None:
+        self._runs, self._best, self._resources = runs, best, resources
+        self._cluster, self._terminal = cluster, terminal
+        self.classes = read_model_card(runs[0]).classes
+        for run in runs[1:]:
+            if read_model_card(run).classes != self.classes:
+                raise InputError(
+                    f"{runs[0].name!r} and {run.name!r} know different classes, so they can't make "
+                    "an ensemble."
+                )
+        self._sizing = cluster.fit(resources)
+
+    def evaluate(
+        self, data: Sequence[str], options: ReadOptions, split: Split | None, storage: Location
+    ) -> dict[str, Any]:
+        location, manifest = datasets.obtain(data, options, storage, self._cluster, self._terminal)
+        numbers = {spelled_plainly(name): number for number, name in enumerate(self.classes)}
+        numbers |= {name: number for number, name in enumerate(self.classes)}
+        names = [
+            name if name in numbers else spelled_plainly(name) for name in manifest["class_names"]
+        ]
+        if unknown := [name for name in names if name not in numbers]:
+            raise InputError(
+                f"The model doesn't know {listed(unknown)}. It knows {listed(self.classes)}. Keep "
+                "to known classes with --classes."
+            )
+        if split != "validation" and any(r.record.dataset_id == manifest["id"] for r in self._runs):
+            self._terminal.warn(
+                "The model was trained on most of these drawings. --split validation leaves "
+                "those out."
+            )
+        sizes = {name: manifest["splits"][name] for name in SPLITS if split in (None, name)}
+        if not (total := sum(sizes.values())):
+            raise InputError(f"The {split} split of this data is empty. Leave out --split.")
+
+        pool = self._pool()
+        from trainers.inference import evaluate
+
+        judged, done = [], 0
+        with self._terminal.progress("Evaluating") as update:
+            for rows in evaluate(pool, location, sizes, np.array([numbers[n] for n in names])):
+                judged.append(rows)
+                done += len(rows)
+                update(f"{done:,} drawings", done / total)
+        return scores.report(np.concatenate(judged), self.classes)
+
+    def predict(
+        self, sources: Sequence[str], options: ReadOptions, out: Location
+    ) -> dict[str, Any]:
+        """Write Kaggle's `key_id,word`: one row for each row of the input, in its order."""
+        found = survey(sources, options, "predict")
+        found.check_output(out)
+        words = [name.replace(" ", "_") for name in self.classes]
+        audit, rows, keyless = Audit(found), 0, 0
+        with out.writing() as binary, io.TextIOWrapper(binary, "utf-8", newline="") as file:
+            pool = self._pool()
+            from trainers.inference import predict
+
+            writer = csv.writer(file, lineterminator="\n")
+            writer.writerow(["key_id", "word"])
+            chunks = datasets.with_progress(
+                predict(pool, found), found, "Predicting", self._terminal
+            )
+            for chunk in audit.watch(chunks):
+                keys, guesses = chunk.table["key"].to_pylist(), chunk.table["guesses"].to_pylist()
+                for key, best in zip(keys, guesses, strict=True):
+                    answer = " ".join(words[number] for number in best)
+                    writer.writerow([protect(key or str(rows)), protect(answer)])
+                    rows, keyless = rows + 1, keyless + (not key)
+        self._warn(found.skipped, audit, keyless)
+        return {
+            "out": str(out),
+            "drawings": rows,
+            "unreadable": audit.rejected,
+            "ruined_keys": audit.ruined_keys,
+            "bad_rows": [row._asdict() for row in audit.bad_rows],
+        }
+
+    def _pool(self) -> "Pool":
+        self._cluster.connect()
+        from trainers.inference import Pool  # It imports Ray, which must wait for `Cluster`.
+
+        sizing = self._sizing
+        workers = max(sizing.fewest, min(sizing.most, self._cluster.room(sizing)))
+        return Pool(self._runs, self._best, self._resources, workers, sizing.cpus, sizing.gpus)
+
+    def _warn(self, skipped: list[str], audit: Audit, keyless: int) -> None:
+        warn = self._terminal.warn
+        for reason in skipped:
+            self._terminal.note(f"Skipped: {reason}")
+        if keyless:
+            warn(f"{keyless:,} row(s) have no key, so their row number, from 0, stands for it.")
+        if audit.ruined_keys:
+            warn(
+                f"A spreadsheet has ruined {audit.ruined_keys:,} key(s), as in 9.00001E+15, so "
+                "Kaggle will refuse this file. Predict from the original instead."
+            )
+        if audit.rejected:
+            warn(
+                f"{audit.rejected:,} row(s) couldn't be read, and got the first classes as a guess:"
+            )
+            for row in audit.bad_rows[:5]:
+                warn(f"  {row}")

@@ -1,0 +1,126 @@
+"""Build, try out, save and load the model of a run."""
+
+import importlib.util
+import sys
+import tempfile
+from pathlib import Path
+from types import ModuleType
+
+import keras
+import numpy as np
+
+from trainers.config import Config
+from trainers.errors import RunFailed
+from trainers.models.source import ModelSource
+from trainers.storage import Location
+
+
+class ModelFactory:
+    """Uses the run's own copy of a user's code, so that later edits don't change the run."""
+
+    def __init__(self, config: Config, classes: int, code: Location) -> None:
+        self._config, self._classes = config, classes
+        self._scratch = tempfile.TemporaryDirectory(prefix="sketchray-model-")
+        folder = Path(self._scratch.name)
+        for info in code.files():
+            file = folder / info.location.uri.removeprefix(f"{code}/")
+            Location.of(file).write(info.location.read())
+        self._source = ModelSource.parse(config.model, folder)
+        self._custom_objects: dict[str, object] = {}
+        if self._source.function:
+            self._module = self._import()
+
+    def build(self, precision: str = "float32") -> keras.Model:
+        """The same seed gives the same first weights."""
+        policy = precision if precision == "float32" else f"mixed_{precision}"
+        keras.utils.set_random_seed(self._config.seed)
+        keras.config.set_dtype_policy(policy)
+        try:
+            model = self._make(policy)
+        finally:
+            keras.config.set_dtype_policy("float32")
+        if not isinstance(model, keras.Model):
+            raise RunFailed(f"{self._config.model} must return a keras.Model, not {type(model)}.")
+        if not model.built:
+            model(np.zeros((1, *self._config.encoding.shape), np.float32))
+        return model
+
+    def try_out(self, images: np.ndarray) -> None:
+        """Find out now, not after hours, if a user's model doesn't fit or can't be loaded again."""
+        if self._source.is_built_in:
+            return
+        name, model = self._config.model, self.build()
+        outputs = np.asarray(model(images, training=False))
+        if outputs.shape != (len(images), self._classes):
+            raise RunFailed(
+                f"{name} gives outputs of shape {outputs.shape} for {len(images)} drawings. "
+                f"It must give one logit for each of the {self._classes} classes."
+            )
+        if (outputs >= 0).all() and np.allclose(outputs.sum(axis=1), 1, atol=1e-3):
+            raise RunFailed(f"{name} outputs probabilities. Remove its softmax: we need logits.")
+        if not model.trainable_variables:
+            raise RunFailed(f"{name} has no trainable weights.")
+        try:
+            again = np.asarray(self.load(self.serialize(model))(images, training=False))
+        except Exception as error:
+            raise RunFailed(
+                f"{name} can't be saved and loaded again: {str(error).strip().splitlines()[-1]} "
+                "Give custom layers a `get_config`, and define them at the top level of the file."
+            ) from error
+        if not np.allclose(outputs, again, rtol=1e-2, atol=1e-3, equal_nan=True):
+            raise RunFailed(
+                f"{name} gives other outputs after saving and loading. Check `get_config` in its "
+                "custom layers."
+            )
+
+    def serialize(self, model: keras.Model) -> bytes:
+        file = Path(self._scratch.name) / ".saved.keras"
+        model.save(file)
+        return file.read_bytes()
+
+    def load(self, data: bytes) -> keras.Model:
+        file = Path(self._scratch.name) / ".loaded.keras"
+        file.write_bytes(data)
+        # Lambda layers are allowed only where we run the user's own code anyway.
+        own_code = bool(self._source.function) and not self._source.is_built_in
+        return keras.saving.load_model(
+            file, self._custom_objects, compile=False, safe_mode=not own_code
+        )
+
+    def _make(self, policy: str) -> object:
+        config = self._config
+        if self._source.function:
+            build = getattr(self._module, self._source.function)
+            return build(config.encoding.shape, self._classes, **config.model_options)
+        model = self.load(self._source.file.read_bytes())
+        _set_policy(model, policy)
+        return model
+
+    def _import(self) -> ModuleType:
+        file = self._source.file
+        if self._source.is_built_in:
+            return importlib.import_module(f"trainers.models.{file.stem}")
+        spec = importlib.util.spec_from_file_location(f"sketchray_user_{file.stem}", file)
+        assert spec and spec.loader
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        sys.path.insert(0, str(file.parent))
+        try:
+            spec.loader.exec_module(module)
+        finally:
+            sys.path.remove(str(file.parent))
+        # Forget the run's modules again: another run of an ensemble may have its own versions.
+        for name, loaded in list(sys.modules.items()):
+            if str(vars(loaded).get("__file__") if loaded else "").startswith(str(file.parent)):
+                self._custom_objects |= {
+                    key: value
+                    for key, value in vars(sys.modules.pop(name)).items()
+                    if callable(value) and getattr(value, "__module__", None) == name
+                }
+        return module
+
+
+def _set_policy(layer: keras.Layer, policy: str) -> None:
+    for inner in getattr(layer, "layers", []):
+        _set_policy(inner, policy)
+    if not isinstance(layer, keras.layers.InputLayer):
+        layer.dtype_policy = policy

@@ -1,0 +1,72 @@
+"""Run a function on a group of workers under Ray Train's TensorflowTrainer."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import ray
+
+from trainers.runs.records import Plan, Process
+from trainers.runs.run import Attempt
+from trainers.storage import Location
+
+# Read by Ray Train when a trainer starts. We watch for drained nodes ourselves.
+TRAIN_ENVIRONMENT = {
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "180",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+}
+
+
+def run_on_workers(
+    function: Callable[[], Any], plan: Plan, scratch: Location, accelerator_type: str | None = None
+) -> Any:
+    """Returns what rank 0 returned.
+
+    Ray Train neither restarts nor checkpoints here. `scratch` is new each time, so nothing that
+    Ray left half-written can block a run.
+    """
+    for name, value in TRAIN_ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    from ray.train import FailureConfig, RunConfig, ScalingConfig
+    from ray.train.tensorflow import TensorflowTrainer  # This imports TensorFlow.
+
+    filesystem, path = scratch.parent.arrow
+    gpus = {"GPU": plan.gpus_per_worker} if plan.gpus_per_worker else {}
+    trainer = TensorflowTrainer(
+        lambda: function(),
+        scaling_config=ScalingConfig(
+            num_workers=plan.workers,
+            use_gpu=bool(gpus),
+            resources_per_worker={"CPU": plan.cpus_per_worker, **gpus},
+            accelerator_type=accelerator_type,
+        ),
+        run_config=RunConfig(
+            name=scratch.name,
+            storage_path=path,
+            storage_filesystem=filesystem,
+            failure_config=FailureConfig(
+                max_failures=0, controller_failure_limit=0, max_preemption_failures=0
+            ),
+        ),
+    )
+    return trainer.fit().return_value
+
+
+def train_worker(attempt: Attempt) -> None:
+    from trainers.training.worker import work
+
+    work(attempt, ray.get_runtime_context().get_node_id())
+
+
+def on_node(node: str, function: Callable[..., Any], *arguments: Any) -> ray.ObjectRef:
+    """Call a function on one node, even if all of its CPUs are taken."""
+    task = ray.remote(num_cpus=0, max_retries=0, label_selector={"ray.io/node-id": node})(function)
+    return task.remote(*arguments)
+
+
+def kill(process: Process) -> None:
+    """Ray ends a worker by asking it to, which a frozen one never hears."""
+    if process.is_alive():
+        os.kill(process.pid, 9)

@@ -1,0 +1,115 @@
+"""Checkpoints. One counts only if its manifest is there and its checksum is right."""
+
+import hashlib
+import io
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from trainers.runs.records import Damaged, Record
+from trainers.storage import Location
+
+KEPT = 2  # the latest, and the one to fall back on; the best is kept besides
+
+
+class Position(Record):
+    """Where training stands. Sample order, augmentation and dropout all follow from `step`."""
+
+    step: int = 0
+    seconds: float = 0.0
+    loss_scale: float = 2.0**15
+    steps_at_scale: int = 0
+    metrics: dict[str, float] | None = None  # of these very weights, if they were validated
+
+
+class Manifest(Position):
+    sha256: str
+
+
+class Arrays(NamedTuple):
+    model: list[np.ndarray]
+    optimizer: list[np.ndarray]
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    folder: Location
+
+    @staticmethod
+    def origin(name: str) -> tuple[int, int]:
+        """The attempt and the step."""
+        attempt, step = name.split("-")
+        return int(attempt), int(step)
+
+    def names(self) -> list[str]:
+        """Oldest first, with any that were cut short."""
+        return [c.name for c in self.folder.children() if re.fullmatch(r"\d+-\d+", c.name)]
+
+    def save(self, attempt: int, position: Position, arrays: Arrays) -> str:
+        name, buffer = f"{attempt:04}-{position.step:010}", io.BytesIO()
+        named = {
+            f"{part}/{index:05}": array
+            for part, values in arrays._asdict().items()
+            for index, array in enumerate(values)
+        }
+        np.savez(buffer, allow_pickle=False, **named)
+        data = buffer.getvalue()
+        manifest = Manifest(**position.model_dump(), sha256=_digest(position, data))
+        (self.folder / name / "state.npz").write(data)
+        (self.folder / name / "manifest.json").write(manifest.encode())
+        self._prune(name)
+        return name
+
+    def load(self, name: str) -> tuple[Position, Arrays]:
+        try:
+            manifest = Manifest.read(self.folder / name / "manifest.json")
+            data = (self.folder / name / "state.npz").read()
+        except FileNotFoundError as error:
+            raise Damaged(f"Checkpoint {name} was cut short.") from error
+        position = Position(**manifest.model_dump(exclude={"sha256"}))
+        if _digest(position, data) != manifest.sha256:
+            raise Damaged(f"Checkpoint {name} doesn't match its checksum.")
+        with np.load(io.BytesIO(data), allow_pickle=False) as saved:
+            keys = sorted(saved.files)
+            parts = ([saved[k] for k in keys if k.startswith(part)] for part in Arrays._fields)
+            return position, Arrays(*parts)
+
+    def latest(self, passed_over: Callable[[str], None] = lambda why: None) -> str | None:
+        """The newest that is whole."""
+        for name in reversed(self.names()):
+            try:
+                self.load(name)
+                return name
+            except Damaged as error:
+                passed_over(str(error))
+        return None
+
+    def best(self) -> str | None:
+        """The one with the highest validation MAP@3."""
+        scores = {name: m.metrics["map3"] for name, m in self._manifests().items() if m.metrics}
+        return max(reversed(scores), key=scores.__getitem__, default=None)
+
+    def discard_after(self, name: str | None) -> None:
+        """Remove damaged checkpoints newer than `name`, so that they never count as a fallback."""
+        for other in self.names():
+            if name is None or other > name:
+                (self.folder / other).delete()
+
+    def _manifests(self) -> dict[str, Manifest]:
+        found = {name: Manifest.find(self.folder / name / "manifest.json") for name in self.names()}
+        return {name: manifest for name, manifest in found.items() if manifest}
+
+    def _prune(self, newest: str) -> None:
+        keep = {*[name for name in self._manifests() if name <= newest][-KEPT:], self.best()}
+        for name in self.names():
+            if name < newest and name not in keep:
+                (self.folder / name).delete()
+
+
+def _digest(position: Position, data: bytes) -> str:
+    digest = hashlib.sha256(data)
+    digest.update(repr((position.step, position.seconds, position.loss_scale)).encode())
+    return digest.hexdigest()

@@ -1,0 +1,184 @@
+"""The JSON files of a run folder."""
+
+import os
+import socket
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import psutil
+from pydantic import BaseModel, Field
+
+from trainers.config import Config
+from trainers.errors import InputError
+from trainers.storage import Location, check_version
+
+VERSION = 1
+LOST_AFTER_SECONDS = 60
+STEP_PHASES = ("input", "compute", "sync")
+PHASES = (*STEP_PHASES, "validation", "checkpoint")
+
+Status = Literal["queued", "running", "finished", "stopped", "failed", "lost"]
+Ending = Literal["finished", "stopped", "paused"]
+
+
+class Damaged(InputError):
+    """A file of a run can't be understood."""
+
+
+class Record(BaseModel):
+    version: int = VERSION
+
+    @classmethod
+    def read(cls, location: Location) -> Self:
+        try:
+            values = location.read_json()
+            check_version(values, VERSION, str(location))
+            return cls.model_validate(values)
+        except (ValueError, KeyError, TypeError) as error:
+            raise Damaged(f"{location} is damaged.") from error
+
+    @classmethod
+    def find(cls, location: Location) -> Self | None:
+        """None if the file is missing or damaged."""
+        with suppress(FileNotFoundError, Damaged):
+            return cls.read(location)
+        return None
+
+    def encode(self) -> bytes:
+        return self.model_dump_json(indent=1).encode()
+
+
+class Process(BaseModel):
+    host: str
+    pid: int
+    started: float
+    namespace: str  # Process ids mean something only on one boot of one machine or container.
+
+    @classmethod
+    def this(cls) -> Self:
+        started = psutil.Process().create_time() - psutil.boot_time()
+        return cls(host=socket.gethostname(), pid=os.getpid(), started=started, namespace=_here())
+
+    def is_alive(self) -> bool | None:
+        """None for a process elsewhere."""
+        if self.namespace != _here():
+            return None
+        try:
+            process = psutil.Process(self.pid)
+            same = abs(process.create_time() - psutil.boot_time() - self.started) < 2
+            return same and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+
+def _here() -> str:
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot}/{Path('/proc/self/ns/pid').stat().st_ino}"
+    except OSError:
+        return socket.gethostname()
+
+
+class RunRecord(Record):
+    """run.json: what never changes."""
+
+    created: float = Field(default_factory=time.time)
+    config: Config
+    dataset: str
+    dataset_id: str
+    classes: list[str]
+
+
+class Claim(Record):
+    """claim.json: whoever creates it owns the attempt."""
+
+    created: float = Field(default_factory=time.time)
+    driver: Process = Field(default_factory=Process.this)
+    config: Config
+
+
+class Plan(Record):
+    """plan.json: how the attempt began, once the cluster had room."""
+
+    workers: int
+    cpus_per_worker: float
+    gpus_per_worker: float
+    micro_batch_size: int
+    checkpoint: str | None
+
+
+class Result(Record):
+    """result.json: the workers ended in good order."""
+
+    ending: Ending
+    step: int
+    weights_sha256: str
+
+
+class ValidationReport(Record):
+    """validation.json: `scores.report` for the exported model."""
+
+    step: int
+    drawings: int
+    metrics: dict[str, float]
+    per_class: dict[str, dict[str, int | float]]
+    confusions: list[dict[str, str | int]]
+
+
+class WorkerReport(Record):
+    """workers/RANK.json, rewritten about once a second."""
+
+    rank: int
+    process: Process = Field(default_factory=Process.this)
+    node: str = ""
+    visible_gpus: str = ""
+    updated: float = 0.0
+    phase: str = "starting"
+    beats: int = 0  # goes up whenever the loop moves
+    step: int = 0
+    progress: float = 0.0
+    loss: float | None = None
+    metrics: dict[str, float] | None = None
+    drawings: int = 0  # This and `seconds` leave out the first step, which compiles.
+    seconds: dict[str, float] = Field(default_factory=lambda: dict.fromkeys(PHASES, 0.0))
+
+    def speed(self) -> dict[str, Any] | None:
+        if not self.drawings:
+            return None
+        stepping = sum(self.seconds[phase] for phase in STEP_PHASES)
+        return {
+            "rank": self.rank,
+            "host": self.process.host,
+            "samples_per_s": self.drawings / stepping,
+            "input_wait": self.seconds["input"] / stepping,
+            "seconds": self.seconds,
+        }
+
+
+class Summary(Record):
+    """summary.json: all that a listing needs. Its driver rewrites it as a heartbeat."""
+
+    name: str
+    status: Status = "queued"
+    message: str | None = None  # why it failed, or what it waits for
+    created: float = 0.0
+    updated: float = 0.0
+    attempt: int = 0
+    driver: Process | None = None
+    step: int = 0
+    progress: float = 0.0
+    loss: float | None = None
+    workers: int = 0
+    restarts: int = 0
+    samples_per_s: float | None = None
+    input_wait: float | None = None
+    per_worker: list[dict[str, Any]] = Field(default_factory=list)
+    metrics: dict[str, float] | None = None
+    weights_sha256: str | None = None
+    events: list[str] = Field(default_factory=list)  # restarts and resizes, with their causes
+
+    @property
+    def is_live(self) -> bool:
+        return self.status in ("queued", "running")

@@ -1,0 +1,178 @@
+"""A run and its attempts. An attempt is one group of workers, from its start to its end."""
+
+import re
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+from trainers.config import Config
+from trainers.errors import InputError, did_you_mean
+from trainers.runs.checkpoints import Checkpoints
+from trainers.runs.records import (
+    LOST_AFTER_SECONDS,
+    Claim,
+    Damaged,
+    Ending,
+    Plan,
+    Result,
+    RunRecord,
+    Summary,
+    WorkerReport,
+)
+from trainers.runs.series import read_series
+from trainers.storage import Location
+
+
+@dataclass(frozen=True)
+class Attempt:
+    run: "Run"
+    number: int
+
+    @property
+    def folder(self) -> Location:
+        return self.run.folder / f"attempts/{self.number:04}"
+
+    def claim(self) -> Claim | None:
+        return Claim.find(self.folder / "claim.json")
+
+    def plan(self) -> Plan | None:
+        return Plan.find(self.folder / "plan.json")
+
+    def result(self) -> Result | None:
+        return Result.find(self.folder / "result.json")
+
+    def reports(self, workers: int) -> list[WorkerReport]:
+        found = (WorkerReport.find(self.folder / f"workers/{rank}.json") for rank in range(workers))
+        return [report for report in found if report]
+
+    def request_stop(self) -> None:
+        """Ask the workers to save and end the run."""
+        (self.folder / "stop").write(b"")
+
+    def request_pause(self) -> None:
+        """Ask the workers to save and make way for another attempt."""
+        (self.folder / "pause").write(b"")
+
+    def requested_ending(self) -> Ending | None:
+        if (self.folder / "stop").exists():
+            return "stopped"
+        return "paused" if (self.folder / "pause").exists() else None
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Location
+
+    @classmethod
+    def named(cls, storage: Location, name: str) -> Self:
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", name):
+            raise InputError(
+                f"{name!r} can't name a run. Use up to 100 letters, digits, dots, hyphens and "
+                "underscores, starting with a letter or digit."
+            )
+        return cls(storage / "runs" / name)
+
+    @classmethod
+    def open(cls, storage: Location, name: str) -> Self:
+        run = cls.named(storage, name)
+        if not run.folder.exists():
+            names = [other.name for other in cls.all(storage)]
+            raise InputError(f"There is no run {name!r} in {storage}. {did_you_mean(name, names)}")
+        return run
+
+    @classmethod
+    def all(cls, storage: Location) -> list[Self]:
+        return [cls(folder) for folder in (storage / "runs").children() if not folder.is_file()]
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def checkpoints(self) -> Checkpoints:
+        return Checkpoints(self.folder / "checkpoints")
+
+    @property
+    def log(self) -> Location:
+        return self.folder / "log.txt"
+
+    @cached_property
+    def record(self) -> RunRecord:
+        try:
+            return RunRecord.read(self.folder / "run.json")
+        except FileNotFoundError as error:
+            raise Damaged(f"{self.folder} has no run.json.") from error
+
+    def check_free(self) -> None:
+        if (self.folder / "run.json").exists():
+            raise self._taken()
+
+    def create(self, record: RunRecord) -> None:
+        try:
+            (self.folder / "run.json").create(record.encode())
+        except FileExistsError:
+            raise self._taken() from None
+
+    def _taken(self) -> InputError:
+        return InputError(
+            f"A run named {self.name!r} exists. Choose another --name, or continue it with "
+            f"`sketchray resume {self.name}`."
+        )
+
+    def last_attempt(self) -> Attempt:
+        """Numbered 0 if there has been none."""
+        for folder in reversed((self.folder / "attempts").children()):
+            if folder.name.isdigit() and (folder / "claim.json").exists():
+                return Attempt(self, int(folder.name))
+        return Attempt(self, 0)
+
+    def claim_attempt(self, after: int, config: Config) -> Attempt:
+        """Of two commands that both saw attempt `after` end, only one gets the next."""
+        attempt = Attempt(self, after + 1)
+        try:
+            (attempt.folder / "claim.json").create(Claim(config=config).encode())
+        except FileExistsError:
+            raise InputError(f"Another command has just taken over {self.name!r}.") from None
+        return attempt
+
+    def config(self) -> Config:
+        """With the changes that `resume` has made."""
+        claim = self.last_attempt().claim()
+        return claim.config if claim else self.record.config
+
+    def summary(self) -> Summary:
+        summary = Summary.find(self.folder / "summary.json")
+        if summary is None:
+            summary = self._summary_without_file()
+        # A driver claims its attempt first, and writes the summary a moment later.
+        while claim := Attempt(self, summary.attempt + 1).claim():
+            summary.status, summary.attempt = "queued", summary.attempt + 1
+            summary.driver, summary.updated = claim.driver, claim.created
+        dead = summary.driver is not None and summary.driver.is_alive() is False
+        if summary.is_live and (dead or time.time() - summary.updated > LOST_AFTER_SECONDS):
+            summary.status = "lost"
+            summary.message = f"Its driver has died. Continue with `sketchray resume {self.name}`."
+        return summary
+
+    def _summary_without_file(self) -> Summary:
+        try:
+            return Summary(name=self.name, created=self.record.created, updated=self.record.created)
+        except Damaged as error:
+            return Summary(name=self.name, status="failed", message=str(error))
+
+    def history(self, series: str = "steps") -> list[dict[str, Any]]:
+        """The rows of the steps that count: those that the latest weights descend from."""
+        attempt, rows = self.last_attempt(), list[dict[str, Any]]()
+        while attempt.number and not attempt.plan():
+            attempt = Attempt(self, attempt.number - 1)
+        last_step = float("inf")
+        while plan := attempt.plan():
+            rows = [
+                r for r in read_series(attempt.folder / series) if r["step"] <= last_step
+            ] + rows
+            if plan.checkpoint is None:
+                break
+            number, last_step = Checkpoints.origin(plan.checkpoint)
+            attempt = Attempt(self, number)
+        return rows

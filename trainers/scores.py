@@ -1,0 +1,62 @@
+"""From logits to guesses, metrics and per-class results."""
+
+from typing import Any
+
+import numpy as np
+
+LABEL, GUESS, RANK, LOSS = range(4)
+_MAP3 = np.array([1, 1 / 2, 1 / 3, 0])
+
+
+def log_softmax(logits: np.ndarray) -> np.ndarray:
+    shifted = logits - logits.max(axis=1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+
+
+def top_three(logits: np.ndarray) -> np.ndarray:
+    """The best three classes of each row, best first. Of equal scores, the lower class wins."""
+    left, best = logits.copy(), []
+    for _ in range(min(3, logits.shape[1])):
+        best.append(left.argmax(axis=1))
+        left[np.arange(len(left)), best[-1]] = -np.inf
+    return np.stack(best, axis=1)
+
+
+def judge(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """A row for each drawing: LABEL, GUESS, RANK of the label (3 if not in the top three), LOSS."""
+    best = top_three(logits)
+    hits = best == labels[:, None]
+    rank = np.where(hits.any(axis=1), hits.argmax(axis=1), 3)
+    loss = -log_softmax(logits)[np.arange(len(labels)), labels]
+    return np.stack([labels, best[:, 0], rank, loss], axis=1, dtype=np.float32)
+
+
+def metrics(judged: np.ndarray) -> dict[str, float]:
+    rank = judged[:, RANK].astype(int)
+    return {
+        "loss": float(judged[:, LOSS].mean(dtype=np.float64)),
+        "top1": float((rank == 0).mean()),
+        "top3": float((rank < 3).mean()),
+        "map3": float(_MAP3[rank].mean()),
+    }
+
+
+def report(judged: np.ndarray, classes: list[str], confusions: int = 50) -> dict[str, Any]:
+    """Metrics for all drawings and for each class, and the most common confusions."""
+    judged = judged[np.argsort(judged[:, LABEL], kind="stable")]
+    labels, starts = np.unique(judged[:, LABEL].astype(int), return_index=True)
+    per_class = {
+        classes[label]: {"drawings": len(rows), **metrics(rows)}
+        for label, rows in zip(labels, np.split(judged, starts[1:]), strict=True)
+    }
+    wrong = judged[judged[:, RANK] > 0][:, [LABEL, GUESS]].astype(int)
+    pairs, counts = np.unique(wrong, axis=0, return_counts=True)
+    return {
+        "drawings": len(judged),
+        "metrics": metrics(judged),
+        "per_class": per_class,
+        "confusions": [
+            {"label": classes[pairs[i, 0]], "guess": classes[pairs[i, 1]], "count": int(counts[i])}
+            for i in np.argsort(-counts, kind="stable")[:confusions]
+        ],
+    }

@@ -1,0 +1,87 @@
+"""Set up TensorFlow in a fresh worker: threads, GPU memory and the strategy."""
+
+import json
+import math
+import os
+import socket
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from trainers.config import Resources
+from trainers.errors import RunFailed
+from trainers.gpus import visible_gpus
+from trainers.training.loopback import confined_to_loopback
+from trainers.training.team import Team
+
+
+def set_up_devices(resources: Resources, cpus: float, gpus: float) -> int:
+    """Call this before TensorFlow does any work. Returns the number of GPUs in use."""
+    cards = tf.config.list_physical_devices("GPU") if gpus else []
+    if len(cards) < math.ceil(gpus) and resources.require_gpu:
+        raise RunFailed(_why_unseen(len(cards), math.ceil(gpus)))
+    if cards:
+        limit_memory(cards, resources)
+    else:
+        tf.config.set_visible_devices([], "GPU")
+        tf.config.threading.set_intra_op_parallelism_threads(max(1, int(cpus)))
+        tf.config.threading.set_inter_op_parallelism_threads(1)
+    return len(cards)
+
+
+def limit_memory(cards: Sequence[tf.config.PhysicalDevice], resources: Resources) -> None:
+    sizes = [gpu.memory_mib for gpu in visible_gpus()] + [None] * len(cards)
+    for card, size in zip(cards, sizes, strict=False):
+        if resources.gpu_memory == "growth":
+            tf.config.experimental.set_memory_growth(card, True)
+        elif cap := resources.memory_cap(size):
+            limit = tf.config.LogicalDeviceConfiguration(memory_limit=cap)
+            tf.config.set_logical_device_configuration(card, [limit])
+        else:
+            raise RunFailed(
+                "NVML doesn't give this GPU's size. Use a size, as in --gpu-memory 6GB."
+            )
+
+
+def choose_communication(resources: Resources, cards: int, gpus_per_worker: float) -> str:
+    """NCCL is the faster, but it needs a GPU of its own for each replica."""
+    if resources.communication != "auto":
+        return resources.communication.upper()
+    return "NCCL" if cards and gpus_per_worker >= 1 else "RING"
+
+
+def join_team(resources: Resources, cpus: float, gpus: float) -> Team:
+    """Meet the workers that TF_CONFIG names. All ranks must meet here."""
+    os.environ.pop("TF_USE_LEGACY_KERAS", None)  # Ray asks for Keras 2.
+    cards = set_up_devices(resources, cpus, gpus)
+    cluster = json.loads(os.environ.get("TF_CONFIG", "{}"))
+    addresses = cluster.get("cluster", {}).get("worker", [])
+    if len(addresses) < 2:
+        os.environ.pop("TF_CONFIG", None)  # A lone worker needs no server.
+    if resources.placement == "model":
+        return Team(tf.distribute.get_strategy())
+
+    kinds = tf.distribute.experimental.CommunicationImplementation
+    options = tf.distribute.experimental.CommunicationOptions(
+        implementation=kinds[choose_communication(resources, cards, gpus)]
+    )
+    if len(addresses) < 2:
+        return Team(tf.distribute.MultiWorkerMirroredStrategy(communication_options=options))
+    rank = cluster["task"]["index"]
+    with confined_to_loopback(addresses[rank]):
+        strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
+    return Team(strategy, rank, len(addresses))
+
+
+def _why_unseen(seen: int, given: int) -> str:
+    if not tf.test.is_built_with_cuda():
+        why = "This TensorFlow was built without CUDA."
+    elif len(visible_gpus()) < given:
+        why = "The NVIDIA driver is missing or doesn't show the card: check `nvidia-smi` there."
+    else:
+        why = "The driver shows it, so CUDA's libraries are missing: install the `gpu` extra."
+    return (
+        f"A worker on {socket.gethostname()} was given {given} GPU(s) (CUDA_VISIBLE_DEVICES="
+        f"{os.environ.get('CUDA_VISIBLE_DEVICES')}), but TensorFlow sees {seen}. {why} "
+        "To train on the CPU, pass --gpus none."
+    )

@@ -1,0 +1,178 @@
+"""One worker's training loop."""
+
+import hashlib
+import itertools
+import math
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from trainers import scores
+from trainers.config import Config
+from trainers.data import Batches, Dataset
+from trainers.errors import RunFailed
+from trainers.models.factory import ModelFactory
+from trainers.runs.checkpoints import Position
+from trainers.runs.model_card import ModelCard
+from trainers.runs.records import Ending, Plan, Result, ValidationReport
+from trainers.training.feed import Feed, prefetched
+from trainers.training.journal import Journal
+from trainers.training.pilot import Pilot
+from trainers.training.step import Orders, Reduced, Step
+from trainers.training.team import Team
+from trainers.training.validation import validate
+
+STEPS_BEFORE_DOUBLING_LOSS_SCALE = 2000
+
+
+class Loop:
+    def __init__(self, team: Team, journal: Journal, config: Config, plan: Plan) -> None:
+        self.team, self.journal, self.config = team, journal, config
+        self.run = journal.attempt.run
+        dataset = Dataset(self.run.record.dataset, verify=True)
+        self.batches = Batches(
+            dataset, config.encoding, None, config.batch_size, config.seed,
+            augment=config.augment, dtype=np.uint8,
+        )  # fmt: skip
+        self.held_out = Batches(
+            dataset, config.encoding, None, plan.micro_batch_size * team.replicas,
+            split="validation", dtype=np.uint8,
+        )  # fmt: skip
+        self.feed = Feed(team, self.batches, plan.micro_batch_size)
+        spare_cpus = int(plan.cpus_per_worker) - 1 if plan.gpus_per_worker else 1
+        self.threads = config.resources.input_threads or max(1, spare_cpus)
+
+        self.factory = ModelFactory(config, len(dataset.classes), self.run.folder / "code")
+        self.factory.try_out(Batches(dataset, config.encoding, batch_size=4)[0][0])
+        self.step = Step(team, self.factory, config)
+        self.position = Position()
+        if plan.checkpoint:
+            self.position, arrays = self.run.checkpoints.load(plan.checkpoint)
+            self.step.restore(arrays)
+        self.pilot = Pilot(config, len(self.batches), self.position)
+        journal.report.step = self.position.step
+        journal.report.progress = self.pilot.progress(self.position.step)
+        self._report: dict[str, Any] | None = None  # of the present weights
+
+    def train(self) -> Result:
+        spent = self.pilot.progress(self.position.step) >= 1
+        ending: Ending = "finished" if spent else self._take_steps()
+        with self.journal.phase("checkpoint"):
+            self.journal.wait_for_checkpoint()
+        if ending != "paused" and self._report is None:
+            self._validate()
+
+        result = Result(
+            ending=ending, step=self.position.step, weights_sha256=self.step.weights_sha256()
+        )
+        if self.team.is_chief:
+            with self.journal.phase("export"):
+                if ending != "paused":
+                    self._export(result)
+                self.journal.flush()
+                (self.journal.attempt.folder / "result.json").write(result.encode())
+        return result
+
+    def _take_steps(self) -> Ending:
+        step, journal, position, chief = self.step, self.journal, self.position, self.team.is_chief
+        slices = prefetched(self.feed.slice, itertools.count(position.step), self.threads)
+        with closing(slices):
+            while True:
+                with journal.phase("input"):
+                    parts, drawings = next(slices)
+                with journal.phase("compute"):
+                    requested = journal.requested_ending
+                    orders = self.pilot.orders(position.step, requested) if chief else Orders()
+                    scale = position.loss_scale if self.config.precision == "float16" else 1.0
+                    gradients = step.gradients(parts, scale, orders)
+                with journal.phase("sync"):
+                    reduced = step.reduce(gradients)  # All ranks meet here, and hear the orders.
+                orders = reduced.orders
+                with journal.phase("compute"):
+                    rate = self.config.optimizer.rate_at(orders.progress)
+                    if self._is_usable(reduced):
+                        step.apply(reduced, rate)
+                self._count_step(reduced, rate, drawings)
+
+                if orders.validate:
+                    self._validate()
+                if orders.save:
+                    self._save()
+                if orders.finish or orders.stop or orders.pause:
+                    return "finished" if orders.finish else "stopped" if orders.stop else "paused"
+
+    def _is_usable(self, reduced: Reduced) -> bool:
+        """Every rank sees the same sums, so one rank's overflow makes all of them skip the step."""
+        position, finite = self.position, math.isfinite(reduced.norm)
+        can_rescale = self.config.precision == "float16" and position.loss_scale > 1
+        if not math.isfinite(reduced.loss) or not (finite or can_rescale):
+            what = "gradient" if math.isfinite(reduced.loss) else "loss"
+            raise self._not_finite(what, position.step + 1)
+        if self.config.precision == "float16":
+            position.steps_at_scale += 1
+            if not finite or position.steps_at_scale >= STEPS_BEFORE_DOUBLING_LOSS_SCALE:
+                position.loss_scale *= 2 if finite else 0.5
+                position.steps_at_scale = 0
+        return finite
+
+    def _not_finite(self, what: str, step: int) -> RunFailed:
+        return RunFailed(
+            f"The {what} is not finite (NaN or infinite) at step {step}, so the run has stopped. "
+            "Try a lower optimizer.learning_rate, or set optimizer.clip_norm."
+        )
+
+    def _count_step(self, reduced: Reduced, rate: float, drawings: int) -> None:
+        self.pilot.start_clock()
+        position, self._report = self.position, None
+        position.step, position.seconds = position.step + 1, self.pilot.seconds
+        position.metrics = None
+        self.journal.step_done(
+            position.step, self.pilot.progress(position.step), reduced.loss, drawings
+        )
+        if self.team.is_chief:
+            self.journal.steps.add(
+                step=position.step,
+                seconds=round(position.seconds, 3),
+                drawings=self.batches.count(position.step - 1),
+                loss=round(reduced.loss, 5),
+                top1=round(reduced.top1, 4),
+                learning_rate=float(f"{rate:.5g}"),
+            )
+
+    def _validate(self) -> None:
+        """All ranks must meet here."""
+        with self.journal.phase("validation"):
+            self.step.equalize()
+            judged = validate(self.team, self.step, self.held_out, self.threads, self.journal.beat)
+            if not np.isfinite(judged).all():
+                raise self._not_finite("validation loss", self.position.step)
+            self._report = scores.report(judged, self.batches.classes)
+        position, metrics = self.position, self._report["metrics"]
+        if self.team.is_chief and position.metrics is None:
+            self.journal.validations.add(step=position.step, seconds=position.seconds, **metrics)
+        position.metrics = self.journal.report.metrics = metrics
+
+    def _save(self) -> None:
+        """All ranks must meet here."""
+        with self.journal.phase("checkpoint"):
+            self.step.equalize()
+            if self.team.is_chief:
+                arrays = self.step.snapshot()
+                if not all(np.isfinite(array).all() for array in arrays.model):
+                    raise self._not_finite("model", self.position.step)
+                self.journal.save(self.position.model_copy(), arrays)
+
+    def _export(self, result: Result) -> None:
+        data = self.factory.serialize(self.step.plain_model())
+        card = ModelCard(
+            classes=self.batches.classes,
+            encoding=self.config.encoding,
+            step=result.step,
+            weights_sha256=result.weights_sha256,
+            file_sha256=hashlib.sha256(data).hexdigest(),
+        )
+        folder, report = self.run.folder, ValidationReport(step=result.step, **self._report or {})
+        (folder / "validation.json").write(report.encode())
+        (folder / "model/model.keras").write(data)
+        (folder / "model/model.json").write(card.encode())

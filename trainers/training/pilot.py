@@ -1,0 +1,53 @@
+"""Rank 0's decisions. Ranks that read their own clocks would disagree, and hang."""
+
+import time
+
+from trainers.config import Config
+from trainers.runs.checkpoints import Position
+from trainers.runs.records import Ending
+from trainers.training.step import Orders
+
+
+class Pilot:
+    def __init__(self, config: Config, steps_per_epoch: int, start: Position) -> None:
+        self._config, self._steps_per_epoch = config, steps_per_epoch
+        self._earlier_seconds = self._saved_seconds = start.seconds
+        self._clock_zero: float | None = None
+        self._validations = int(self.progress(start.step) * config.validations)
+
+    @property
+    def seconds(self) -> float:
+        running = time.monotonic() - self._clock_zero if self._clock_zero else 0.0
+        return self._earlier_seconds + running
+
+    def start_clock(self) -> None:
+        """After the first step, which compiles."""
+        self._clock_zero = self._clock_zero or time.monotonic()
+
+    def progress(self, step: int, seconds: float | None = None) -> float:
+        seconds = self.seconds if seconds is None else seconds
+        return self._config.budget.progress(step, seconds, self._steps_per_epoch)
+
+    def orders(self, step: int, requested: Ending | None) -> Orders:
+        """For the step that follows `step` finished ones."""
+        seconds, every = self.seconds, self._config.checkpoint_every
+        before, after = self.progress(step, seconds), self.progress(step + 1, seconds)
+
+        validations = int(after * self._config.validations + 1e-9)
+        validate, self._validations = validations > self._validations, validations
+        save = bool(
+            validate  # so that the best weights are always in a checkpoint
+            or requested
+            or (every.steps and (step + 1) % every.steps == 0)
+            or (every.seconds and seconds - self._saved_seconds >= every.seconds)
+        )
+        if save:
+            self._saved_seconds = seconds
+        return Orders(
+            progress=(before + after) / 2,  # Neither the first step nor the last gets a rate of 0.
+            validate=validate,
+            save=save,
+            finish=after >= 1,
+            stop=requested == "stopped",
+            pause=requested == "paused",
+        )

@@ -1,0 +1,68 @@
+"""One worker's part in an attempt, and which of its errors are worth a restart."""
+
+import json
+import os
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import tensorflow as tf
+
+from trainers.errors import RunFailed, SketchrayError
+from trainers.runs.records import Claim, Plan
+from trainers.runs.run import Attempt
+from trainers.training.devices import join_team
+from trainers.training.journal import Journal
+from trainers.training.loop import Loop
+
+# What TensorFlow raises when another worker or a device has gone. A restart may help.
+_TRANSIENT = (
+    tf.errors.AbortedError,
+    tf.errors.CancelledError,
+    tf.errors.DeadlineExceededError,
+    tf.errors.FailedPreconditionError,
+    tf.errors.InternalError,
+    tf.errors.UnavailableError,
+)
+
+
+def work(attempt: Attempt, node: str = "") -> None:
+    """Raises RunFailed for whatever would only fail again."""
+    rank = json.loads(os.environ.get("TF_CONFIG", "{}")).get("task", {}).get("index", 0)
+    config = Claim.read(attempt.folder / "claim.json").config
+    plan = Plan.read(attempt.folder / "plan.json")
+    with Journal(attempt, rank, node) as journal, explained(config.batch_size, plan):
+        team = join_team(config.resources, plan.cpus_per_worker, plan.gpus_per_worker)
+        Loop(team, journal, config, plan).train()
+
+
+@contextmanager
+def explained(batch_size: int, plan: Plan) -> Iterator[None]:
+    try:
+        yield
+    except (RunFailed, *_TRANSIENT):
+        raise
+    except SketchrayError as error:
+        raise RunFailed(str(error)) from None
+    except (tf.errors.ResourceExhaustedError, MemoryError):
+        traceback.print_exc()
+        size = min(plan.micro_batch_size, batch_size)
+        raise RunFailed(
+            f"A worker ran out of memory with {size} drawings at a time. Try --batch-size "
+            f"{max(1, batch_size // 2)}, or keep the batch and add up its gradients in parts with "
+            f"--set micro_batch_size={max(1, size // 2)}."
+        ) from None
+    except Exception as error:
+        if "collective ops is aborted" in str(error).lower():
+            raise
+        traceback.print_exc()
+        raise RunFailed(_one_line(error)) from None
+
+
+def _one_line(error: Exception) -> str:
+    """The error, and the last line of the user's own code that led to it."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if "sketchray-model-" in frame.filename]
+    place = f" in {own[-1].filename.rpartition('/')[2]}, line {own[-1].lineno}" if own else ""
+    text = " ".join(str(error).replace("\x1b[1m", "").replace("\x1b[0m", "").split())
+    return f"{type(error).__name__}{place}: {text[:600]}"
