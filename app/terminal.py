@@ -4,7 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO
 
 from rich.console import Console, RenderableType
@@ -68,9 +68,7 @@ class Terminal:
 
 
 def _console(stream: IO[str]) -> Console:
-    try:
+    with suppress(OSError):  # It may not be a real file, as in a notebook.
         stream = os.fdopen(os.dup(stream.fileno()), "w", errors="replace")
-    except OSError:  # not a real file, as in a notebook
-        pass
     width = None if stream.isatty() else 120
     return Console(file=stream, width=width, markup=False, highlight=False, emoji=False)

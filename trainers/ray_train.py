@@ -1,6 +1,8 @@
 """Run a function on a group of workers under Ray Train's TensorflowTrainer."""
 
+import functools
 import os
+import signal
 from collections.abc import Callable
 from typing import Any
 
@@ -30,11 +32,10 @@ def run_on_workers(
     for name, value in TRAIN_ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     from ray.train import FailureConfig, RunConfig, ScalingConfig
-    from ray.train.tensorflow import TensorflowTrainer  # This imports TensorFlow.
 
     filesystem, path = scratch.parent.arrow
     gpus = {"GPU": plan.gpus_per_worker} if plan.gpus_per_worker else {}
-    trainer = TensorflowTrainer(
+    trainer = _trainer_class()(
         lambda: function(),
         scaling_config=ScalingConfig(
             num_workers=plan.workers,
@@ -54,6 +55,28 @@ def run_on_workers(
     return trainer.fit().return_value
 
 
+@functools.cache
+def _trainer_class() -> Any:
+    """TensorflowTrainer, less two waits that each start of a worker group would pay."""
+    from ray.train import tensorflow  # This imports TensorFlow.
+    from ray.train.v2._internal.callbacks.placement_group_callback import (
+        PlacementGroupCleanerCallback,
+    )
+
+    # The controller would import all of TensorFlow just to unpickle this small module.
+    ray.cloudpickle.register_pickle_by_value(tensorflow.config)
+
+    class Trainer(tensorflow.TensorflowTrainer):
+        def _create_default_callbacks(self) -> list[Any]:
+            callbacks = super()._create_default_callbacks()
+            if ray._private.worker.get_dashboard_url():
+                return callbacks
+            # The cleaner asks the dashboard. With none, all it does is time out at the end.
+            return [c for c in callbacks if not isinstance(c, PlacementGroupCleanerCallback)]
+
+    return Trainer
+
+
 def train_worker(attempt: Attempt) -> None:
     from trainers.training.worker import work
 
@@ -69,4 +92,4 @@ def on_node(node: str, function: Callable[..., Any], *arguments: Any) -> ray.Obj
 def kill(process: Process) -> None:
     """Ray ends a worker by asking it to, which a frozen one never hears."""
     if process.is_alive():
-        os.kill(process.pid, 9)
+        os.kill(process.pid, signal.SIGKILL)

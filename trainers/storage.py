@@ -51,10 +51,10 @@ def retried(operation: Callable[P, T]) -> Callable[P, T]:
 
 @functools.cache
 def _filesystem(bucket: str) -> fs.FileSystem:
-    if bucket.startswith("s3://"):
-        # With a region in hand, Arrow skips asking AWS for it, which S3-like servers need.
-        if region := os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION"):
-            return fs.S3FileSystem(region=region, endpoint_override=os.getenv("AWS_ENDPOINT_URL"))
+    # With a region in hand, Arrow skips asking AWS for it, which S3-like servers need.
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    if region and bucket.startswith("s3://"):
+        return fs.S3FileSystem(region=region, endpoint_override=os.getenv("AWS_ENDPOINT_URL"))
     return fs.FileSystem.from_uri(bucket)[0]
 
 

@@ -18,6 +18,7 @@ from trainers.errors import InputError
 from trainers.storage import Location, cache_folder, check_version
 from trainers.strokes.jit import kernel
 from trainers.strokes.packed import Packed, measure
+from trainers.strokes.simd import prefetch
 
 VERSION = 1
 MANIFEST = "sketchray-dataset.json"
@@ -160,6 +161,10 @@ def _measure_each(
     shard: np.ndarray, number: int, shards: np.ndarray, starts: np.ndarray, sizes: np.ndarray
 ) -> None:
     """Fill in the size of each drawing in this shard. One that isn't well-formed gets 0."""
+    for row in range(len(starts)):  # Drawings lie far apart. Ask for all before waiting for one.
+        if shards[row] == number:
+            for line in range(3):
+                prefetch(shard, starts[row] + 64 * line)
     for row in range(len(starts)):
         if shards[row] == number:
             end, whole = measure(shard, starts[row])

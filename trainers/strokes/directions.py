@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from trainers.strokes.jit import inline, kernel
+from trainers.strokes.pixels import set_pixel
 
 STARTS, ENDS, EARLY, LATE = 4, 5, 6, 7
 SAMPLES_PER_CELL = 1.5
@@ -17,28 +18,32 @@ FULL = 4.0  # A cell is white once it holds this many cell-widths of ink.
 
 @kernel
 def draw_directions(
-    xy: np.ndarray, strokes: np.ndarray, drawings: np.ndarray, white: float, out: np.ndarray
+    xs: np.ndarray,
+    ys: np.ndarray,
+    strokes: np.ndarray,
+    drawings: np.ndarray,
+    size: int,
+    out: np.ndarray,
 ) -> None:
-    """Draw into `out`, of shape (drawings, size, size * 8), on a scale from 0 to `white`."""
-    size = out.shape[1]
+    """Draw into `out`, which has a row of size * size * 8 values for each drawing."""
     maps = np.empty((size + 1, (size + 1) * 8), np.float32)  # The spare cell saves edge checks.
-    scale, unit = size - 1.0, np.float32(white / 255)
+    scale = size - 1.0
 
     for d in range(len(out)):
         maps[:] = 0
         total, drawn = 1e-6, 0.0
         for stroke in range(drawings[d], drawings[d + 1]):
             for i in range(strokes[stroke] + 1, strokes[stroke + 1]):
-                dx, dy = (xy[i, 0] - xy[i - 1, 0]) * scale, (xy[i, 1] - xy[i - 1, 1]) * scale
+                dx, dy = (xs[i] - xs[i - 1]) * scale, (ys[i] - ys[i - 1]) * scale
                 total += math.sqrt(dx * dx + dy * dy)
 
         for stroke in range(drawings[d], drawings[d + 1]):
             first, last = strokes[stroke], strokes[stroke + 1] - 1
-            _spread(maps, xy[first, 0] * scale, xy[first, 1] * scale, STARTS, 1.0)
-            _spread(maps, xy[last, 0] * scale, xy[last, 1] * scale, ENDS, 1.0)
+            _spread(maps, xs[first] * scale, ys[first] * scale, STARTS, 1.0)
+            _spread(maps, xs[last] * scale, ys[last] * scale, ENDS, 1.0)
             for i in range(first, last):
-                x, y = xy[i, 0] * scale, xy[i, 1] * scale
-                dx, dy = xy[i + 1, 0] * scale - x, xy[i + 1, 1] * scale - y
+                x, y = xs[i] * scale, ys[i] * scale
+                dx, dy = xs[i + 1] * scale - x, ys[i + 1] * scale - y
                 length = math.sqrt(dx * dx + dy * dy)
                 turn = math.atan2(dy, dx) * (4 / math.pi) + 8.0
                 plane, blend = int(turn), turn - int(turn)
@@ -56,7 +61,9 @@ def draw_directions(
         for row in range(size):
             for at in range(size * 8):
                 level = np.sqrt(min(maps[row, at] * np.float32(1 / FULL), np.float32(1)))
-                out[d, row, at] = np.floor(level * np.float32(255) + np.float32(0.5)) * unit
+                set_pixel(
+                    out, d, row * size * 8 + at, np.uint8(level * np.float32(255) + np.float32(0.5))
+                )
 
 
 @inline

@@ -1,5 +1,7 @@
 """The one encoder that serves training, evaluation and prediction."""
 
+import math
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -13,11 +15,9 @@ def encode(points: Points, encoding: Encoding, dtype: DTypeLike = np.float32) ->
     """Images of shape (drawings, *encoding.shape): float32 from 0 to 1, or uint8 from 0 to 255."""
     if np.dtype(dtype) not in (np.float32, np.uint8):
         raise ValueError(f"dtype must be float32 or uint8, not {np.dtype(dtype)}")
-    height, width, planes = encoding.shape
-    out = np.empty((len(points.drawings) - 1, height, width * planes), dtype)
-    white = 255.0 if out.dtype == np.uint8 else 1.0
+    out = np.empty((len(points.drawings) - 1, math.prod(encoding.shape)), dtype)
     if encoding.name == "grey":
-        draw_grey(*points, encoding.line_width, white, out)
+        draw_grey(*points, encoding.size, encoding.line_width, out)
     else:
-        draw_directions(*points, white, out)
+        draw_directions(*points, encoding.size, out)
     return out.reshape(len(out), *encoding.shape)

@@ -1,82 +1,149 @@
-"""The `grey` encoding: anti-aliased lines, each stroke darker than the one before."""
+"""The `grey` encoding: anti-aliased lines, each stroke darker than the one before.
+
+A steep line is drawn row by row, and its cross-section in a row is one vector operation. A shallow
+line is drawn the same way on a second, transposed canvas. The two are merged at the end.
+"""
 
 import math
 
 import numpy as np
 
 from trainers.strokes.jit import inline, kernel
+from trainers.strokes.pixels import set_pixel
+from trainers.strokes.simd import lighten8, merge_transposed16, prefetch
 
+SLANTS, PHASES = 8, 32  # Cross-sections are tabulated for these many slopes and sub-pixel shifts.
 ONE = 1 << 16  # Positions across a line are fixed-point numbers.
+# What the table of lines holds for each. Unsigned indices need no check for negative ones.
+FIRST, LAST, EDGE, RISE, SECTION, FIRST_COVER, LAST_COVER, SHADE = map(np.uint64, range(8))
+f32, i32 = np.float32, np.int32
 
 
 @kernel
 def draw_grey(
-    xy: np.ndarray,
+    xs: np.ndarray,
+    ys: np.ndarray,
     strokes: np.ndarray,
     drawings: np.ndarray,
+    size: int,
     line_width: float,
-    white: float,
     out: np.ndarray,
 ) -> None:
-    """Draw into `out`, of shape (drawings, size, size), on a scale from 0 to `white`."""
-    size = out.shape[1]
-    # Square caps and slanted edges spill over the picture. A border saves checking each pixel.
-    border = int(line_width) + 3
-    pitch = size + 2 * border
-    canvas = np.empty(pitch * pitch, np.uint8)
-    scale, shift = size - line_width, border + line_width / 2
-    unit = np.float32(white / 255)
+    """Draw into `out`, which has a row of size * size pixels for each drawing."""
+    pitch = (size + 15) // 16 * 16
+    bands = int(line_width * math.sqrt(2) + 1) // 8 + 1  # Wide lines take several vectors.
+    sections = _cross_sections(line_width, bands)
+    lines = _plan_lines(xs, ys, strokes, drawings, size, pitch, line_width)
+    canvas = np.empty(2 * pitch * pitch + 8 * bands, np.uint8)
+    cache_line = 64 // out.itemsize
 
     for d in range(len(out)):
         canvas[:] = 0
+        target, fetched = out[d], 0
+        for band in range(bands):
+            for line in range(strokes[drawings[d]], strokes[drawings[d + 1]]):
+                _draw_line(canvas, pitch, sections, band, lines, np.uint64(8 * line))
+                if fetched < len(target):  # Meanwhile, bring the output's memory into the cache.
+                    for ahead in range(8):
+                        prefetch(target, fetched + ahead * cache_line)
+                    fetched += 8 * cache_line
+        for y in range(0, size, 16):
+            for x in range(0, size, 16):
+                merge_transposed16(canvas, y * pitch + x, (pitch + x) * pitch + y, pitch)
+
+        width = size * size if pitch == size else size  # One long copy beats many short ones.
+        for row in range(size * size // width):
+            for x in range(width):
+                level = canvas[np.uint64(row * pitch + x)]
+                set_pixel(out, d, row * width + x, level)
+
+
+@kernel
+def _cross_sections(line_width: float, bands: int) -> np.ndarray:
+    """How much of each pixel a line covers, in 256ths: by band, slant, phase and pixel."""
+    table = np.empty(bands * SLANTS * PHASES * 8, np.uint16)
+    for at in range(len(table)):
+        band, slant = divmod(at // (8 * PHASES), SLANTS)
+        start, pixel = at // 8 % PHASES / PHASES, 8 * band + at % 8
+        end = start + line_width * (1 + (math.sqrt(2) - 1) * slant / (SLANTS - 1))
+        table[at] = 256 * max(0.0, min(end, pixel + 1) - max(start, pixel))
+    return table
+
+
+@kernel
+def _plan_lines(
+    xs: np.ndarray,
+    ys: np.ndarray,
+    strokes: np.ndarray,
+    drawings: np.ndarray,
+    size: int,
+    pitch: int,
+    width: float,
+) -> np.ndarray:
+    """Each point ends a line, which for a stroke's first point is a dot.
+
+    All the divisions and roots are done here, in one loop that vectorises.
+    """
+    from_xs, from_ys, shades = np.empty_like(xs), np.empty_like(ys), np.empty(len(xs), np.uint8)
+    for i in range(len(xs) - 1):
+        from_xs[i + 1], from_ys[i + 1] = xs[i], ys[i]
+    for d in range(len(drawings) - 1):
         for stroke in range(drawings[d], drawings[d + 1]):
-            shade = 255 - 13 * min(stroke - drawings[d], 10)
-            first, last = strokes[stroke], strokes[stroke + 1] - 1
-            for i in range(first, max(last, first + 1)):  # One point is a line of no length.
-                j = min(i + 1, last)
-                x0, y0 = xy[i, 0] * scale + shift, xy[i, 1] * scale + shift
-                x1, y1 = xy[j, 0] * scale + shift, xy[j, 1] * scale + shift
-                if abs(x1 - x0) >= abs(y1 - y0):
-                    _line(canvas, x0, y0, x1, y1, 1, pitch, line_width / 2, shade)
-                else:
-                    _line(canvas, y0, x0, y1, x1, pitch, 1, line_width / 2, shade)
-        for y in range(size):
-            start = (y + border) * pitch + border
-            for x in range(size):
-                out[d, y, x] = np.float32(canvas[np.uint64(start + x)]) * unit
+            first = strokes[stroke]
+            from_xs[first], from_ys[first] = xs[first], ys[first]
+            for i in range(first, strokes[stroke + 1]):
+                shades[np.uint64(i)] = 255 - 13 * min(stroke - drawings[d], 10)
+
+    margin = f32(1.1 * width + 0.55)  # No cap or slanted edge reaches farther, so no bounds checks.
+    scale, radius = f32(size) - margin - margin, f32(width / 2)
+    lines = np.empty(8 * len(xs), np.int32)
+    for i in range(len(xs)):
+        x0, y0 = from_xs[i] * scale + margin, from_ys[i] * scale + margin
+        x1, y1 = xs[i] * scale + margin, ys[i] * scale + margin
+        steep = abs(y1 - y0) >= abs(x1 - x0)
+        u0, u1, v0, v1 = (y0, y1, x0, x1) if steep else (x0, x1, y0, y1)  # u is the longer axis
+        slope = (v1 - v0) / (u1 - u0) if u1 != u0 else f32(0)
+        secant = np.sqrt(f32(1) + slope * slope)
+        start, stop = min(u0, u1) - radius / secant, max(u0, u1) + radius / secant
+        first, last = np.floor(start), np.floor(stop)
+        edge = v0 + slope * (first + f32(0.5) - u0) - radius * secant + f32(0.5 / PHASES)
+        slant = (secant - f32(1)) * f32((SLANTS - 1) / (math.sqrt(2) - 1))
+
+        at, plane = np.uint64(8 * i), 0 if steep else pitch
+        lines[at + FIRST], lines[at + LAST] = (
+            (plane + i32(first)) * pitch,
+            (plane + i32(last)) * pitch,
+        )
+        lines[at + EDGE], lines[at + RISE] = i32(edge * f32(ONE)), i32(slope * f32(ONE))
+        lines[at + SECTION] = i32(slant + f32(0.5)) * PHASES * 8
+        lines[at + FIRST_COVER] = i32((min(stop, first + f32(1)) - start) * f32(256))
+        lines[at + LAST_COVER] = i32((stop - max(start, last)) * f32(256))
+        lines[at + SHADE] = shades[i]
+    return lines
 
 
 @inline
-def _line(
+def _draw_line(
     canvas: np.ndarray,
-    u0: float,
-    v0: float,
-    u1: float,
-    v1: float,
-    u_stride: int,
-    v_stride: int,
-    radius: float,
-    shade: int,
+    pitch: int,
+    sections: np.ndarray,
+    band: int,
+    lines: np.ndarray,
+    at: np.uint64,
 ) -> None:
-    """Walk along the longer axis u. In each column, shade pixels by how much the line covers."""
-    slope = (v1 - v0) / (u1 - u0) if abs(u1 - u0) > 1e-6 else 0.0
-    secant = math.sqrt(1.0 + slope * slope)
-    cap = radius / secant
-    start, stop = min(u0, u1) - cap, max(u0, u1) + cap
-    first, last = int(start), int(stop)
-
-    thickness = int(2 * radius * secant * ONE)
-    rows = (thickness + ONE - 1) // ONE + 1
-    top = int((v0 + slope * (first + 0.5 - u0) - radius * secant) * ONE)
-    rise = int(slope * ONE)
-    begin, end = int(start * ONE), int(stop * ONE)
-    for u in range(first, last + 1):
-        ink = (min(end, (u + 1) * ONE) - max(begin, u * ONE)) * shade >> 8
-        at = u * u_stride + (top >> 16) * v_stride
-        edge = top & (ONE - 1)
-        left = thickness
-        for _ in range(rows):
-            covered = min(left, ONE - edge)
-            canvas[np.uint64(at)] = max(np.int64(canvas[np.uint64(at)]), covered * ink >> 24)
-            at, left, edge = at + v_stride, left - covered, 0
-        top += rise
+    row, last, rise, shade = (
+        int(lines[at + FIRST]),
+        lines[at + LAST],
+        lines[at + RISE],
+        int(lines[at + SHADE]),
+    )
+    edge, section = (
+        lines[at + EDGE] + 8 * band * ONE,
+        lines[at + SECTION] + band * SLANTS * PHASES * 8,
+    )
+    ink = lines[at + FIRST_COVER] * shade >> 8
+    while row < last:  # LLVM would unroll a `for`, which costs more than these short loops save.
+        lighten8(canvas, row + (edge >> 16), sections, section + (edge >> 8 & 0xF8), ink)
+        row, edge, ink = row + pitch, edge + rise, shade
+    ink = lines[at + LAST_COVER] * shade >> 8
+    lighten8(canvas, row + (edge >> 16), sections, section + (edge >> 8 & 0xF8), ink)

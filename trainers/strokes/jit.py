@@ -7,6 +7,7 @@ text of all kernel modules instead.
 
 import functools
 import hashlib
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -18,13 +19,15 @@ from numba.core import caching
 
 from trainers.storage import cache_folder
 
+_COMPILED = rb"strokes\.jit import|import numba|from numba"
+
 
 @functools.cache
 def _source_digest() -> str:
     sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
-    kernels = b"".join(source for source in sources if b"strokes.jit import" in source)
+    kernels = b"".join(source for source in sources if re.search(_COMPILED, source))
     options = f"{numba.__version__} {numba.config.BOUNDSCHECK}".encode()
-    return hashlib.sha256(kernels + Path(__file__).read_bytes() + options).hexdigest()[:16]
+    return hashlib.sha256(kernels + options).hexdigest()[:16]
 
 
 class _Locator(caching.InTreeCacheLocator):

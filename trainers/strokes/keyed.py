@@ -5,12 +5,12 @@ Stored datasets and resumed runs depend on these exact values.
 
 import numpy as np
 
-from trainers.strokes.jit import kernel
+from trainers.strokes.jit import inline, kernel
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_ONE, _GOLDEN = np.uint64(1), np.uint64(0x9E3779B97F4A7C15)
 
 
-@kernel
+@inline
 def mix(key: np.uint64, value: np.uint64) -> np.uint64:
     """Fold a value into a key, through SplitMix64's finaliser."""
     z = (np.uint64(key) ^ np.uint64(value)) + _GOLDEN
@@ -23,7 +23,7 @@ def derive_key(*parts: int) -> np.uint64:
     return np.random.SeedSequence(parts).generate_state(1, np.uint64)[0]
 
 
-@kernel
+@inline
 def uniform(key: np.uint64, draw: int) -> float:
     """The key's `draw`-th number, in [-1, 1)."""
     return float(mix(key, draw) >> np.uint64(11)) / 2.0**52 - 1.0
@@ -49,22 +49,29 @@ def hash_each(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
 def permute(positions: np.ndarray, count: int, key: np.uint64) -> np.ndarray:
     """Where `positions` lead in the key's shuffle of range(count), without storing the shuffle.
 
-    A Feistel network permutes the next power of four. It is applied again until the result falls
-    below `count`, which takes under four tries on average.
+    A Feistel network permutes the next power of two. It is applied again until the result falls
+    below `count`, which takes under two tries on average.
     """
-    half = np.uint64(1)
-    while (np.uint64(1) << (half + half)) < np.uint64(count):
-        half += np.uint64(1)
-    mask = (np.uint64(1) << half) - np.uint64(1)
-    rows = np.empty(len(positions), np.int64)
+    bits = 2
+    while 1 << bits < count:
+        bits += 1
+    rows, pending = np.empty(len(positions), np.int64), np.empty(len(positions), np.int64)
+    values = np.empty(len(positions), np.uint64)
     for i in range(len(positions)):
-        value = np.uint64(positions[i] % count)
-        while True:
-            left, right = value >> half, value & mask
-            for turn in range(6):
-                left, right = right, left ^ (mix(key + np.uint64(turn) * _GOLDEN, right) & mask)
-            value = (left << half) | right
-            if value < np.uint64(count):
-                break
-        rows[i] = value
+        values[i], pending[i] = positions[i] % count, i
+    left = len(positions)
+    while left:
+        for turn in range(6):
+            # The halves may differ by a bit, and swap places in each round.
+            low_bits = np.uint64((bits + turn % 2) // 2)
+            high_bits, round_key = np.uint64(bits) - low_bits, mix(key, np.uint64(turn))
+            low_mask, high_mask = (_ONE << low_bits) - _ONE, (_ONE << high_bits) - _ONE
+            for i in range(left):
+                low, high = values[i] & low_mask, values[i] >> low_bits
+                values[i] = low << high_bits | (high ^ mix(round_key, low)) & high_mask
+        tried, left = left, 0
+        for i in range(tried):
+            rows[pending[i]] = values[i]
+            values[left], pending[left] = values[i], pending[i]
+            left += values[i] >= np.uint64(count)
     return rows

@@ -11,7 +11,7 @@ class Encoding(Settings):
     """Saved with each model, so that training and prediction see the same input."""
 
     name: Literal["grey", "directions"] = "grey"
-    size: int = Field(64, ge=4, le=1024)
+    size: int = Field(64, ge=6, le=1024)
     line_width: float = Field(1.5, ge=0.5, le=32)
 
     @model_validator(mode="before")
@@ -24,8 +24,8 @@ class Encoding(Settings):
 
     @model_validator(mode="after")
     def _lines_fit(self) -> Self:
-        if self.line_width > self.size / 2:
-            raise ValueError("line_width can be at most half of size")
+        if self.line_width > self.size / 4:
+            raise ValueError("line_width can be at most a quarter of size")
         return self
 
     @property

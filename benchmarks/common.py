@@ -1,0 +1,53 @@
+"""The real drawings, and ways to run and time things."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import median
+
+from trainers.data.chunks import read_in_order
+from trainers.data.options import ReadOptions
+from trainers.data.prepare import write_dataset
+from trainers.data.survey import survey
+from trainers.storage import Location
+
+SKETCHRAY = [sys.executable, "-m", "app"]
+
+
+def real_data() -> Path:
+    if "SKETCHRAY_TEST_DATA" not in os.environ:
+        sys.exit("Set SKETCHRAY_TEST_DATA to the folder that holds train_simplified.")
+    return Path(os.environ["SKETCHRAY_TEST_DATA"])
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="sketchray-benchmark-") as folder:
+        yield Path(folder)
+
+
+def prepare_real(out: Path) -> Path:
+    found = survey([str(real_data() / "train_simplified")], ReadOptions())
+    write_dataset(found, read_in_order(found), Location.of(out), "benchmark")
+    return out
+
+
+def sketchray(*arguments: object) -> subprocess.Popen[str]:
+    command = [*SKETCHRAY, *map(str, arguments), "--json"]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
+
+
+def race(contenders: dict[str, Callable[[], int]], rounds: int = 9) -> dict[str, float]:
+    """Median drawings a second on one core. Taking turns spreads the machine's moods evenly."""
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    rates: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(1 + rounds):  # The first round warms up.
+        for name, contender in contenders.items():
+            started = time.perf_counter()
+            rates[name].append(contender() / (time.perf_counter() - started))
+    return {name: median(values[1:]) for name, values in rates.items()}
