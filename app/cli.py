@@ -1,5 +1,7 @@
 """The command line. Commands import what they need when they run, so `--help` stays instant."""
 
+import gc
+
 import typer
 
 from app.commands import data, machine, runs, score, train
@@ -27,4 +29,7 @@ def build_cli() -> typer.Typer:
 
 
 def main() -> None:
-    build_cli()(prog_name="sketchray")
+    try:
+        build_cli()(prog_name="sketchray")
+    finally:
+        gc.freeze()  # Collecting Ray's and TensorFlow's objects on the way out takes seconds.

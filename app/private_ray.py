@@ -8,7 +8,7 @@ import signal
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from unittest.mock import patch
 
 import psutil
 
@@ -21,8 +21,11 @@ ENVIRONMENT = {
     "RAY_AUTH_MODE": "token",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",  # A task that asks for no GPU sees none.
     "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+    # Workers reuse their large buffers, instead of faulting fresh pages in for each block or step.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
 }
-OBJECT_STORE_BYTES_PER_CPU = 128 << 20  # It only ever holds chunks on their way to the driver.
+OBJECT_STORE_BYTES_PER_CPU = 48 << 20  # It only ever holds chunks on their way to the driver.
 
 
 def set_environment() -> None:
@@ -41,12 +44,12 @@ def private_ray(cpus: int, gpu_uuids: Sequence[str]) -> Iterator[None]:
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpu_uuids)
         # Workers import from the driver's current folder first, where a user's own `trainers`
         # folder would hide ours.
-        with contextlib.chdir(Path(trainers.__file__).parents[1]), _without_dashboard():
+        with contextlib.chdir(Path(trainers.__file__).parents[1]), _only_what_we_need():
             ray.init(
                 address="local",
                 num_cpus=cpus,
                 num_gpus=len(gpu_uuids),
-                object_store_memory=min(cpus, 16) * OBJECT_STORE_BYTES_PER_CPU,
+                object_store_memory=min(max(cpus, 2), 64) * OBJECT_STORE_BYTES_PER_CPU,
                 include_dashboard=False,
                 _temp_dir=folder,
                 _system_config={"enable_metrics_collection": False},
@@ -62,19 +65,18 @@ def private_ray(cpus: int, gpu_uuids: Sequence[str]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _without_dashboard() -> Iterator[None]:
-    """Even with `include_dashboard=False`, Ray starts a process that asks cloud metadata addresses
-    who hosts it. That process has no other job, and no option turns it off."""
-    from ray._private.node import Node
-
-    def skip(*_: Any, **__: Any) -> None:
-        pass
-
-    original, Node.start_api_server = Node.start_api_server, skip
-    try:
+def _only_what_we_need() -> Iterator[None]:
+    """Leave out parts of Ray that no option of `ray.init` turns off."""
+    with (
+        # Even with `include_dashboard=False` this starts, and asks cloud metadata addresses who
+        # hosts it.
+        patch("ray._private.node.Node.start_api_server"),
+        # There is nothing to autoscale.
+        patch("ray._private.node.Node.start_monitor"),
+        # The node's agent then runs as it does in a minimal install: no web server, no metrics.
+        patch("ray._private.utils.get_dashboard_dependency_error", ImportError),
+    ):
         yield
-    finally:
-        Node.start_api_server = original
 
 
 @contextlib.contextmanager

@@ -57,8 +57,7 @@ def main() -> None:
         timed_prepare(sources[1], folder / "compile-the-kernels")
         seconds, drawings, memory = {}, {}, {}
         for copies, source in sources.items():
-            runs = sorted(timed_prepare(source, folder / f"out-{copies}-{i}") for i in range(3))
-            seconds[copies], drawings[copies] = runs[1]
+            seconds[copies], drawings[copies] = timed_prepare(source, folder / f"out-{copies}")
             memory[copies] = peak_memory(source, folder / f"memory-{copies}")
             print(
                 f"{drawings[copies]:9,} drawings  {seconds[copies]:5.1f} s  "
@@ -68,7 +67,7 @@ def main() -> None:
         started = time.perf_counter()
         subprocess.run([sys.executable, "-c", BASELINE, sources[10]], check=True)
         baseline = time.perf_counter() - started
-        size = sum(file.stat().st_size for file in (folder / "out-10-0").iterdir())
+        size = sum(file.stat().st_size for file in (folder / "out-10").iterdir())
 
     print(f"baseline {baseline:.1f} s, so prepare is {baseline / seconds[10]:.1f} times as fast")
     growth = (memory[10] - memory[1]) / (drawings[10] - drawings[1])

@@ -14,7 +14,9 @@ def to_arrow(data: np.ndarray, offsets: np.ndarray) -> pa.Array:
 def from_arrow(array: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(array, pa.ChunkedArray):
         array = array.combine_chunks()
-    _, offsets, data = array.cast(pa.large_binary()).buffers()
+    if array.type not in (pa.large_binary(), pa.large_string()):
+        array = array.cast(pa.large_binary())
+    _, offsets, data = array.buffers()
     spans = read_only(offsets, np.int64)[array.offset : array.offset + len(array) + 1]
     return read_only(data or b""), spans
 

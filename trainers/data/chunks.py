@@ -1,6 +1,5 @@
 """Read a piece of a file into checked, packed drawings. This is the work that Ray Data spreads."""
 
-import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -104,17 +103,17 @@ def _drawing_columns(
 
     if "writer" in fields.columns:
         writers = _text(fields.columns["writer"], reader)
-        _flag(fields, pc.equal(writers, ""), Problem.NO_WRITER)
+        _flag(fields, _is_empty(writers), Problem.NO_WRITER)
         sides = hash_each(*from_arrow(writers))
 
     no_keys = pa.repeat(pa.scalar(b"", pa.large_binary()), len(strokes))
     keys = _text(fields.columns.get("key", no_keys), reader)
-    _flag(fields, pc.greater(pc.binary_length(keys), MAX_TEXT_BYTES), Problem.BAD_KEY)
+    _flag(fields, np.diff(from_arrow(keys)[1]) > MAX_TEXT_BYTES, Problem.BAD_KEY)
     ruined = np.zeros(len(keys), bool)
     if ord("+") in from_arrow(keys)[0]:
         ruined = np.asarray(pc.match_substring_regex(keys, RUINED_KEY))
     identity = hashes + np.uint64(3) * hash_each(*from_arrow(keys))
-    identity[ruined | np.asarray(pc.equal(keys, ""))] = 0
+    identity[ruined | _is_empty(keys)] = 0
     return {
         "key": keys,
         "ruined": ruined,
@@ -125,10 +124,15 @@ def _drawing_columns(
     }
 
 
+def _is_empty(cells: pa.Array) -> np.ndarray:
+    return np.diff(from_arrow(cells)[1]) == 0
+
+
 def _text(cells: pa.Array, reader: Reader) -> pa.Array:
     """Cells as trimmed strings. Only cells with escapes or accents go through Python."""
     data, _ = from_arrow(cells)
-    if data.max(initial=0) < 128 and not re.search(rb"[\"'\\]", data.tobytes()):
+    raw = data.tobytes()
+    if raw.isascii() and not any(escape in raw for escape in b"\"'\\"):
         return pc.ascii_trim_whitespace(cells.view(pa.large_string()))
     encoded = cells.dictionary_encode()
     values = [reader.unescape(decode(cell)).strip() for cell in encoded.dictionary.to_pylist()]

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import psutil
 from filelock import FileLock
 
 from trainers.data.arrays import copy_bytes
@@ -84,8 +85,9 @@ class Dataset:
         folder = self.location.path if local else self._download()
         size = sum(file["bytes"] for file in self.manifest["files"].values())
         self._check(folder, sums=local and (verify or size <= VERIFIED_ON_OPENING))
-        self._shards = [_map(folder / name) for name in self.manifest["shards"]]
-        self._index = {split: _map(folder / f"{split}.index").view("<u8") for split in SPLITS}
+        fits = size < psutil.virtual_memory().available
+        self._shards = [_map(folder / name, fits) for name in self.manifest["shards"]]
+        self._index = {split: _map(folder / f"{split}.index", fits).view("<u8") for split in SPLITS}
 
     def size(self, split: Split) -> int:
         return len(self._index[split])
@@ -148,11 +150,13 @@ def check_space(folder: Path, needed: int) -> None:
         )
 
 
-def _map(path: Path) -> np.ndarray:
+def _map(path: Path, fits_in_memory: bool) -> np.ndarray:
     if not path.stat().st_size:
         return np.frombuffer(b"", np.uint8)
     with path.open("rb") as file:
         mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    if not fits_in_memory:  # Reading ahead would only push out pages that are still of use.
+        mapped.madvise(mmap.MADV_RANDOM)
     return np.frombuffer(mapped, np.uint8)
 
 

@@ -96,7 +96,8 @@ class DatasetWriter:
 
     def _note_sides(self, sides: np.ndarray) -> None:
         cap = self._options.validation_cap
-        lowest = np.concatenate([self._lowest_sides, sides])
+        bound = self._lowest_sides[cap] if len(self._lowest_sides) > cap else _LAST_SIDE
+        lowest = np.concatenate([self._lowest_sides, sides[sides <= bound]])
         self._lowest_sides = lowest if len(lowest) <= cap else np.partition(lowest, cap)[: cap + 1]
         self._highest_side = max(self._highest_side, int(sides.max()))
 

@@ -11,7 +11,8 @@ from trainers.strokes.packed import Packed, write_count
 from trainers.strokes.problems import MAX_COORDINATE, MAX_POINTS, MAX_STROKES, Problem
 from trainers.strokes.simplify import simplify
 
-OPEN, CLOSE, COMMA, MINUS, PLUS, DOT, ZERO = b"[],-+.0"
+OPEN, CLOSE, COMMA, MINUS, PLUS, DOT, ZERO, SPACE = b"[],-+.0 "
+_ZERO, _NINE, _TEN = np.uint64(ZERO), np.uint64(9), np.uint64(10)
 END = 256  # what `_peek` gives past the end of the text
 _LARGEST_DRAWING = 2 + 6 * MAX_STROKES + 2 * MAX_POINTS
 # The first letters of NaN, nan, null, None, Infinity and inf.
@@ -42,11 +43,15 @@ def _parse_all(
     at = 0
     for row in range(rows):
         span = text[offsets[row] : offsets[row + 1]]
+        if at + _LARGEST_DRAWING > len(out):
+            out = np.concatenate((out, out))
+        end = 0 if as_points else _pack_plain(span, out, at)
+        if end:
+            at = out_offsets[row + 1] = end
+            continue
         problem, strokes, raw = _parse_drawing(span, as_points, axes, ends)
         problems[row] = problem.value
         if problem == Problem.NONE:
-            if at + _LARGEST_DRAWING > len(out):
-                out = np.concatenate((out, out))
             if raw:
                 points = ends[strokes - 1]
                 at = simplify(axes[0, :points], axes[1, :points], ends[:strokes], out, at)
@@ -54,6 +59,64 @@ def _parse_all(
                 at = _pack(axes, ends[:strokes], out, at)
         out_offsets[row + 1] = at
     return out[:at], out_offsets, problems
+
+
+@inline
+def _pack_plain(text: np.ndarray, out: np.ndarray, start: int) -> int:
+    """A short cut for simplified drawings as Kaggle and Google write them, at twice the speed.
+
+    Returns where the packed drawing ends, or 0 to leave the text to the full parser.
+    """
+    size = len(text)
+    if not 10 < size < 4 * MAX_STROKES or text[0] != OPEN or text[size - 1] != CLOSE:
+        return 0
+    at, to, strokes = 1, start + 2, 0
+    while at < size and text[at] == OPEN:
+        at, middle = _plain_list(text, at + 1, out, to + 2)
+        if _peek(text, at) != COMMA:
+            return 0
+        at, end = _plain_list(text, at + 1 + (_peek(text, at + 1) == SPACE), out, middle)
+        if _peek(text, at) != CLOSE or end - middle != middle - to - 2:
+            return 0
+        write_count(out, to, end - middle)
+        to, strokes = end, strokes + 1
+        if at + 2 == size:
+            write_count(out, start, strokes)
+            return to
+        if _peek(text, at + 1) != COMMA:
+            return 0
+        at += 2 + (_peek(text, at + 2) == SPACE)
+    return 0
+
+
+@inline
+def _plain_list(text: np.ndarray, at: int, out: np.ndarray, to: int) -> tuple[int, int]:
+    """Copy a list of numbers from 0 to 255. Returns where it ends in `text` and in `out`.
+
+    Anything else ends at the end of `text`. A number's length can't be guessed, so it is worked
+    out without branches.
+    """
+    if _peek(text, at) != OPEN:
+        return len(text), to
+    at += 1
+    while at + 3 < len(text):
+        a = np.uint64(text[np.uint64(at)]) - _ZERO
+        b = np.uint64(text[np.uint64(at + 1)]) - _ZERO
+        c = np.uint64(text[np.uint64(at + 2)]) - _ZERO
+        two = int(b < _TEN)
+        three = two & int(c < _TEN)
+        value = np.int64(a) + two * np.int64(a * _NINE + b)
+        value += three * (9 * value + np.int64(c))
+        if (a >= _TEN) | (value > 255) | ((two == 1) & (a == 0)):
+            break
+        out[np.uint64(to)] = value
+        at, to = at + 1 + two + three, to + 1
+        if text[np.uint64(at)] != COMMA:
+            return (at + 1 if text[np.uint64(at)] == CLOSE else len(text)), to
+        at += 1
+        if _peek(text, at) == SPACE:
+            at += 1
+    return len(text), to
 
 
 @inline

@@ -1,4 +1,4 @@
-"""Three vector operations that Numba can't express, in LLVM's portable vector types.
+"""Vector operations that Numba can't express, in LLVM's portable vector types.
 
 Arrays are one-dimensional and contiguous, and no bounds are checked.
 """
@@ -22,6 +22,11 @@ def _shuffle(builder: Any, one: Any, other: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(one, other, ir.Constant(ir.VectorType(_I32, len(lanes)), lanes))
 
 
+def _splat(builder: Any, vector: Any, value: Any) -> Any:
+    first = builder.insert_element(vector(None), builder.trunc(value, vector.element), _I32(0))
+    return _shuffle(builder, first, first, [0] * vector.count)
+
+
 def _store_max(builder: Any, address: Any, value: Any) -> None:
     old = builder.load(address, align=1)
     larger = builder.select(builder.icmp_unsigned(">", old, value), old, value)
@@ -29,14 +34,13 @@ def _store_max(builder: Any, address: Any, value: Any) -> None:
 
 
 @intrinsic
-def lighten8(_: Any, canvas: Any, at: Any, table: Any, row: Any, ink: Any) -> Any:
+def lighten8(typing: Any, canvas: Any, at: Any, table: Any, row: Any, ink: Any) -> Any:
     """`canvas[at:at + 8] = maximum(itself, table[row:row + 8] * ink >> 8)`; uint8 and uint16."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
         pixels, words = ir.VectorType(_I8, 8), ir.VectorType(_I16, 8)
         cover = builder.load(_address(context, builder, table, *values[2:4], words), align=2)
-        inks = builder.insert_element(words(None), builder.trunc(values[4], _I16), _I32(0))
-        shaded = builder.mul(cover, _shuffle(builder, inks, inks, [0] * 8))
+        shaded = builder.mul(cover, _splat(builder, words, values[4]))
         shaded = builder.trunc(builder.lshr(shaded, words([8] * 8)), pixels)
         _store_max(builder, _address(context, builder, canvas, *values[:2], pixels), shaded)
 
@@ -44,7 +48,7 @@ def lighten8(_: Any, canvas: Any, at: Any, table: Any, row: Any, ink: Any) -> An
 
 
 @intrinsic
-def merge_transposed16(_: Any, canvas: Any, to: Any, source: Any, pitch: Any) -> Any:
+def merge_transposed16(typing: Any, canvas: Any, to: Any, source: Any, pitch: Any) -> Any:
     """Lighten the 16 by 16 block of bytes at `to` with the transpose of the one at `source`."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
@@ -63,7 +67,21 @@ def merge_transposed16(_: Any, canvas: Any, to: Any, source: Any, pitch: Any) ->
 
 
 @intrinsic
-def prefetch(_: Any, array: Any, at: Any) -> Any:
+def find_either16(typing: Any, text: Any, at: Any, one: Any, other: Any) -> Any:
+    """The first place in `text[at:at + 16]` that holds one of two bytes, or 16."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        lanes = ir.VectorType(_I8, 16)
+        block = builder.load(_address(context, builder, text, *values[:2], lanes), align=1)
+        hits = [builder.icmp_unsigned("==", block, _splat(builder, lanes, v)) for v in values[2:]]
+        place = builder.cttz(builder.bitcast(builder.or_(*hits), _I16), ir.IntType(1)(0))
+        return builder.zext(place, values[1].type)
+
+    return types.intp(text, types.intp, types.intp, types.intp), generate
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, at: Any) -> Any:
     """Start fetching `array[at]` into the cache. Harmless at any index."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:

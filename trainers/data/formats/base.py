@@ -23,6 +23,15 @@ class Fields:
     problems: np.ndarray
     line_count: int
 
+    def only(self, keep: np.ndarray) -> "Fields":
+        dropped = len(keep) - int(keep.sum())
+        is_tail = keep[dropped:].all()  # as after a header, and then nothing needs copying
+        columns = {
+            role: cells[dropped:] if is_tail else cells.filter(keep)
+            for role, cells in self.columns.items()
+        }
+        return Fields(columns, self.lines[keep], self.problems[keep], self.line_count)
+
 
 class Reader(Protocol):
     @property

@@ -70,12 +70,7 @@ class Delimited:
             is_header = pc.equal(fields.columns[marker], header).to_numpy(zero_copy_only=False)
             keep = (fields.lines >= to_skip) & ~is_header
             to_skip -= fields.line_count
-            if not keep.all():
-                fields.columns = {
-                    role: cells.filter(keep) for role, cells in fields.columns.items()
-                }
-                fields.lines, fields.problems = fields.lines[keep], fields.problems[keep]
-            yield fields
+            yield fields.only(keep)
 
     def unescape(self, text: str) -> str:
         return unprotect(text.replace('""', '"'))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from trainers.strokes.jit import inline
+from trainers.strokes.simd import find_either16
 
 NEWLINE, RETURN, SPACE, TAB, QUOTE = b'\n\r \t"'
 
@@ -26,14 +27,11 @@ def end_of_whole_lines(text: np.ndarray, is_last: bool) -> int:
 @inline
 def find_either(text: np.ndarray, at: int, one: int, other: int) -> int:
     """The first index from `at` that holds one of two bytes, or the length."""
-    while at + 32 <= len(text):  # Whole groups first: a loop without an exit vectorises.
-        hit = False
-        for i in range(32):
-            byte = text[np.uint64(at + i)]
-            hit |= (byte == np.uint8(one)) | (byte == np.uint8(other))
-        if hit:
-            break
-        at += 32
+    while at + 16 <= len(text):
+        place = find_either16(text, at, one, other)
+        at += place
+        if place < 16:
+            return at
     while at < len(text) and text[np.uint64(at)] != one and text[np.uint64(at)] != other:
         at += 1
     return at
