@@ -86,7 +86,7 @@ class Dataset:
         size = sum(file["bytes"] for file in self.manifest["files"].values())
         self._check(folder, sums=local and (verify or size <= VERIFIED_ON_OPENING))
         fits = size < psutil.virtual_memory().available
-        self._shards = [_map(folder / name, fits) for name in self.manifest["shards"]]
+        self._shards = tuple(_map(folder / name, fits) for name in self.manifest["shards"])
         self._index = {split: _map(folder / f"{split}.index", fits).view("<u8") for split in SPLITS}
 
     def size(self, split: Split) -> int:
@@ -97,16 +97,11 @@ class Dataset:
         entries = self._index[split][rows].view(ENTRY)
         starts, shards = entries["offset"].astype(np.int64), entries["shard"].astype(np.int64)
         labels = entries["label"].astype(np.int32)
-        offsets = np.zeros(len(rows) + 1, np.int64)
-        for number, shard in enumerate(self._shards):
-            _measure_each(shard, number, shards, starts, offsets[1:])
-        if not offsets[1:].all() or labels.max(initial=0) >= len(self.classes):
-            raise damaged(self.location, f"{split}.index leads to something that is no drawing")
-        np.cumsum(offsets, out=offsets)
-        data = np.empty(offsets[-1], np.uint8)
-        for number, shard in enumerate(self._shards):
-            _copy_each(shard, number, shards, starts, data, offsets)
-        return Packed(data, offsets), labels
+        if shards.max(initial=0) < len(self._shards) and labels.max(initial=0) < len(self.classes):
+            drawings = Packed(*_gather(self._shards, shards, starts))
+            if len(drawings.offsets) > len(rows):
+                return drawings, labels
+        raise damaged(self.location, f"{split}.index leads to something that is no drawing")
 
     def key(self, split: Split, row: int) -> str:
         """The drawing's `key_id`, as it was written."""
@@ -161,30 +156,21 @@ def _map(path: Path, fits_in_memory: bool) -> np.ndarray:
 
 
 @kernel
-def _measure_each(
-    shard: np.ndarray, number: int, shards: np.ndarray, starts: np.ndarray, sizes: np.ndarray
-) -> None:
-    """Fill in the size of each drawing in this shard. One that isn't well-formed gets 0."""
+def _gather(
+    shards: tuple[np.ndarray, ...], numbers: np.ndarray, starts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Copy out drawings. At the first that isn't well-formed, the offsets end early."""
+    offsets = np.zeros(len(starts) + 1, np.int64)
     for row in range(len(starts)):  # Drawings lie far apart. Ask for all before waiting for one.
-        if shards[row] == number:
-            for line in range(3):
-                prefetch(shard, starts[row] + 64 * line)
+        for line in range(3):
+            prefetch(shards[numbers[row]], starts[row] + 64 * line)
     for row in range(len(starts)):
-        if shards[row] == number:
-            end, whole = measure(shard, starts[row])
-            sizes[row] = end - starts[row] if whole and end >= 0 else 0
-
-
-@kernel
-def _copy_each(
-    shard: np.ndarray,
-    number: int,
-    shards: np.ndarray,
-    starts: np.ndarray,
-    data: np.ndarray,
-    offsets: np.ndarray,
-) -> None:
+        end, whole = measure(shards[numbers[row]], starts[row])
+        if end < 0 or not whole:
+            return np.empty(0, np.uint8), offsets[: row + 1]
+        offsets[row + 1] = offsets[row] + end - starts[row]
+    data = np.empty(offsets[-1], np.uint8)
     for row in range(len(starts)):
-        if shards[row] == number:
-            size = offsets[row + 1] - offsets[row]
-            copy_bytes(shard, starts[row], starts[row] + size, data, offsets[row])
+        end = starts[row] + offsets[row + 1] - offsets[row]
+        copy_bytes(shards[numbers[row]], starts[row], end, data, offsets[row])
+    return data, offsets

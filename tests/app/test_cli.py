@@ -1,0 +1,56 @@
+"""Mistakes are refused before Ray starts, and leave no run behind."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.helpers import ROOT, Command, as_csv, kaggle_rows, prepare, write
+from tests.trainers.runs.test_run import new_run
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["train", "--help"]])
+def test_help_imports_neither_ray_nor_tensorflow(arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "app", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, check=True, cwd=ROOT)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "Usage" in done.stdout and "typer" in imported
+    assert not {"ray", "tensorflow", "keras", "numba"} & imported
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train {tmp}/absent", "doesn't exist"),
+        ("train {tmp}/empty", "no stroke files"),
+        ("train {tmp}/columns.csv", "no column 'drawing'"),
+        ("train {tmp}/test_simplified.csv", "looks like a test file"),
+        ("train {tmp}/cats", "training needs two"),
+        ("train {data} --name taken", "exists"),
+        ("train {data} --workers 5000", "can never fit"),
+        ("train {data} --steps 1 --epochs 1", "only one of"),
+        ("train {data} --recipe quik", "Did you mean 'quick'?"),
+        ("train {data} --per-class 5", "already prepared"),
+        ("train {data} --set model={tmp}/net.py:biuld", "Did you mean 'build'?"),
+        ("train {data} --set model_options.dens=1", "Did you mean 'dense'?"),
+        ("train {data} --gpus 0 --address 127.0.0.1:1", "--accelerator-type"),
+        ("train {data} --address 127.0.0.1:1", "No Ray cluster answers"),
+        ("prepare {tmp}/columns.csv --out {tmp}", "holds something else"),
+        ("resume taken --set seed=1", "can't change"),
+        ("resume taken", "no longer the dataset"),
+        ("predict taken --data {tmp} --out {tmp}/out.csv", "no model yet"),
+    ],
+)
+def test_mistake(arguments, message, tmp_path, storage, doodles):
+    (tmp_path / "empty").mkdir()
+    write(tmp_path / "columns.csv", as_csv(kaggle_rows(), ["countrycode", "key_id", "word"]))
+    write(tmp_path / "test_simplified.csv", as_csv(kaggle_rows(), ["key_id", "drawing"]))
+    write(tmp_path / "net.py", "def build(shape, classes): ...")
+    prepare(write(tmp_path / "cats.csv", as_csv(kaggle_rows(words=["cat"]))), tmp_path / "cats")
+    new_run(storage, "taken", doodles.location, status="stopped")
+    before = storage.files()
+
+    arguments = arguments.format(tmp=tmp_path, data=doodles.location).split()
+    result = Command(*arguments).finish(status=2)
+    assert message in result.json["error"] and result.said == f"Error: {result.json['error']}\n"
+    assert storage.files() == before

@@ -1,0 +1,186 @@
+"""The demo on a private cluster, and then its model in use."""
+
+import csv
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from tests.helpers import Command, as_csv, call, kaggle_rows, prepare, write
+from trainers.runs.run import Attempt, Run
+from trainers.storage import Location
+
+JOIN = "import ray, sys; print(len(ray._raylet.GcsClient(address=sys.argv[1]).get_all_node_info()))"
+
+
+def try_to_join(address, token):
+    variables = {
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": token,
+        "RAY_py_gcs_connect_timeout_s": "2",
+    }
+    command = [sys.executable, "-c", JOIN, address]
+    return subprocess.run(
+        command, env=os.environ | variables, capture_output=True, text=True, timeout=90
+    )
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    """The demo, with what could be seen of its cluster while it ran."""
+    folder = tmp_path_factory.mktemp("demo")
+    run, trace = Run.named(Location.of(folder), "demo"), folder / "trace"
+    strace = ["strace", "-fqq", "--seccomp-bpf", "-e", "trace=connect,bind", "-o", trace]
+    prefix = strace if shutil.which("strace") else []
+    with Command("demo", "--name", "demo", "--storage", folder, prefix=prefix) as command:
+        command.wait_for(lambda: Attempt(run, 1).plan())
+        gcs = next(process for process in command.processes() if process.name() == "gcs_server")
+        (port,) = {c.laddr.port for c in gcs.net_connections() if c.status == psutil.CONN_LISTEN}
+        tokens = {"right": gcs.environ()["RAY_AUTH_TOKEN"], "wrong": "0" * 64}
+        joins = {name: try_to_join(f"127.0.0.1:{port}", token) for name, token in tokens.items()}
+        command.wait_for(lambda: run.summary().step)
+        pids = {f"pid={process.pid}," for process in command.processes()}
+        sockets = [line for line in os.popen("ss -ltunpH") if any(pid in line for pid in pids)]
+        result = command.finish()
+    return SimpleNamespace(
+        run=run,
+        storage=("--storage", folder),
+        trace=trace,
+        joins=joins,
+        sockets=sockets,
+        **vars(result),
+    )
+
+
+def test_the_demo_learns_on_two_workers(demo):
+    summary = demo.json
+    assert (summary["status"], summary["workers"], summary["restarts"]) == ("finished", 2, 0)
+    assert summary["metrics"]["top1"] > 0.9 and len(summary["validation"]["per_class"]) == 16
+    assert summary["samples_per_s"] > 0 and 0 <= summary["input_wait"] < 1
+    for worker in summary["per_worker"]:
+        assert list(worker["seconds"]) == ["input", "compute", "sync", "validation", "checkpoint"]
+        assert all(worker["seconds"].values())
+    history = call("runs", "demo", "--history", *demo.storage).json.pop("history")
+    assert [row["step"] for row in history["steps"]] == list(range(1, summary["step"] + 1))
+    assert history["steps"][0]["loss"] > 5 * history["steps"][-1]["loss"]
+    assert call("runs", "demo", *demo.storage).json == summary
+    assert "sketchray download" in demo.said
+
+
+def test_chatter_goes_to_the_log_and_not_the_terminal(demo):
+    log = call("logs", "demo", *demo.storage).json["log"]
+    for noise in ("Started a local Ray instance", "RayTrainWorker", "MultiWorkerMirroredStrategy"):
+        assert noise in log and noise not in demo.said
+
+
+def test_the_cluster_listens_on_loopback_only(demo):
+    addresses = [line.split()[4] for line in demo.sockets]
+    assert len(addresses) > 5
+    assert [a for a in addresses if not re.search(r"127\.0\.0\.1\]?:|%lo:", a)] == []
+
+
+def test_the_cluster_needs_its_token(demo):
+    assert demo.joins["right"].stdout == "1\n"
+    assert demo.joins["wrong"].returncode and "uthenticat" in demo.joins["wrong"].stderr
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+def test_nothing_connects_to_the_outside(demo):
+    connects = [line for line in demo.trace.open() if "connect(" in line and "AF_INET" in line]
+    assert len(connects) > 10
+    assert [line for line in connects if not re.search(r'127\.0\.0\.1"|"::1"', line)] == []
+
+
+def test_plain_keras_loads_the_model(demo, tmp_path):
+    script = (
+        "import hashlib, keras, sys; model = keras.saving.load_model(sys.argv[1]);"
+        "weights = b''.join(v.numpy().tobytes() for v in model.trainable_variables);"
+        "print(hashlib.sha256(weights).hexdigest(), 'trainers' in sys.modules)"
+    )
+    folder = demo.run.folder / "model"
+    output = subprocess.check_output(
+        [sys.executable, "-c", script, folder.path / "model.keras"], cwd=tmp_path
+    )
+    assert output.decode().split() == [demo.json["weights_sha256"], "False"]
+    card = (folder / "model.json").read_json()
+    assert card["classes"][:2] == ["arrow", "balloon"] and card["encoding"]["name"] == "directions"
+
+
+def test_predict_and_evaluate_at_the_same_time(demo, doodles_csv, tmp_path):
+    rows = list(csv.DictReader(doodles_csv.open())) * 40  # Several chunks, and all are duplicates.
+    rows[3] = rows[3] | {"drawing": "[[[1, 2], [3]]]"}
+    rows[4] = rows[4] | {"key_id": "9.00001E+15"}
+    rows[5] = rows[5] | {"key_id": "000123"}
+    write(tmp_path / "in/1.csv", as_csv(rows[:-7], ["key_id", "drawing"]))
+    write(tmp_path / "in/2.ndjson", "".join(json.dumps(row) + "\n" for row in rows[-7:]))
+    out, dataset = tmp_path / "submission.csv", demo.run.record.dataset
+    with (
+        Command(
+            "predict", "demo", "--data", tmp_path / "in", "--out", out, *demo.storage
+        ) as predict,
+        Command(
+            "evaluate", "demo", "demo", "--data", dataset, "--split", "validation", *demo.storage
+        ) as evaluate,
+    ):
+        predicted, evaluated = predict.finish(), evaluate.finish()
+
+    assert evaluated.json["metrics"] == pytest.approx(demo.json["metrics"], abs=1e-4)
+    assert evaluated.json["drawings"] == demo.json["validation"]["drawings"]
+    answers = list(csv.DictReader(out.open()))
+    assert [answer["key_id"] for answer in answers] == [row["key_id"] for row in rows]
+    guesses = [answer["word"].split(" ") for answer in answers]
+    assert {len(set(three)) for three in guesses} == {3}
+    right = [three[0] == row["word"] for three, row in zip(guesses, rows, strict=True)]
+    assert sum(right) > 0.9 * len(rows)
+    assert "1.csv, line 5" in predicted.said and "ruined 1 key" in predicted.said
+
+
+def test_a_class_unknown_to_the_model(demo, tmp_path):
+    source = write(tmp_path / "a.csv", as_csv(kaggle_rows(words=["sun", "walrus"])))
+    data = prepare(source, tmp_path / "data").location
+    assert (
+        "'walrus'"
+        in Command("evaluate", "demo", "--data", data, *demo.storage).finish(2).json["error"]
+    )
+
+
+def test_ctrl_c_saves_and_leaves_no_process(doodles, storage):
+    run = Run.named(storage, "run")
+    with Command(
+        "train", doodles.location, "--name", "run", "--minutes", 9, "--batch-size", 32
+    ) as command:
+        command.wait_for(lambda: run.folder.exists() and run.summary().step > 5)
+        assert "still running" in Command("resume", "run").finish(2).json["error"]
+        os.killpg(command.process.pid, signal.SIGINT)  # to the whole group, as a terminal does
+        summary = command.finish().json
+    assert (summary["status"], summary["workers"]) == ("stopped", 1)
+    assert run.checkpoints.origin(run.checkpoints.latest()) == (1, summary["step"])
+    assert (run.folder / "model/model.json").read_json()["step"] == summary["step"]
+
+
+def test_prepare_survives_a_kill_and_equals_one_process(tmp_path):
+    for number in range(3):
+        rows = as_csv(kaggle_rows(2000, seed=number), header=False)
+        copies = (rows.replace(",900001", f",{copy}") for copy in range(100, 200))
+        write(tmp_path / f"in/{number}.csv", as_csv(kaggle_rows(50)) + "".join(copies))
+    arguments = ("prepare", tmp_path / "in", "--out", tmp_path / "data")
+    with Command(*arguments) as command:
+        command.wait_for(lambda: (tmp_path / ".data.partial").exists())
+        scratch = [
+            a for p in command.processes() for a in p.cmdline() if a.startswith("--temp_dir=")
+        ]
+    shutil.rmtree(scratch[0].partition("=")[2])  # A killed command can't tidy up.
+    assert not (tmp_path / "data").exists()
+
+    report = Command(*arguments).finish().json
+    assert report["files"] == prepare(tmp_path / "in", tmp_path / "alone").manifest["files"]
+    assert (report["drawings"], report["duplicates"]) == (600_050, 100)
+    assert Command(*arguments).finish().json == report
+    assert not (tmp_path / ".data.partial").exists()

@@ -1,0 +1,200 @@
+"""Whatever dies, the run ends with the weights of one that nothing disturbed."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from app import private_ray
+from tests.helpers import ROOT, Command, call, wait_until, write
+from tests.trainers.training.conftest import free_port
+from trainers.runs.run import Run
+
+pytestmark = pytest.mark.slow
+STEPS = 900
+
+
+def train(doodles, *flags):
+    model = f"model={ROOT}/tests/trainers/training/user_models.py:paced"
+    fixed = ("--name", "run", "--steps", STEPS, "--batch-size", 33, "--checkpoint-every", 7)
+    return Command(
+        "train", doodles.location, *fixed, "--set", model, "--cpus-per-worker", 1, *flags
+    )
+
+
+@pytest.fixture(scope="module")
+def undisturbed(doodles, tmp_path_factory):
+    folder = write(tmp_path_factory.mktemp("undisturbed") / "hurry", "").parent
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PACE", str(folder))
+        return train(doodles, "--workers", 2, "--storage", folder).finish().json
+
+
+@pytest.fixture
+def run(storage, tmp_path, monkeypatch):
+    monkeypatch.setenv("PACE", str(tmp_path))
+    return Run.named(storage, "run")
+
+
+def stepping(command, run, workers, after_attempt=0):
+    """Wait until a later attempt with so many workers has got past two checkpoints."""
+
+    def ready():
+        attempt = run.last_attempt()
+        plan, reports = attempt.plan(), attempt.reports(workers)
+        if attempt.number > after_attempt and plan and plan.workers == len(reports) == workers:
+            return reports[0].drawings > 17 * 33 / workers and (attempt, reports)
+
+    return command.wait_for(ready)
+
+
+def finish(command, run, undisturbed):
+    write(Path(os.environ["PACE"]) / "hurry", "")
+    summary = command.finish().json
+    assert summary["weights_sha256"] == undisturbed["weights_sha256"]
+    assert [row["step"] for row in run.history()] == list(range(1, STEPS + 1))
+    assert [row["step"] for row in run.history("validations")] == [180, 360, 540, 720, 900]
+    return summary
+
+
+def test_a_killed_worker_and_a_hung_one(doodles, run, undisturbed, tmp_path):
+    with train(doodles, "--workers", 2, "--set", "recovery.hang_timeout=8s") as command:
+        attempt, reports = stepping(command, run, 2)
+        write(attempt.folder.path / "ray/checkpoint_manager_snapshot.json", '{"checkpoint_res')
+        os.kill(reports[0].process.pid, signal.SIGKILL)
+        _, reports = stepping(command, run, 2, after_attempt=1)
+        write(tmp_path / "hang", "")
+        command.wait_for(lambda: run.last_attempt().number == 3)
+        summary = finish(command, run, undisturbed)
+    assert summary["restarts"] == 2
+    assert (
+        "worker 1 (" in summary["events"][1]
+        and f"pid {reports[1].process.pid}" in summary["events"][1]
+    )
+
+
+def test_a_killed_tree_a_damaged_checkpoint_and_sigterm(doodles, run, undisturbed):
+    with train(doodles, "--workers", 2) as command:
+        stepping(command, run, 2)
+        scratch = [
+            a for p in command.processes() for a in p.cmdline() if a.startswith("--temp_dir=")
+        ]
+    shutil.rmtree(scratch[0].partition("=")[2])
+    assert call("runs", "run").json["status"] == "lost"
+    newest = run.checkpoints.latest()
+    write((run.checkpoints.folder / newest / "state.npz").path, b"cut short")
+
+    with Command("resume", "run") as command:
+        attempt, _ = stepping(command, run, 2, after_attempt=1)
+        command.process.terminate()
+        stopped = command.finish().json
+    assert attempt.plan().checkpoint < newest and any(
+        newest in event for event in stopped["events"]
+    )
+    assert stopped["status"] == "stopped"
+    assert run.checkpoints.origin(run.checkpoints.latest()) == (2, stopped["step"])
+
+    with Command("resume", "run", "--workers", 1) as command:
+        assert finish(command, run, undisturbed)["workers"] == 1
+
+
+class Nodes:
+    """Several Ray nodes on this machine, kept off the network as a private cluster is."""
+
+    def __init__(self, folder):
+        self.address, self.processes = f"127.0.0.1:{free_port()}", []
+        write(
+            folder / "ray_bootstrap_config.yaml", "{}"
+        )  # With this, Ray asks no metadata address.
+        self._env = {"HOME": str(folder), "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9"}
+        self._env["XDG_CACHE_HOME"] = os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache"))
+        port = self.address.partition(":")[2]
+        self._start(
+            "--head",
+            "--port",
+            port,
+            "--num-cpus=0",
+            "--include-dashboard=false",
+            "--temp-dir",
+            folder,
+        )
+
+    def ray(self, *arguments, **options):
+        command = [sys.executable, "-m", "ray.scripts.scripts", *map(str, arguments)]
+        return psutil.Popen(command, env=os.environ | self._env, text=True, **options)
+
+    def add(self):
+        return self._start("--address", self.address, "--num-cpus=1")
+
+    def remove(self, node):
+        with suppress(psutil.Error):
+            for process in [*node.children(recursive=True), node]:
+                with suppress(psutil.Error):
+                    process.kill()
+
+    def _start(self, *arguments):
+        ports = ("--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0")
+        log = Path(self._env["HOME"]) / f"{len(self.processes)}.log"
+        with log.open("w") as out:
+            flags = ("--block", "--object-store-memory=100000000", *ports)
+            self.processes.append(
+                self.ray("start", *arguments, *flags, stdout=out, stderr=subprocess.STDOUT)
+            )
+        wait_until(lambda: "Ray runtime started" in log.read_text())
+        return self.processes[-1]
+
+
+@pytest.fixture
+def nodes(run, monkeypatch):
+    for name, value in (
+        private_ray.ENVIRONMENT | {"RAY_AUTH_TOKEN": "t" * 32, "PYTHONUNBUFFERED": "1"}
+    ).items():
+        monkeypatch.setenv(name, value)
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:
+        cluster = Nodes(Path(folder))
+        yield cluster
+        for node in cluster.processes:
+            cluster.remove(node)
+
+
+def test_nodes_that_are_drained_come_and_die(doodles, run, undisturbed, nodes):
+    nodes.add()
+    nodes.add()
+    with train(doodles, "--workers", "1:2", "--address", nodes.address) as command:
+        first, reports = stepping(command, run, 2)
+        notice = ("--reason", "DRAIN_NODE_REASON_PREEMPTION", "--reason-message", "spot")
+        drain = nodes.ray(
+            "drain-node", "--address", nodes.address, "--node-id", reports[0].node, *notice
+        )
+        assert drain.wait() == 0
+        second, _ = stepping(command, run, 1, after_attempt=1)
+        assert run.checkpoints.origin(second.plan().checkpoint) == (1, first.result().step)
+
+        newcomer = nodes.add()
+        third, _ = stepping(command, run, 2, after_attempt=2)
+        assert run.checkpoints.origin(third.plan().checkpoint) == (2, second.result().step)
+
+        nodes.remove(newcomer)
+        command.wait_for(lambda: run.last_attempt().number > 3)
+        summary = finish(command, run, undisturbed)
+    assert (summary["workers"], summary["restarts"]) == (1, 1)
+
+
+def test_doctor(storage):
+    checks = Command("doctor", "--workers", 2).finish().json["checks"]
+    assert [(c["name"], c["ok"]) for c in checks] == [
+        ("storage", True),
+        ("workers", True),
+        ("all-reduce", True),
+    ]
+    assert "RING over 2 replicas gives the right sum" in checks[2]["detail"]
+    assert not storage.files()
+    unwritable = write(storage.path / "file", "") / "below"
+    assert not Command("doctor", "--storage", unwritable).finish(1).json["checks"][0]["ok"]

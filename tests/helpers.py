@@ -1,0 +1,163 @@
+"""Ways to use Sketchray from a test."""
+
+import csv
+import io
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import psutil
+from typer.testing import CliRunner
+
+from app.cli import build_cli
+from trainers.data import Dataset
+from trainers.data.chunks import read_in_order
+from trainers.data.options import ReadOptions
+from trainers.data.prepare import write_dataset
+from trainers.data.survey import survey
+from trainers.storage import Location
+
+ROOT = Path(__file__).parents[1]
+
+
+def call(*arguments):
+    """Run a command that needs no Ray in this process, with --json."""
+    result = CliRunner().invoke(
+        build_cli(), [*map(str, arguments), "--json"], catch_exceptions=False
+    )
+    return SimpleNamespace(
+        status=result.exit_code, json=json.loads(result.stdout), said=result.stderr
+    )
+
+
+def refusal(*arguments):
+    result = call(*arguments)
+    assert result.status == 2, result
+    assert result.json["error"] in result.said
+    return result.json["error"]
+
+
+class Command:
+    """`sketchray ... --json` as its own process, whose descendants can always be found."""
+
+    def __init__(
+        self, *arguments, prefix=(), program=(sys.executable, "-m", "app"), cwd=ROOT, env=None
+    ):
+        self._mark = uuid.uuid4().hex
+        self._out, self._err = tempfile.TemporaryFile("w+"), tempfile.TemporaryFile("w+")  # noqa: SIM115
+        self.process = subprocess.Popen(
+            [*map(str, (*prefix, *program, *arguments)), "--json"],
+            stdout=self._out,
+            stderr=self._err,
+            cwd=cwd,
+            env=os.environ | {"TEST_MARK": self._mark, "SPT_NOENV": "1"} | (env or {}),
+            start_new_session=True,
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def processes(self):
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get("TEST_MARK") == self._mark:
+                    found.append(process)
+        return found
+
+    def kill(self):
+        while processes := self.processes():
+            for process in processes:
+                with suppress(psutil.Error):
+                    process.kill()
+        self.process.wait()
+
+    def finish(self, status=0, timeout=300):
+        with self:
+            self.process.wait(timeout)
+            left_behind = self.processes()
+        self._out.seek(0)
+        self._err.seek(0)
+        said = self._err.read()
+        assert self.process.returncode == status, said
+        assert "Traceback" not in said
+        assert not left_behind
+        return SimpleNamespace(json=json.load(self._out), said=said)
+
+    def wait_for(self, condition, timeout=180):
+        def check():
+            if self.process.poll() is not None:
+                self._err.seek(0)
+                raise AssertionError(f"the command ended early: {self._err.read()}")
+            return condition()
+
+        return wait_until(check, timeout)
+
+
+def wait_until(condition, timeout=60):
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.1)
+    return value
+
+
+def prepare(source, out, **options):
+    """Prepare a dataset in this process."""
+    found = survey([str(source)], ReadOptions(**options))
+    write_dataset(found, read_in_order(found), Location.of(out), "test")
+    return Dataset(out)
+
+
+def contents(dataset, split):
+    """(key, class, strokes) of each drawing."""
+    rows = np.arange(dataset.size(split))
+    packed, labels = dataset.take(split, rows)
+    return [(dataset.key(split, r), dataset.classes[labels[r]], packed.drawing(r)) for r in rows]
+
+
+def kaggle_rows(count=30, words=("cat", "alarm clock", "café"), seed=0):
+    """Generated rows with Kaggle's training columns."""
+    rng = np.random.default_rng(seed)
+    return [
+        {
+            "countrycode": "NZ",
+            "drawing": [
+                rng.integers(0, 256, (2, rng.integers(1, 9))).tolist()
+                for _ in range(rng.integers(1, 4))
+            ],
+            "key_id": str(9_000_010_000_000_000 + 1000_000 * seed + index),
+            "recognized": index % 5 != 0,
+            "timestamp": "2017-03-01 12:00:00.000000",
+            "word": words[index % len(words)],
+        }
+        for index in range(count)
+    ]
+
+
+def as_csv(rows, columns=None, header=True, **dialect):
+    text, columns = io.StringIO(), columns or list(rows[0])
+    writer = csv.writer(text, **{"lineterminator": "\n"} | dialect)
+    writer.writerows([columns] * header + [[row[name] for name in columns] for row in rows])
+    return text.getvalue()
+
+
+def as_ndjson(rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path

@@ -1,0 +1,110 @@
+import subprocess
+import sys
+import time
+
+import pytest
+
+from tests.helpers import ROOT, call, refusal, write
+from trainers.config import Config
+from trainers.errors import InputError
+from trainers.runs.records import Plan, Process, RunRecord, Summary
+from trainers.runs.run import Run
+from trainers.runs.series import SeriesWriter
+
+
+def new_run(storage, name="run", dataset="/nowhere", **summary):
+    run = Run.named(storage, name)
+    run.create(RunRecord(config=Config(), dataset=str(dataset), dataset_id="0", classes=["a"]))
+    if summary:
+        (run.folder / "summary.json").write(Summary(name=name, **summary).encode())
+    return run
+
+
+def test_a_name_is_taken_once(storage):
+    record = new_run(storage).record
+    with pytest.raises(InputError, match="exists"):
+        new_run(storage, dataset="/other")
+    assert Run.open(storage, "run").record == record
+
+
+@pytest.mark.parametrize("name", ["", "..", "../x", "a/b", ".hidden", "a b", "x" * 101])
+def test_names_cannot_leave_the_folder(storage, name):
+    assert "can't name a run" in refusal("delete", name)
+
+
+def test_only_one_command_gets_the_next_attempt(storage):
+    run = new_run(storage, status="stopped")
+    run.claim_attempt(0, Config())
+    assert run.summary().is_live  # even before its driver has written the summary
+    with pytest.raises(InputError, match="taken over"):
+        run.claim_attempt(0, Config())
+
+
+def test_a_silent_driver_elsewhere_is_lost_after_a_minute(storage):
+    driver = Process(host="far", pid=1, started=0, namespace="far")
+    for name, age, status in [("fresh", 50, "running"), ("stale", 70, "lost")]:
+        run = new_run(storage, name, status="running", driver=driver, updated=time.time() - age)
+        assert run.summary().status == status
+
+
+def test_a_dead_driver_here_is_lost_at_once(storage):
+    script = "from trainers.runs.records import Process; print(Process.this().model_dump_json())"
+    dead = Process.model_validate_json(
+        subprocess.check_output([sys.executable, "-c", script], cwd=ROOT)
+    )
+    assert (
+        new_run(storage, status="running", driver=dead, updated=time.time()).summary().status
+        == "lost"
+    )
+
+
+def test_history_follows_the_checkpoints_that_count(storage):
+    run = new_run(storage)
+    attempts = [
+        (None, range(1, 9)),
+        ("0001-0000000004", range(5, 7)),
+        ("0001-0000000006", range(7, 10)),
+    ]
+    for after, (checkpoint, steps) in enumerate(attempts):
+        attempt = run.claim_attempt(after, Config())
+        plan = Plan(
+            workers=1,
+            cpus_per_worker=1,
+            gpus_per_worker=0,
+            micro_batch_size=1,
+            checkpoint=checkpoint,
+        )
+        (attempt.folder / "plan.json").write(plan.encode())
+        series = SeriesWriter(attempt.folder / "steps")
+        for step in steps:
+            series.add(step=step, attempt=attempt.number)
+            series.flush()
+    run.claim_attempt(3, Config())  # still queued
+    assert [tuple(row.values()) for row in run.history()] == [
+        (s, 1 if s < 7 else 3) for s in range(1, 10)
+    ]
+
+
+def test_a_damaged_run_breaks_no_listing(storage):
+    new_run(storage, "good", status="finished")
+    write(storage.path / "runs/broken/run.json", "{")
+    write(storage.path / "runs/broken/summary.json", "[]")
+    assert {r["name"]: r["status"] for r in call("runs").json["runs"]} == {
+        "good": "finished",
+        "broken": "failed",
+    }
+    assert "Delete that run first" in refusal("clean")
+    assert call("delete", "broken").status == call("clean").status == 0
+
+
+def test_delete_spares_a_live_run_and_clean_a_pinned_dataset(storage):
+    for name in ("pinned", "unused", ".killed.partial"):
+        write(storage.path / "datasets" / name / "00000.shard", b"123")
+    new_run(storage, "done", storage / "datasets/pinned", status="finished")
+    new_run(storage, "live", status="running", updated=time.time())
+    assert "sketchray stop live" in refusal("delete", "done", "live")
+    assert "Did you mean 'done'?" in refusal("delete", "dnoe")
+    assert call("clean").json["bytes"] == 6
+    assert [path.name for path in (storage.path / "datasets").iterdir()] == ["pinned"]
+    call("delete", "done")
+    assert call("clean").json["removed"] == [str(storage / "datasets/pinned")]

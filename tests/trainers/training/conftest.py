@@ -1,0 +1,114 @@
+"""One pair of TF_CONFIG processes and one lone process serve all tests of the numerics."""
+
+import json
+import math
+import os
+import select
+import socket
+import subprocess
+import sys
+import uuid
+
+import pytest
+
+from app.configure import build_config, read_recipe
+from tests.helpers import ROOT
+from trainers.models.source import ModelSource
+from trainers.runs.records import Plan, RunRecord
+from trainers.runs.run import Run
+
+
+class Members:
+    def __init__(self, count):
+        self.count = count
+        addresses = [f"127.0.0.1:{free_port()}" for _ in range(count)]
+        self.processes = [self._start(addresses, rank) for rank in range(count)]
+
+    def _start(self, addresses, rank):
+        config = {"cluster": {"worker": addresses}, "task": {"type": "worker", "index": rank}}
+        return subprocess.Popen(
+            [sys.executable, "-m", "tests.trainers.training.member"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            cwd=ROOT,
+            env=os.environ | ({"TF_CONFIG": json.dumps(config)} if self.count > 1 else {}),
+        )
+
+    def call(self, name, **arguments):
+        """Each rank's reply."""
+        for process in self.processes:
+            print(json.dumps([name, arguments], default=str), file=process.stdin, flush=True)
+        replies = []
+        for process in self.processes:
+            if not select.select([process.stdout], [], [], 120)[0]:
+                self.close()
+                pytest.fail("a rank hangs")
+            replies.append(json.loads(process.stdout.readline()))
+            assert "crashed" not in replies[-1], replies[-1]["crashed"]
+        return replies
+
+    def train(self, run, micro_batch_size=None, **options):
+        config = run.record.config
+        attempt = run.claim_attempt(run.last_attempt().number, config)
+        plan = Plan(
+            workers=self.count,
+            cpus_per_worker=1,
+            gpus_per_worker=0,
+            micro_batch_size=micro_batch_size or math.ceil(config.batch_size / self.count),
+            checkpoint=run.checkpoints.latest(),
+        )
+        (attempt.folder / "plan.json").write(plan.encode())
+        return self.call("train", folder=run.folder, number=attempt.number, **options)
+
+    def close(self):
+        for process in self.processes:
+            process.kill()
+            process.wait()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@pytest.fixture(scope="session")
+def pair():
+    members = Members(2)
+    yield members
+    members.close()
+
+
+@pytest.fixture(scope="session")
+def solo():
+    members = Members(1)
+    yield members
+    members.close()
+
+
+@pytest.fixture
+def new_run(storage, doodles):
+    """`model` may name a function of user_models.py. Double underscores in a key are dots."""
+
+    def create(model="small_cnn", dataset=doodles, **changes):
+        if model != "small_cnn" and "." not in str(model):
+            model = f"{ROOT}/tests/trainers/training/user_models.py:{model}"
+        changes = {
+            "model": str(model),
+            "batch_size": 33,
+            "budget__steps": 20,
+            "validations": 1,
+        } | changes
+        config = build_config(
+            read_recipe("demo"), [(k.replace("__", "."), v) for k, v in changes.items()]
+        )
+        run = Run.named(storage, uuid.uuid4().hex)
+        run.create(
+            RunRecord(
+                config=config, dataset=dataset.location.uri, dataset_id="", classes=dataset.classes
+            )
+        )
+        ModelSource.parse(config.model).copy_to(run.folder / "code")
+        return run
+
+    return create

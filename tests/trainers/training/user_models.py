@@ -1,0 +1,121 @@
+"""Models as users might write them, good and bad."""
+
+import os
+import time
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import layers
+
+
+def _model(shape, classes, *middle, activation=None):
+    last = layers.Dense(classes, activation, dtype="float32")
+    return keras.Sequential([keras.Input(shape), layers.Flatten(), *middle, last])
+
+
+def _is_rank_one():
+    return '"index": 1' in os.environ.get("TF_CONFIG", "")
+
+
+def dense(shape, classes):
+    return _model(shape, classes, layers.Dense(16, "tanh", kernel_regularizer="l2"))
+
+
+class Gain(layers.Layer):
+    def __init__(self, gain=1.0, **options):
+        super().__init__(**options)
+        self.gain = gain
+
+    def call(self, x):
+        return x * self.gain
+
+
+def custom(shape, classes):
+    return _model(shape, classes, Gain(2.0), layers.Dense(8))
+
+
+class Forgetful(Gain):
+    def get_config(self):
+        return super().get_config() | {"gain": 1.0}
+
+
+def forgetful(shape, classes):
+    return _model(shape, classes, Forgetful(50.0))
+
+
+def softmax(shape, classes):
+    return _model(shape, classes, activation="softmax")
+
+
+def too_narrow(shape, classes):
+    return _model(shape, classes - 1)
+
+
+def broken(shape, classes):
+    return 1 / 0
+
+
+class Hog(layers.Layer):
+    def call(self, x, training=False):
+        return x + tf.random.normal([1 << 45])[0] if training else x
+
+
+def hog(shape, classes):
+    return _model(shape, classes, Hog())
+
+
+class OverflowsOnRankOne(layers.Layer):
+    def call(self, x):
+        @tf.custom_gradient
+        def identity(x):
+            limit = 50 if _is_rank_one() else np.inf
+            return x, lambda g: tf.where(tf.abs(g) > limit, tf.constant(np.inf, g.dtype), g)
+
+        return identity(x)
+
+
+def overflowing(shape, classes):
+    return _model(shape, classes, layers.Dense(16, "tanh"), OverflowsOnRankOne())
+
+
+class On(layers.Layer):
+    """Keeps a dense layer's weights and work on one device."""
+
+    def __init__(self, device, units, **options):
+        super().__init__(**options)
+        self.device, self.units, self.inner = device, units, layers.Dense(units)
+
+    def build(self, shape):
+        with tf.device(self.device):
+            self.inner.build(shape)
+
+    def call(self, x):
+        with tf.device(self.device):
+            return self.inner(x)
+
+
+def placed(shape, classes):
+    halves = [On("CPU:0", 16), On("CPU:1", classes)]
+    return keras.Sequential([keras.Input(shape), layers.Flatten(), *halves])
+
+
+class Paced(layers.Layer):
+    """Lets a test set the pace, with files in the folder PACE: `hurry`, and `hang` for rank 1."""
+
+    def call(self, x, training=False):
+        def wait():
+            folder = Path(os.environ["PACE"])
+            if _is_rank_one() and (folder / "hang").exists():
+                (folder / "hang").unlink()
+                time.sleep(3600)
+            time.sleep(0 if (folder / "hurry").exists() else 0.1)
+            return np.float32(0)
+
+        return x + tf.reshape(tf.numpy_function(wait, [], tf.float32), []) if training else x
+
+
+def paced(shape, classes):
+    middle = [Paced(), layers.Dense(16), layers.BatchNormalization(), layers.Dropout(0.3)]
+    return _model(shape, classes, *middle)
