@@ -1,13 +1,14 @@
 """The command line. Commands import what they need when they run, so `--help` stays instant."""
 
 import gc
+from collections.abc import Callable
 
 import typer
 
 from app.commands import data, machine, runs, score, train
-from app.commands.frame import as_command
+from app.commands.frame import Result, as_command
 
-_COMMANDS = {
+_COMMANDS: dict[str, list[Callable[..., Result]]] = {
     "Train": [train.demo, train.train, train.resume, score.evaluate, score.predict],
     "Data": [data.download, data.inspect, data.convert, data.prepare],
     "Runs": [runs.runs, runs.logs, runs.stop, runs.delete, runs.clean],

@@ -102,7 +102,8 @@ def run_details(run: Run, summary: Summary, report: dict[str, Any] | None) -> Re
         "Model": str(model) if model.exists() else None,
         "Continue": f"sketchray resume {run.name}" if summary.status == "stopped" else None,
     }
-    return Group(title, facts(rows), *(["", _time_split(summary)] if summary.per_worker else []))
+    overview = Group(title, facts(rows))
+    return Group(overview, "", _time_split(summary)) if summary.per_worker else overview
 
 
 def _time_split(summary: Summary) -> Table:

@@ -47,9 +47,9 @@ def doctor(hardware: Hardware, common: Common, assignments: Assignments = None) 
             hardware.resources(assignments), common.location, cluster, common.terminal
         )
     ok = all(check.ok for check in checks)
-    rows = (
+    rows: list[list[RenderableType]] = [
         [check.name, Text("ok", "green") if check.ok else Text("FAILED", "red"), check.detail]
         for check in checks
-    )
+    ]
     data = {"ok": ok, "checks": [asdict(check) for check in checks]}
     return Result(data, table(["Check", "Result", "Detail"], rows), failed=not ok)

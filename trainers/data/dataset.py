@@ -24,6 +24,7 @@ from trainers.strokes.simd import prefetch
 VERSION = 1
 MANIFEST = "sketchray-dataset.json"
 MAX_CLASSES = 1 << 16
+SHARD_HEADER = b"\0\0strokes"  # It is no drawing, so an index that was zeroed leads nowhere.
 ENTRY = np.dtype([("offset", "<u4"), ("shard", "<u2"), ("label", "<u2")])
 VERIFIED_ON_OPENING = 256 << 20  # Checksums of this many bytes take a fifth of a second.
 

@@ -14,7 +14,6 @@ from filelock import FileLock
 
 from trainers.data import dataset
 from trainers.data.audit import BadRow
-from trainers.data.categories import google_classes
 from trainers.data.chunks import Chunk
 from trainers.data.options import ReadOptions
 from trainers.data.selection import Selection
@@ -51,12 +50,7 @@ def is_prepared(out: Location, source_fingerprint: str) -> bool:
 
 
 def check_space(survey: Survey, out: Location) -> None:
-    drawings, options = sum(item.drawings for item in survey.inputs), survey.options
-    if options.classes and not {"kaggle", "google"} & set(options.classes):
-        drawings = drawings * min(len(options.classes), len(survey.inputs)) // len(survey.inputs)
-    if options.per_class:
-        drawings = min(drawings, options.per_class * len(google_classes()))
-    dataset.check_space(_work_folder(out), drawings * BYTES_PER_DRAWING)
+    dataset.check_space(_work_folder(out), survey.expected_drawings() * BYTES_PER_DRAWING)
 
 
 def write_dataset(

@@ -16,8 +16,8 @@ from trainers.errors import InputError, did_you_mean, listed
 from trainers.strokes.jit import inline, kernel
 from trainers.strokes.keyed import mix
 
-# The set of seen rows takes 10 to 15 bytes a drawing, and 25 for a moment when it grows.
-MAX_LOAD, GROWTH = 0.8, 1.5
+# The set of seen rows takes 10 to 15 bytes a drawing, and 25 for a moment if it has to grow.
+MAX_LOAD, GROWTH, MAX_PLANNED = 0.8, 1.5, 64_000_000
 
 
 class Selection:
@@ -30,7 +30,9 @@ class Selection:
         self._keep_duplicates = keep_duplicates
         self._class_hashes = np.zeros(MAX_CLASSES, np.uint64)
         self._capped_counts = np.zeros(MAX_CLASSES, np.int64)
-        self._seen = np.zeros(1024, np.uint64)
+        self._seen = np.zeros(
+            int(min(survey.expected_drawings(), MAX_PLANNED) / MAX_LOAD) + 1, np.uint64
+        )
         self._sums = np.zeros(2, np.uint64)
 
     def select(self, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, np.ndarray]]:
@@ -119,7 +121,7 @@ def _keep(chunk: Chunk, rows: np.ndarray) -> None:
 @inline
 def _slot(table: np.ndarray, identity: np.uint64) -> Any:
     """Where `identity` is in the open-addressed set, or the empty place where it would go."""
-    at = np.int64((identity >> np.uint64(32)) * np.uint64(len(table)) >> np.uint64(32))
+    at: Any = np.int64((identity >> np.uint64(32)) * np.uint64(len(table)) >> np.uint64(32))
     while table[at] != 0 and table[at] != identity:
         at = at + 1 if at + 1 < len(table) else 0
     return at

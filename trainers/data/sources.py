@@ -43,6 +43,10 @@ class SourceFile:
         return Path(self.name).stem
 
 
+def damaged_file(file: SourceFile, error: Exception) -> InputError:
+    return InputError(f"{file} is truncated or damaged ({error}). Fetch it again.")
+
+
 def find_files(sources: Sequence[str]) -> list[SourceFile]:
     """Each file once, in the order of the sources, and by name within one."""
     found: dict[str, SourceFile] = {}
@@ -116,7 +120,7 @@ def _unzip(file: SourceFile) -> list[SourceFile]:
         with file.location.open() as stream, zipfile.ZipFile(stream) as archive:
             members = archive.infolist()
     except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
-        raise InputError(f"{file} is truncated or damaged ({error}). Fetch it again.") from error
+        raise damaged_file(file, error) from error
     if len(members) > MAX_MEMBERS:
         raise InputError(f"{file} has more than {MAX_MEMBERS:,} members. Unpack it first.")
     return [

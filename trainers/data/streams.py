@@ -1,6 +1,7 @@
 """A source file as a stream of blocks: unpacked, and as text with a one-byte newline."""
 
 import codecs
+import errno
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
@@ -10,8 +11,8 @@ from typing import IO, Any, Self
 
 from isal import igzip, isal_zlib
 
-from trainers.data.sources import SourceFile
-from trainers.errors import InputError
+from trainers.data.sources import SourceFile, damaged_file
+from trainers.errors import InputError, StorageError
 
 BLOCK_BYTES = 4 << 20
 HEAD_BYTES = 32 << 10
@@ -22,7 +23,14 @@ MAX_UNPACKED_RATIO = 200
 ALWAYS_UNPACKED_BYTES = 256 << 20
 
 _GZIP = b"\x1f\x8b"
-_DAMAGE = (EOFError, igzip.BadGzipFile, isal_zlib.error, zlib.error, zipfile.BadZipFile)
+_DAMAGE: tuple[Any, ...] = (
+    EOFError,
+    UnicodeDecodeError,
+    igzip.BadGzipFile,
+    isal_zlib.error,
+    zlib.error,
+    zipfile.BadZipFile,
+)
 
 
 def row_too_long(file: SourceFile) -> InputError:
@@ -50,7 +58,11 @@ def unpacked_blocks(file: SourceFile, size: int = BLOCK_BYTES) -> Iterator[bytes
                     )
                 yield block
     except _DAMAGE as error:
-        raise InputError(f"{file} is truncated or damaged ({error}). Fetch it again.") from error
+        raise damaged_file(file, error) from error
+    except OSError as error:
+        if error.errno == errno.EINVAL:  # A zip's directory points to before the file's start.
+            raise damaged_file(file, error) from error
+        raise StorageError(f"Can't read {file}: {error}") from error
     except (NotImplementedError, RuntimeError) as error:  # a zip method or a password
         raise InputError(f"Can't unpack {file} ({error}). Unpack it first.") from error
 

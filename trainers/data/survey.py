@@ -37,7 +37,7 @@ class Input:
     reader: Reader
     label: str | None  # from the file's name, for a file with no label column
     as_points: bool
-    drawings: int  # a rough guess, for the check on disk space
+    drawings: int  # a rough guess
     is_validation: bool = False
 
     @property
@@ -52,6 +52,15 @@ class Survey:
     options: ReadOptions
     class_names: list[str]
     purpose: Purpose
+
+    def expected_drawings(self) -> int:
+        """A rough guess at how many will be kept."""
+        drawings, options = sum(item.drawings for item in self.inputs), self.options
+        if options.classes and not {"kaggle", "google"} & set(options.classes):
+            drawings = drawings * min(len(options.classes), len(self.inputs)) // len(self.inputs)
+        if options.per_class:
+            drawings = min(drawings, options.per_class * len(google_classes()))
+        return drawings
 
     def check_output(self, out: Location) -> None:
         if out.is_local and out.path.is_dir():

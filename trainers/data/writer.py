@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from trainers.data.arrays import copy_bytes, from_arrow
-from trainers.data.dataset import ENTRY, SPLITS, checksum
+from trainers.data.dataset import ENTRY, SHARD_HEADER, SPLITS, checksum
 from trainers.data.options import ReadOptions
 from trainers.strokes.jit import kernel
 
@@ -83,16 +83,20 @@ class DatasetWriter:
             if self._shard_bytes >= SHARD_BYTES:
                 self._shards[f"{len(self._shards):05}.shard"] = hashlib.sha256()
                 self._shard_bytes = 0
+                self._append(memoryview(SHARD_HEADER))
             offsets = starts[row:-1] - starts[row] + self._shard_bytes
             end = row + int(np.searchsorted(offsets, SHARD_BYTES))
             entries["offset"][row:end] = offsets[: end - row]
             entries["shard"][row:end] = len(self._shards) - 1
-            name, data = next(reversed(self._shards)), records[starts[row] : starts[end]].data
-            with (self._folder / name).open("ab") as file:
-                file.write(data)
-            self._shards[name].update(data)
-            self._shard_bytes += len(data)
+            self._append(records[starts[row] : starts[end]].data)
             row = end
+
+    def _append(self, data: memoryview) -> None:
+        name = next(reversed(self._shards))
+        with (self._folder / name).open("ab") as file:
+            file.write(data)
+        self._shards[name].update(data)
+        self._shard_bytes += len(data)
 
     def _note_sides(self, sides: np.ndarray) -> None:
         cap = self._options.validation_cap

@@ -12,7 +12,7 @@ from trainers.strokes.settings import Augment
 
 
 class Points(NamedTuple):
-    """Drawing d is strokes `drawings[d]:drawings[d + 1]`, and stroke s likewise a span of points."""
+    """Drawing d has strokes `drawings[d]:drawings[d + 1]`. Strokes span points likewise."""
 
     xs: np.ndarray
     ys: np.ndarray

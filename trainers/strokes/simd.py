@@ -39,10 +39,14 @@ def lighten8(typing: Any, canvas: Any, at: Any, table: Any, row: Any, ink: Any) 
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
         pixels, words = ir.VectorType(_I8, 8), ir.VectorType(_I16, 8)
-        cover = builder.load(_address(context, builder, table, *values[2:4], words), align=2)
+        cover = builder.load(
+            _address(context, builder, table, values[2], values[3], words), align=2
+        )
         shaded = builder.mul(cover, _splat(builder, words, values[4]))
         shaded = builder.trunc(builder.lshr(shaded, words([8] * 8)), pixels)
-        _store_max(builder, _address(context, builder, canvas, *values[:2], pixels), shaded)
+        _store_max(
+            builder, _address(context, builder, canvas, values[0], values[1], pixels), shaded
+        )
 
     return types.void(canvas, types.intp, table, types.intp, types.intp), generate
 
@@ -72,7 +76,7 @@ def find_either16(typing: Any, text: Any, at: Any, one: Any, other: Any) -> Any:
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         lanes = ir.VectorType(_I8, 16)
-        block = builder.load(_address(context, builder, text, *values[:2], lanes), align=1)
+        block = builder.load(_address(context, builder, text, values[0], values[1], lanes), align=1)
         hits = [builder.icmp_unsigned("==", block, _splat(builder, lanes, v)) for v in values[2:]]
         place = builder.cttz(builder.bitcast(builder.or_(*hits), _I16), ir.IntType(1)(0))
         return builder.zext(place, values[1].type)
@@ -87,7 +91,7 @@ def prefetch(typing: Any, array: Any, at: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
         kind = ir.FunctionType(ir.VoidType(), [_I8.as_pointer(), _I32, _I32, _I32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        address = _address(context, builder, array, *values, _I8)
+        address = _address(context, builder, array, values[0], values[1], _I8)
         builder.call(function, [address, _I32(0), _I32(2), _I32(1)])  # read, into L2, data
 
     return types.void(array, types.intp), generate

@@ -102,11 +102,14 @@ def test_format_version_1_is_stable(tmp_path):
     """Stored datasets and resumed runs rest on these bytes and this order."""
     rows = [{"key_id": i, "word": "ab"[i % 2], "drawing": [[[i, 9], [0, i]]]} for i in range(50)]
     data = prepared(tmp_path, rows)
-    assert (tmp_path / "data/00000.shard").read_bytes()[:10] == bytes(
+    assert (tmp_path / "data/00000.shard").read_bytes()[9:19] == bytes(
         [1, 0, 2, 0, 0, 9, 0, 0, 1, 48]
     )
-    assert (data.manifest["id"], data.manifest["digest"]) == ("GOLDEN_ID", "GOLDEN_DIGEST")
-    assert Batches(data, batch_size=6).rows(0).tolist() == []
+    assert (data.manifest["id"], data.manifest["digest"]) == (
+        "3a02180ea3a70ece42dbdbbd43152c35",
+        "23db403af1526a09599a5440cc9cd8ef",
+    )
+    assert Batches(data, batch_size=6).rows(0).tolist() == [10, 23, 6, 39, 4, 26]
 
 
 @pytest.fixture

@@ -1,4 +1,3 @@
-import cv2
 import numpy as np
 import pytest
 from hypothesis import given
@@ -18,13 +17,13 @@ def draw(drawing, **settings):
 
 
 def supersampled(drawing, size, width):
-    """The same lines by OpenCV, sixteen times as large and then averaged down."""
-    points = place(pack([drawing]))
-    margin = 1.1 * width + 0.55
-    xy = (np.stack([points.xs, points.ys], 1) * (size - 2 * margin) + margin) * 16 - 0.5
-    canvas = np.zeros((16 * size, 16 * size), np.uint8)
-    cv2.polylines(canvas, [xy.round().astype(np.int32)], False, 255, round(16 * width))
-    return cv2.resize(canvas, (size, size), interpolation=cv2.INTER_AREA)
+    """The share of each pixel that lies within half a width of the line, from 64 samples."""
+    points, margin = place(pack([drawing])), 1.1 * width + 0.55
+    start, end = (points.xs + 1j * points.ys) * (size - 2 * margin) + margin * (1 + 1j)
+    grid = (np.arange(8 * size) + 0.5) / 8
+    samples = (grid + 1j * grid[:, None] - start) / (end - start)
+    inside = np.abs(samples - samples.real.clip(0, 1)) * abs(end - start) < width / 2
+    return 255 * inside.reshape(size, 8, size, 8).mean(axis=(1, 3))
 
 
 @pytest.mark.parametrize(("size", "width"), [(28, 1.5), (64, 1.5), (64, 1), (100, 3), (129, 9)])

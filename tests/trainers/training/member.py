@@ -1,5 +1,6 @@
 """A long-lived TensorFlow process. It calls the function that each line of its input names."""
 
+import functools
 import json
 import os
 import resource
@@ -25,7 +26,11 @@ from trainers.training.step import Step
 from trainers.training.team import Team
 from trainers.training.worker import explained
 
-LOGICAL_DEVICES = ["CPU:0", "CPU:1"]
+
+@functools.cache
+def mirrored():
+    """Only one: a second would use the same keys for its collectives."""
+    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 
 
 def train(team, folder, number, layout=None, pause_after=None, disk_full_after=None):
@@ -33,7 +38,7 @@ def train(team, folder, number, layout=None, pause_after=None, disk_full_after=N
     attempt = Attempt(Run(Location(folder)), number)
     config, plan = attempt.claim().config, attempt.plan()
     if layout == "replicas":
-        team = Team(tf.distribute.MirroredStrategy(LOGICAL_DEVICES))
+        team = Team(mirrored())
     elif layout == "placed":
         team = Team(tf.distribute.get_strategy())
     seen, sizes, gradients = [], set(), Step.gradients
@@ -120,7 +125,7 @@ def plain_keras_validation(team, folder):
 def fit_mirrored(team, dataset):
     """The example in docs/own-code.md."""
     batches = Batches(dataset, encoding="directions", batch_size=32)
-    with tf.distribute.MirroredStrategy(LOGICAL_DEVICES).scope():
+    with mirrored().scope():
         keras.utils.set_random_seed(0)
         layers = [keras.layers.Flatten(), keras.layers.Dense(len(batches.classes))]
         model = keras.Sequential([keras.Input(batches.encoding.shape), *layers])

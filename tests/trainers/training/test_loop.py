@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from tests.helpers import as_csv, kaggle_rows, prepare, write
@@ -72,13 +74,14 @@ def test_a_faulty_model_fails_with_its_cause(solo, new_run, model, cause):
 
 def test_a_users_code_is_copied_with_what_it_imports(pair, new_run, tmp_path):
     helper = write(
-        tmp_path / "mine/parts.py", (tmp_path / __file__).with_name("user_models.py").read_text()
+        tmp_path / "mine/parts.py", Path(__file__).with_name("user_models.py").read_text()
     )
     file = write(tmp_path / "mine/net.py", "from parts import custom as build\n")
     run = new_run(file)
     helper.unlink()
     file.unlink()
-    assert pair.train(run)[0]["metrics"]["top1"] > 0.3
+    assert pair.train(run)[0]["ending"] == "finished"
+    assert [copy.name for copy in (run.folder / "code").children()] == ["net.py", "parts.py"]
 
 
 def test_a_keras_file_trains_on_from_its_weights(pair, solo, new_run, tmp_path):
