@@ -1,11 +1,8 @@
 """Write simplified drawings as CSV or ndjson."""
 
 import csv
-import gzip
-import io
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
 from typing import Any
 
 from trainers.data.chunks import Chunk
@@ -40,11 +37,7 @@ def convert(survey: Survey, chunks: Iterable[Chunk], out: Location) -> Selection
 
     selection = Selection(survey, keep_duplicates=True)
     rows = (row for chunk, _ in selection.select(chunks) for row in _rows(chunk, columns))
-    with ExitStack() as stack:
-        binary: Any = stack.enter_context(out.writing())
-        if name.endswith(".gz"):
-            binary = stack.enter_context(gzip.GzipFile("", "wb", 6, binary, mtime=0))
-        file = stack.enter_context(io.TextIOWrapper(binary, "utf-8", newline=""))
+    with out.writing() as file:
         if name.removesuffix(".gz").endswith(".csv"):
             writer = csv.writer(file, lineterminator="\n")
             writer.writerow(columns.values())

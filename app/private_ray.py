@@ -44,7 +44,7 @@ def private_ray(cpus: int, gpu_uuids: Sequence[str]) -> Iterator[None]:
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpu_uuids)
         # Workers import from the driver's current folder first, where a user's own `trainers`
         # folder would hide ours.
-        with contextlib.chdir(Path(trainers.__file__).parents[1]), _only_what_we_need():
+        with contextlib.chdir(Path(trainers.__file__).parents[1]), only_what_we_need():
             ray.init(
                 address="local",
                 num_cpus=cpus,
@@ -65,7 +65,7 @@ def private_ray(cpus: int, gpu_uuids: Sequence[str]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _only_what_we_need() -> Iterator[None]:
+def only_what_we_need() -> Iterator[None]:
     """Leave out parts of Ray that no option of `ray.init` turns off."""
     with (
         # Even with `include_dashboard=False` this starts, and asks cloud metadata addresses who

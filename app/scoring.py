@@ -1,7 +1,6 @@
 """Evaluate runs on labelled drawings, and write submissions."""
 
 import csv
-import io
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -89,7 +88,7 @@ class Scorer:
         found.check_output(out)
         words = [name.replace(" ", "_") for name in self.classes]
         audit, rows, keyless = Audit(found), 0, 0
-        with out.writing() as binary, io.TextIOWrapper(binary, "utf-8", newline="") as file:
+        with out.writing() as file:
             pool = self._pool()
             from trainers.inference import predict
 

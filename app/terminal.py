@@ -10,6 +10,7 @@ from typing import IO
 from rich.console import Console, RenderableType
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 from rich.table import Column
+from rich.text import Text
 
 PLAIN_LINE_SECONDS = 10
 
@@ -27,7 +28,7 @@ class Terminal:
         self._results = self._errors if results_to_stderr else _console(sys.stdout)
 
     def show(self, result: RenderableType) -> None:
-        self._results.print(result, soft_wrap=isinstance(result, str))
+        self._results.print(result, soft_wrap=isinstance(result, str | Text), crop=False)
 
     def note(self, text: str, style: str = "dim") -> None:
         self._errors.print(text, style=style, soft_wrap=True)

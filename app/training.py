@@ -91,6 +91,8 @@ def _supervise(
 ) -> Summary:
     from app.supervisor import Supervisor  # It imports Ray, which must wait for `Cluster`.
 
+    up_to = "up to " if sizing.fewest < sizing.most else ""
+    terminal.note(f"Using {up_to}{sizing.describe(sizing.most)}.")
     with terminal.progress("Training") as update:
         return Supervisor(
             attempt, config, cluster, sizing, terminal, ProgressLine(update)

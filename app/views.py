@@ -56,14 +56,10 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[RenderableType]]) -> T
     return result
 
 
-def facts(rows: dict[str, str | None]) -> Table:
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(style="bold", no_wrap=True)
-    grid.add_column(overflow="fold")
-    for name, value in rows.items():
-        if value:
-            grid.add_row(name, value)
-    return grid
+def facts(rows: dict[str, str | None]) -> Text:
+    """Plain lines rather than a table, so that a long path can be copied whole."""
+    lines = (Text.assemble((f"{name:12}", "bold"), value) for name, value in rows.items() if value)
+    return Text("\n", no_wrap=True, overflow="ignore").join(lines)
 
 
 def metrics_line(metrics: dict[str, float]) -> str:
@@ -133,7 +129,7 @@ def run_table(summaries: Sequence[Summary]) -> Table:
     )
 
 
-def data_facts(report: dict[str, Any], **more: str) -> Table:
+def data_facts(report: dict[str, Any], **more: str) -> Text:
     counts = report["class_counts"]
     classes = "none: the drawings have no labels"
     if len(counts) > 12:

@@ -1,6 +1,7 @@
 """Files on a local disk, in S3 or in Google Cloud Storage, behind one small interface."""
 
 import functools
+import gzip
 import json
 import os
 import shutil
@@ -10,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, ParamSpec, TypeVar
+from typing import Any, BinaryIO, ParamSpec, TextIO, TypeVar
 
 from pyarrow import fs
 
@@ -217,11 +218,12 @@ class Location:
             shutil.copyfileobj(file, to, length=1 << 23)
 
     @contextmanager
-    def writing(self) -> Iterator[BinaryIO]:
-        """Stream a large file. It takes its name only if the block ends without an error."""
+    def writing(self) -> Iterator[TextIO]:
+        """Stream text, packed if the name ends in .gz. After an error, no file appears."""
         staged = (self if self.is_local else Location.of(cache_folder()) / "upload")._stage()
         try:
-            with staged.open("wb") as file:
+            opener: Any = gzip.open if self.name.lower().endswith(".gz") else open
+            with opener(staged, "wt", encoding="utf-8", newline="") as file:
                 yield file
             if self.is_local:
                 staged.replace(self.path)

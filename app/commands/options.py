@@ -136,7 +136,9 @@ class Hardware:
     ] = None
 
     def changes(self) -> Changes:
-        return _given(self, "resources.")
+        # `--gpus none` also undoes what a recipe or an earlier attempt said about GPUs.
+        undone = ("gpus_per_worker", "accelerator_type") if self.gpus == "none" else ()
+        return [(f"resources.{key}", None) for key in undone] + _given(self, "resources.")
 
     def resources(self, assignments: list[str] | None) -> "Resources":
         """For commands that take no recipe."""

@@ -57,7 +57,7 @@ def demo(new: NewRun, budgeting: Budgeting, hardware: Hardware, common: Common) 
     from trainers.gpus import visible_gpus
 
     two_workers: Changes = [("resources.workers", 2)]
-    if len(visible_gpus()) == 1 and hardware.gpus != "none":
+    if len(visible_gpus()) == 1:
         two_workers.append(("resources.gpus_per_worker", 0.5))
     config = new.configure("demo", budgeting.changes() + hardware.changes(), two_workers)
     run, file = new.run("demo", common), common.location / "demo/generated-doodles.csv"

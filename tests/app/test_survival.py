@@ -13,8 +13,7 @@ import psutil
 import pytest
 
 from app import private_ray
-from tests.helpers import ROOT, Command, call, wait_until, write
-from tests.trainers.training.conftest import free_port
+from tests.helpers import ROOT, Command, call, write
 from trainers.runs.run import Run
 
 pytestmark = pytest.mark.slow
@@ -60,7 +59,8 @@ def finish(command, run, undisturbed):
     summary = command.finish().json
     assert summary["weights_sha256"] == undisturbed["weights_sha256"]
     assert [row["step"] for row in run.history()] == list(range(1, STEPS + 1))
-    assert [row["step"] for row in run.history("validations")] == [180, 360, 540, 720, 900]
+    validated = [row["step"] for row in run.history("validations")]  # A stop validates too.
+    assert [step for step in validated if step % 180 == 0] == [180, 360, 540, 720, 900]
     return summary
 
 
@@ -105,83 +105,42 @@ def test_a_killed_tree_a_damaged_checkpoint_and_sigterm(doodles, run, undisturbe
         assert finish(command, run, undisturbed)["workers"] == 1
 
 
-class Nodes:
-    """Several Ray nodes on this machine, kept off the network as a private cluster is."""
-
-    def __init__(self, folder):
-        self.address, self.processes = f"127.0.0.1:{free_port()}", []
-        write(
-            folder / "ray_bootstrap_config.yaml", "{}"
-        )  # With this, Ray asks no metadata address.
-        self._env = {"HOME": str(folder), "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9"}
-        self._env["XDG_CACHE_HOME"] = os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache"))
-        port = self.address.partition(":")[2]
-        self._start(
-            "--head",
-            "--port",
-            port,
-            "--num-cpus=0",
-            "--include-dashboard=false",
-            "--temp-dir",
-            folder,
-        )
-
-    def ray(self, *arguments, **options):
-        command = [sys.executable, "-m", "ray.scripts.scripts", *map(str, arguments)]
-        return psutil.Popen(command, env=os.environ | self._env, text=True, **options)
-
-    def add(self):
-        return self._start("--address", self.address, "--num-cpus=1")
-
-    def remove(self, node):
-        with suppress(psutil.Error):
-            for process in [*node.children(recursive=True), node]:
-                with suppress(psutil.Error):
-                    process.kill()
-
-    def _start(self, *arguments):
-        ports = ("--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0")
-        log = Path(self._env["HOME"]) / f"{len(self.processes)}.log"
-        with log.open("w") as out:
-            flags = ("--block", "--object-store-memory=100000000", *ports)
-            self.processes.append(
-                self.ray("start", *arguments, *flags, stdout=out, stderr=subprocess.STDOUT)
-            )
-        wait_until(lambda: "Ray runtime started" in log.read_text())
-        return self.processes[-1]
-
-
 @pytest.fixture
 def nodes(run, monkeypatch):
-    for name, value in (
-        private_ray.ENVIRONMENT | {"RAY_AUTH_TOKEN": "t" * 32, "PYTHONUNBUFFERED": "1"}
-    ).items():
+    """The address of a head with no CPUs, and a way to give orders to nodes.py."""
+    for name, value in (private_ray.ENVIRONMENT | {"RAY_AUTH_TOKEN": "t" * 32}).items():
         monkeypatch.setenv(name, value)
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:
-        cluster = Nodes(Path(folder))
-        yield cluster
-        for node in cluster.processes:
-            cluster.remove(node)
+        command, pipe = [sys.executable, "-m", "tests.app.nodes", folder], subprocess.PIPE
+        process = psutil.Popen(command, stdin=pipe, stdout=pipe, text=True, cwd=ROOT)
+
+        def order(*words):
+            print(*words, file=process.stdin, flush=True)
+            reply = process.stdout.readline().strip()
+            assert reply
+            return reply
+
+        yield process.stdout.readline().strip(), order
+        for member in [*process.children(recursive=True), process]:
+            with suppress(psutil.Error):
+                member.kill()
 
 
 def test_nodes_that_are_drained_come_and_die(doodles, run, undisturbed, nodes):
-    nodes.add()
-    nodes.add()
-    with train(doodles, "--workers", "1:2", "--address", nodes.address) as command:
+    address, order = nodes
+    order("add")
+    order("add")
+    with train(doodles, "--workers", "1:2", "--address", address) as command:
         first, reports = stepping(command, run, 2)
-        notice = ("--reason", "DRAIN_NODE_REASON_PREEMPTION", "--reason-message", "spot")
-        drain = nodes.ray(
-            "drain-node", "--address", nodes.address, "--node-id", reports[0].node, *notice
-        )
-        assert drain.wait() == 0
+        order("drain", reports[0].node)
         second, _ = stepping(command, run, 1, after_attempt=1)
         assert run.checkpoints.origin(second.plan().checkpoint) == (1, first.result().step)
 
-        newcomer = nodes.add()
+        newcomer = order("add")
         third, _ = stepping(command, run, 2, after_attempt=2)
         assert run.checkpoints.origin(third.plan().checkpoint) == (2, second.result().step)
 
-        nodes.remove(newcomer)
+        order("kill", newcomer)
         command.wait_for(lambda: run.last_attempt().number > 3)
         summary = finish(command, run, undisturbed)
     assert (summary["workers"], summary["restarts"]) == (1, 1)

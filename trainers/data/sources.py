@@ -15,6 +15,9 @@ from trainers.storage import FileInfo, Location
 
 SUFFIXES = (".csv", ".tsv", ".ndjson", ".jsonl", ".json", ".bin", ".parquet")
 MAX_MEMBERS = 100_000
+# Real stroke files unpack to under ten times their size.
+MAX_UNPACKED_RATIO = 200
+ALWAYS_UNPACKED_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,13 @@ class SourceFile:
     @property
     def stem(self) -> str:
         return Path(self.name).stem
+
+    def check_unpacked_size(self, size: int) -> None:
+        if size > max(ALWAYS_UNPACKED_BYTES, MAX_UNPACKED_RATIO * self.size):
+            raise InputError(
+                f"{self} unpacks to more than {MAX_UNPACKED_RATIO} times its size, which stroke "
+                "files don't. If you trust it, unpack it first."
+            )
 
 
 def damaged_file(file: SourceFile, error: Exception) -> InputError:
@@ -123,6 +133,7 @@ def _unzip(file: SourceFile) -> list[SourceFile]:
         raise damaged_file(file, error) from error
     if len(members) > MAX_MEMBERS:
         raise InputError(f"{file} has more than {MAX_MEMBERS:,} members. Unpack it first.")
+    file.check_unpacked_size(sum(member.file_size for member in members))
     return [
         SourceFile(file.location, member.compress_size, file.modified_ns, member.filename)
         for member in sorted(members, key=lambda member: member.filename)

@@ -18,9 +18,6 @@ BLOCK_BYTES = 4 << 20
 HEAD_BYTES = 32 << 10
 PIECE_BYTES = 32 << 20
 MAX_ROW_BYTES = 4 << 20
-# Real stroke files unpack to under ten times their size.
-MAX_UNPACKED_RATIO = 200
-ALWAYS_UNPACKED_BYTES = 256 << 20
 
 _GZIP = b"\x1f\x8b"
 _DAMAGE: tuple[Any, ...] = (
@@ -41,7 +38,7 @@ def row_too_long(file: SourceFile) -> InputError:
 
 
 def unpacked_blocks(file: SourceFile, size: int = BLOCK_BYTES) -> Iterator[bytes]:
-    limit = max(ALWAYS_UNPACKED_BYTES, MAX_UNPACKED_RATIO * file.size)
+    unpacked = 0
     try:
         with ExitStack() as stack:
             stream: Any = stack.enter_context(file.location.open())
@@ -51,11 +48,8 @@ def unpacked_blocks(file: SourceFile, size: int = BLOCK_BYTES) -> Iterator[bytes
             if _is_gzip(stream):
                 stream = stack.enter_context(igzip.IGzipFile(fileobj=stream, mode="rb"))
             while block := stream.read(size):
-                if (limit := limit - len(block)) < 0:
-                    raise InputError(
-                        f"{file} unpacks to more than {MAX_UNPACKED_RATIO} times its size, which "
-                        "stroke files don't. If you trust it, unpack it first."
-                    )
+                unpacked += len(block)
+                file.check_unpacked_size(unpacked)
                 yield block
     except _DAMAGE as error:
         raise damaged_file(file, error) from error

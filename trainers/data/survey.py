@@ -63,8 +63,8 @@ class Survey:
         return drawings
 
     def check_output(self, out: Location) -> None:
-        if out.is_local and out.path.is_dir():
-            raise InputError(f"{out} is a folder. Give --out the name of a file.")
+        if out.is_local and out.path.exists() and not out.path.is_file():
+            raise InputError(f"{out} is a folder or a device. Give --out the name of a file.")
         if any(Location.of(item.file.location) == out for item in self.inputs):
             raise InputError(f"{out} is one of the files being read. Choose another --out.")
 

@@ -1,5 +1,6 @@
 import gzip
 import json
+import os
 
 import pandas as pd
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.helpers import as_csv, as_ndjson, call, kaggle_rows, refusal, write
 from tests.trainers.data.test_formats import as_bin, zipped
-from trainers.data import streams
+from trainers.data import sources, streams
 
 ROWS = kaggle_rows(500)
 CSV = as_csv(ROWS)
@@ -80,9 +81,11 @@ def test_a_file_that_cannot_be_read_names_the_cause(name, tmp_path):
 
 
 def test_an_archive_that_unpacks_too_far(tmp_path, monkeypatch):
-    monkeypatch.setattr(streams, "ALWAYS_UNPACKED_BYTES", 1 << 20)
+    monkeypatch.setattr(sources, "ALWAYS_UNPACKED_BYTES", 1 << 20)
     bomb = write(tmp_path / "a.csv.gz", gzip.compress(CSV.encode() + b"\n" * (30 << 20)))
     assert "200 times its size" in refusal("inspect", bomb)
+    many = zipped(**{f"{number}.csv": "\n" * (1 << 19) for number in range(50)})
+    assert "200 times its size" in refusal("inspect", write(tmp_path / "a.zip", many))
 
 
 def test_strokes_that_fit_both_layouts(tmp_path):
@@ -102,6 +105,8 @@ def test_paths_with_nothing_to_read(tmp_path):
 def test_convert_never_overwrites_its_input(tmp_path):
     file = write(tmp_path / "a.csv", CSV)
     assert "being read" in refusal("convert", file, "--out", file)
+    os.mkfifo(tmp_path / "pipe.csv")
+    assert "a device" in refusal("convert", file, "--out", tmp_path / "pipe.csv")
 
 
 SAMPLES = {

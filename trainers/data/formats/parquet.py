@@ -15,10 +15,8 @@ from trainers.data.formats.base import Fields, Range
 from trainers.data.options import ReadOptions
 from trainers.data.sources import SourceFile
 from trainers.data.streams import (
-    ALWAYS_UNPACKED_BYTES,
     BLOCK_BYTES,
     MAX_ROW_BYTES,
-    MAX_UNPACKED_RATIO,
     PIECE_BYTES,
     row_too_long,
 )
@@ -40,8 +38,7 @@ class Parquet:
         with _opened(file) as parquet:
             names, metadata = parquet.schema_arrow.names, parquet.metadata
             sizes = [metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups)]
-        if sum(sizes) > max(ALWAYS_UNPACKED_BYTES, MAX_UNPACKED_RATIO * file.size):
-            raise InputError(f"{file} unpacks to more than {MAX_UNPACKED_RATIO} times its size.")
+        file.check_unpacked_size(sum(sizes))
         return cls(file, names, checked_roles(names, options, file), sizes)
 
     def pieces(self) -> list[Range]:
