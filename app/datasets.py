@@ -7,6 +7,7 @@ from app.cluster import Cluster
 from app.terminal import Terminal
 from trainers.data import dataset, prepare
 from trainers.data.audit import BadRow
+from trainers.data.categories import look_alikes
 from trainers.data.chunks import Chunk
 from trainers.data.options import ReadOptions
 from trainers.data.survey import Survey, survey
@@ -75,6 +76,10 @@ def warn_about(report: dict[str, Any], bad_rows: Sequence[BadRow], terminal: Ter
         terminal.note(f"Skipped: {reason}")
     if report["absent_classes"]:
         terminal.warn(f"There are no drawings of {listed(report['absent_classes'])}.")
+    for names in look_alikes(report["class_counts"])[:5]:
+        terminal.warn(
+            f"{listed(names)} count as different classes. If they are one, mend the labels."
+        )
     if report["ruined_keys"]:
         terminal.warn(
             f"A spreadsheet has ruined {report['ruined_keys']:,} keys, as in 9.00001E+15. Their "

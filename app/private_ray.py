@@ -20,6 +20,7 @@ ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_AUTH_MODE": "token",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",  # A task that asks for no GPU sees none.
+    "RAY_enable_pipe_based_agent_to_parent_health_check": "1",  # Agents die with a killed node.
     "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
     # Workers reuse their large buffers, instead of faulting fresh pages in for each block or step.
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from trainers.data.selection import Selection
 
 Sources = Annotated[
-    list[str], typer.Argument(metavar="SOURCE...", help="Files, folders, globs or URIs.")
+    list[str], typer.Argument(metavar="SOURCE", help="Files, folders, globs or URIs.")
 ]
 
 

@@ -19,7 +19,7 @@ RunName = Annotated[str, typer.Argument(metavar="RUN", help="A name that `sketch
 def runs(
     common: Common,
     name: Annotated[
-        str | None, typer.Argument(metavar="[RUN]", help="Show this one in full.")
+        str | None, typer.Argument(metavar="RUN", help="Show this one in full.")
     ] = None,
     history: Annotated[
         bool, typer.Option("--history", help="With RUN and --json: add every step and validation.")
@@ -76,7 +76,7 @@ def stop(name: RunName, common: Common) -> Result:
 
 
 def delete(
-    names: Annotated[list[str], typer.Argument(metavar="RUN...", help="Runs that have ended.")],
+    names: Annotated[list[str], typer.Argument(metavar="RUN", help="Runs that have ended.")],
     common: Common,
 ) -> Result:
     """Remove runs, with their checkpoints and models."""

@@ -8,7 +8,7 @@ from app.commands.frame import Common, Result
 from app.commands.options import Assignments, Hardware, Reading, Selecting
 
 RunNames = Annotated[
-    list[str], typer.Argument(metavar="RUN...", help="Several runs make an ensemble.")
+    list[str], typer.Argument(metavar="RUN", help="Several runs make an ensemble.")
 ]
 Best = Annotated[
     bool, typer.Option("--best", help="Use the checkpoint with the best MAP@3, not the last.")

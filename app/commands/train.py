@@ -77,7 +77,7 @@ def demo(new: NewRun, budgeting: Budgeting, hardware: Hardware, common: Common) 
 
 def train(
     data: Annotated[
-        list[str], typer.Argument(metavar="DATA...", help="Stroke files, or a prepared dataset.")
+        list[str], typer.Argument(metavar="DATA", help="Stroke files, or a prepared dataset.")
     ],
     new: NewRun,
     budgeting: Budgeting,

@@ -1,5 +1,9 @@
 """The class names of Google's Quick, Draw! dataset (CC BY 4.0)."""
 
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
 from importlib import resources
 
 _NOT_ON_KAGGLE = {"aircraft carrier", "knife", "lighter", "rifle", "syringe"}
@@ -19,3 +23,14 @@ def expand_presets(names: list[str]) -> list[str]:
 def spelled_plainly(name: str) -> str:
     """Kaggle writes `alarm_clock` for `alarm clock`. Both name the same class."""
     return name.replace("_", " ")
+
+
+def look_alikes(names: Iterable[str]) -> list[list[str]]:
+    """Groups of words that differ only in case, spacing or punctuation.
+
+    Single characters are left alone: in handwriting, `a` and `A` are two classes.
+    """
+    groups = defaultdict(list)
+    for name in names:
+        groups[re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())].append(name)
+    return [group for letters, group in groups.items() if len(letters) > 1 and len(group) > 1]

@@ -217,6 +217,13 @@ def test_formulas_stay_text_and_read_back_the_same(tmp_path):
     same(call("inspect", tmp_path / "out.csv"), written.json)
 
 
+def test_labels_that_look_alike_are_kept_apart_with_a_warning(tmp_path):
+    rows = kaggle_rows(words=["cat", "Cat.", "a", "A"])
+    result = call("inspect", write(tmp_path / "in.csv", as_csv(rows)))
+    assert result.json["classes"] == 4
+    assert "'Cat.', 'cat' count as different" in result.said and "'A'" not in result.said
+
+
 def test_googles_own_files(real_data):
     report = call("inspect", real_data / "ndjson").json
     assert (report["drawings"], report["duplicates"], report["classes"]) == (3500, 500, 4)
