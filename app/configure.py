@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
-from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
@@ -11,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from trainers.config import Config
 from trainers.errors import InputError, did_you_mean
+from trainers.models import catalogue
 from trainers.storage import Location
 
 Changes = list[tuple[str, Any]]  # dotted keys and their values, in order
@@ -56,9 +56,9 @@ def read_recipe(recipe: str) -> dict[str, Any]:
     if not isinstance(values, dict):
         raise InputError(f"The recipe {recipe} must hold `key: value` lines.")
     if isinstance(model := values.get("model"), str):  # A recipe may name a file beside itself.
-        beside = Path(recipe).parent / model
-        if "." in model and Path(re.sub(r":\w+$", "", str(beside))).is_file():
-            values["model"] = str(beside)
+        beside = Location.of(recipe).parent / model
+        if "." in model and Location(re.sub(r":\w+$", "", beside.uri)).is_file():
+            values["model"] = beside.uri
     return values
 
 
@@ -73,7 +73,34 @@ def parse_assignments(assignments: Sequence[str]) -> Changes:
 
 
 def build_config(recipe: dict[str, Any], changes: Changes) -> Config:
-    return checked(Config, apply_changes(recipe, changes))
+    """If the changes choose only a model or only an encoding, the other one is made to fit."""
+    config, keys = checked(Config, apply_changes(recipe, changes)), {key for key, _ in changes}
+    chose_model, chose_encoding = "model" in keys, bool(keys & {"encoding", "encoding.name"})
+    if chose_model and config.model != recipe.get("model") and not chose_encoding:
+        fitting = catalogue.encoding_for(config.model, config.encoding).model_dump()
+        config = checked(Config, apply_changes(recipe | {"encoding": fitting}, changes))
+    elif chose_encoding and not chose_model and not catalogue.takes(config.model, config.encoding):
+        model = ("model", catalogue.model_for(config.encoding))
+        config = checked(Config, apply_changes(recipe, [model, *changes]))
+    catalogue.check_encoding(config.model, config.encoding)
+    return config
+
+
+def as_recipe(config: Config, *without: str) -> str:
+    values = config.model_dump(mode="json", exclude=set(without), exclude_defaults=True)
+    values["encoding"] = config.encoding.model_dump()  # Its defaults depend on its name.
+    return yaml.safe_dump(
+        {"model": config.model} | values, sort_keys=False, default_flow_style=None
+    )
+
+
+def flattened(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """With dotted keys, as `--set` takes them."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        nested = isinstance(value, dict)
+        flat |= flattened(value, f"{prefix}{key}.") if nested else {prefix + key: value}
+    return flat
 
 
 def apply_changes(base: dict[str, Any], changes: Changes) -> dict[str, Any]:
@@ -126,6 +153,8 @@ def _explain(problem: Any, known: Iterable[str]) -> str:
     if problem["type"] != "extra_forbidden":
         reason = problem["msg"].removeprefix("Value error, ")
         value = "" if isinstance(problem["input"], dict) else f" {problem['input']!r}"
+        if not key:
+            return f"{reason}."
         return f"Bad value{value} for {key}: {reason[0].lower()}{reason[1:]}."
     value = problem["input"]
     while isinstance(value, dict) and value:  # `optimiser.name` is nearer than `optimiser`

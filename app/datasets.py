@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from app import offered
 from app.cluster import Cluster
+from app.sharing import require_visible
 from app.terminal import Terminal
 from trainers.data import dataset, prepare
 from trainers.data.audit import BadRow
@@ -29,7 +31,9 @@ def obtain(
                 f"{data[0]} is already prepared, so {listed(changed)} can't apply. Give the stroke "
                 "files instead, or leave that out."
             )
+        require_visible(cluster, [location])
         return location, dataset.intact_manifest(location)
+    data = [offered.provide(source, options, storage, terminal) for source in data]
     location = storage / "datasets" / prepare.fingerprint(data, options)
     return location, prepare_at(data, options, location, cluster, terminal)
 
@@ -48,6 +52,7 @@ def prepare_at(
         found = survey(sources, options)
     prepare.check_space(found, out)
     cluster.connect()
+    require_visible(cluster, first_files(found))
     from trainers.data.parallel import read_in_parallel
 
     chunks = with_progress(read_in_parallel(found), found, "Preparing", terminal)
@@ -56,6 +61,12 @@ def prepare_at(
     if manifest["rejected"]:
         terminal.note(f"The bad rows are listed in {out / prepare.REJECTED}.")
     return manifest
+
+
+def first_files(found: Survey) -> list[Location]:
+    """One from each folder."""
+    files = (item.file.location for item in found.inputs)
+    return list({file.parent: file for file in files}.values())
 
 
 def with_progress(

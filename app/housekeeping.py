@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from collections.abc import Sequence
 
 from filelock import FileLock, Timeout
 
@@ -9,7 +10,13 @@ from trainers.data.prepare import lock_file
 from trainers.errors import InputError
 from trainers.runs.records import Damaged, Summary
 from trainers.runs.run import Run
+from trainers.runs.sweep import Sweep
 from trainers.storage import Location, cache_folder
+
+
+def run_or_sweep(storage: Location, name: str) -> Run:
+    sweep = Sweep.find(storage, name)
+    return sweep.run if sweep else Run.open(storage, name)
 
 
 def stop(run: Run) -> Summary:
@@ -20,18 +27,31 @@ def stop(run: Run) -> Summary:
     return summary
 
 
-def check_deletable(run: Run) -> None:
-    if (summary := run.summary()).is_live:
-        raise InputError(
-            f"The run {run.name!r} is {summary.status}. End it first with "
-            f"`sketchray stop {run.name}`."
-        )
+def delete(storage: Location, names: Sequence[str]) -> None:
+    delete_folders([run for name in names for run in with_trials(run_or_sweep(storage, name))])
+
+
+def with_trials(run: Run) -> list[Run]:
+    trials = (standing.run for standing in Sweep(run).standings())
+    return [run, *(trial for trial in trials if trial.folder.exists())]
+
+
+def delete_folders(doomed: Sequence[Run]) -> None:
+    """Either all go, or none."""
+    for run in doomed:
+        if (summary := run.summary()).is_live:
+            raise InputError(
+                f"{run.name!r} is {summary.status}. End it first with `sketchray stop {run.name}`."
+            )
+    for run in reversed(doomed):
+        run.folder.delete()
 
 
 def clean(storage: Location) -> dict[str, int]:
     """Remove the cached datasets that no run pins. Returns the bytes that each took."""
     try:
         records = [run.record for run in Run.all(storage)]
+        records += [sweep.run.record for sweep in Sweep.all(storage)]
     except Damaged as error:
         raise InputError(
             f"{error} Delete that run first: it may need one of the datasets."

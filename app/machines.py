@@ -7,10 +7,11 @@ from typing import Any
 
 from app.cards import RESERVED, is_reserved, why_unfit
 from app.cluster import Cluster
+from app.sharing import storage_faults
 from app.sizing import counted
 from app.terminal import Terminal
 from trainers import probes
-from trainers.config import Resources
+from trainers.config import Config, Recovery, Resources
 from trainers.errors import SketchrayError
 from trainers.runs.records import Plan
 from trainers.storage import Location
@@ -28,12 +29,7 @@ def list_nodes(cluster: Cluster) -> list[dict[str, Any]]:
     if cluster.is_private:
         found = [probes.describe_node()]
     else:
-        nodes = cluster.nodes()
-        import ray
-
-        from trainers.ray_train import on_node
-
-        found = ray.get([on_node(node["NodeID"], probes.describe_node) for node in nodes])
+        found = [node for _, node in cluster.on_every_node(probes.describe_node)]
 
     def note(gpu: Any, among: list[Any]) -> str | None:
         if not cluster.is_private:  # There Ray hands out the cards.
@@ -54,20 +50,14 @@ def diagnose(
         sizing = replace(sizing, fewest=2, most=2, cpus=sizing.cpus // 2)  # to try an all-reduce
     scratch = storage / f".doctor-{uuid.uuid4().hex[:8]}"
     try:
-        checks = _check_storage(scratch, cluster)
-        workers = min(sizing.most, cluster.room(sizing))
+        checks = _check_storage(storage, cluster)
+        workers = min(sizing.most, cluster.await_room(sizing, Recovery().queue_timeout))
         if workers < sizing.fewest:
             need = sizing.describe(sizing.fewest)
             return [*checks, Check("workers", False, f"there is no room for {need} just now")]
         if not all(check.ok for check in checks):
             return [*checks, Check("workers", False, "not tried, since they need the storage")]
-        plan = Plan(
-            workers=workers,
-            cpus_per_worker=sizing.cpus,
-            gpus_per_worker=sizing.gpus,
-            micro_batch_size=1,
-            checkpoint=None,
-        )
+        plan = sizing.plan(workers, Config())
         with terminal.progress("Trying the workers"):
             return checks + _check_workers(resources, plan, scratch, sizing.describe(workers))
     finally:
@@ -75,21 +65,13 @@ def diagnose(
             scratch.delete()
 
 
-def _check_storage(scratch: Location, cluster: Cluster) -> list[Check]:
-    nodes = cluster.nodes()
-    import ray
-
-    from trainers.ray_train import on_node
-
+def _check_storage(storage: Location, cluster: Cluster) -> list[Check]:
+    cluster.connect()
     try:
-        (scratch / "driver").write(b"")
+        faults = storage_faults(cluster, storage)
     except SketchrayError as error:
         return [Check("storage", False, str(error))]
-    faults = ray.get([on_node(node["NodeID"], probes.try_storage, scratch) for node in nodes])
-    return [
-        Check("storage", not fault, f"{node['NodeManagerHostname']} {fault or 'can write to it'}")
-        for node, fault in zip(nodes, faults, strict=True)
-    ]
+    return [Check("storage", not why, f"{host} {why or 'can write to it'}") for host, why in faults]
 
 
 def _check_workers(

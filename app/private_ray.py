@@ -5,9 +5,11 @@ import os
 import secrets
 import shutil
 import signal
+import site
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import psutil
@@ -18,6 +20,7 @@ import trainers
 ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # The node's address is loopback.
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",  # Ray reports even that they are off.
     "RAY_AUTH_MODE": "token",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",  # A task that asks for no GPU sees none.
     "RAY_enable_pipe_based_agent_to_parent_health_check": "1",  # Agents die with a killed node.
@@ -29,6 +32,13 @@ ENVIRONMENT = {
 OBJECT_STORE_BYTES_PER_CPU = 48 << 20  # It only ever holds chunks on their way to the driver.
 
 
+def usable_cpus(fewest: int = 1) -> int:
+    from ray._private.utils import get_num_cpus  # It knows about containers' limits.
+
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1 << 16
+    return max(fewest, min(get_num_cpus(override_docker_cpu_warning=True), allowed))
+
+
 def set_environment() -> None:
     """Call this before anything imports Ray."""
     os.environ.update(ENVIRONMENT, RAY_AUTH_TOKEN=secrets.token_hex(32))
@@ -36,7 +46,8 @@ def set_environment() -> None:
 
 
 @contextlib.contextmanager
-def private_ray(cpus: int, gpu_uuids: Sequence[str]) -> Iterator[None]:
+def private_ray(cpus: int, gpu_uuids: Sequence[str], api_port: int | None = None) -> Iterator[None]:
+    """With `api_port` it also serves the Jobs API and Ray's dashboard."""
     import ray
 
     short = len(tempfile.gettempdir()) < 20  # Ray's sockets live here, and their paths are limited.
@@ -45,17 +56,18 @@ def private_ray(cpus: int, gpu_uuids: Sequence[str]) -> Iterator[None]:
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpu_uuids)
         # Workers import from the driver's current folder first, where a user's own `trainers`
         # folder would hide ours.
-        with contextlib.chdir(Path(trainers.__file__).parents[1]), only_what_we_need():
+        parts = discreet_api_server(Path(folder)) if api_port else only_what_we_need()
+        with contextlib.chdir(Path(trainers.__file__).parents[1]), parts:
             ray.init(
                 address="local",
                 num_cpus=cpus,
                 num_gpus=len(gpu_uuids),
                 object_store_memory=min(max(cpus, 2), 64) * OBJECT_STORE_BYTES_PER_CPU,
-                include_dashboard=False,
+                include_dashboard=bool(api_port),
+                dashboard_port=api_port,
                 _temp_dir=folder,
                 _system_config={"enable_metrics_collection": False},
             )
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # The driver imports TensorFlow, but needs no GPU.
         yield
     finally:
         with _uninterrupted():
@@ -76,6 +88,35 @@ def only_what_we_need() -> Iterator[None]:
         patch("ray._private.node.Node.start_monitor"),
         # The node's agent then runs as it does in a minimal install: no web server, no metrics.
         patch("ray._private.utils.get_dashboard_dependency_error", ImportError),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def discreet_api_server(folder: Path) -> Iterator[None]:
+    """Start Ray's API server so that it asks nothing of the outside.
+
+    It looks up cloud metadata unless its home folder has a cluster file. Jobs need the real home
+    for their credentials, so only that one process gets another.
+    """
+    from ray._private.node import Node
+    from ray._private.parameter import RayParams
+
+    start, settle = Node.start_api_server, RayParams.__init__
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    user_base = site.getuserbase()  # Packages installed with --user follow the home folder.
+
+    def start_elsewhere(node: Node, **options: Any) -> None:
+        with patch.dict(os.environ, HOME=str(folder), PYTHONUSERBASE=user_base):
+            start(node, **options)
+
+    def any_agent_port(parameters: RayParams, **options: Any) -> None:
+        settle(parameters, **options | {"dashboard_agent_listen_port": 0})
+
+    with (
+        patch.object(Node, "start_api_server", start_elsewhere),
+        patch.object(RayParams, "__init__", any_agent_port),  # Another Ray may have the usual one.
+        patch.object(Node, "start_monitor"),
     ):
         yield
 

@@ -1,6 +1,5 @@
 """Evaluate runs on labelled drawings, and write submissions."""
 
-import csv
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +7,8 @@ import numpy as np
 
 from app import datasets
 from app.cluster import Cluster
+from app.sharing import require_shared_storage, require_visible
+from app.submission import Submission
 from app.terminal import Terminal
 from trainers import scores
 from trainers.config import Resources
@@ -15,7 +16,6 @@ from trainers.data.audit import Audit
 from trainers.data.categories import spelled_plainly
 from trainers.data.dataset import SPLITS, Split
 from trainers.data.options import ReadOptions
-from trainers.data.spreadsheet import protect
 from trainers.data.survey import survey
 from trainers.errors import InputError, listed
 from trainers.runs.model_card import read_model_card
@@ -31,11 +31,12 @@ class Scorer:
         self,
         runs: Sequence[Run],
         best: bool,
+        flip: bool,
         resources: Resources,
         cluster: Cluster,
         terminal: Terminal,
     ) -> None:
-        self._runs, self._best, self._resources = runs, best, resources
+        self._runs, self._best, self._flip, self._resources = runs, best, flip, resources
         self._cluster, self._terminal = cluster, terminal
         self.classes = read_model_card(runs[0]).classes
         for run in runs[1:]:
@@ -45,10 +46,12 @@ class Scorer:
                     "an ensemble."
                 )
         self._sizing = cluster.fit(resources)
+        require_visible(cluster, [run.folder for run in runs])
 
     def evaluate(
         self, data: Sequence[str], options: ReadOptions, split: Split | None, storage: Location
     ) -> dict[str, Any]:
+        require_shared_storage(self._cluster, storage)
         location, manifest = datasets.obtain(data, options, storage, self._cluster, self._terminal)
         numbers = {spelled_plainly(name): number for number, name in enumerate(self.classes)}
         numbers |= {name: number for number, name in enumerate(self.classes)}
@@ -81,32 +84,28 @@ class Scorer:
         return scores.report(np.concatenate(judged), self.classes)
 
     def predict(
-        self, sources: Sequence[str], options: ReadOptions, out: Location
+        self, sources: Sequence[str], options: ReadOptions, submission: Submission
     ) -> dict[str, Any]:
-        """Write Kaggle's `key_id,word`: one row for each row of the input, in its order."""
         found = survey(sources, options, "predict")
-        found.check_output(out)
-        words = [name.replace(" ", "_") for name in self.classes]
-        audit, rows, keyless = Audit(found), 0, 0
-        with out.writing() as file:
+        for file in submission.files:
+            found.check_output(file)
+        require_visible(self._cluster, datasets.first_files(found))
+        audit = Audit(found)
+        with submission.writing(self.classes) as add:
             pool = self._pool()
             from trainers.inference import predict
 
-            writer = csv.writer(file, lineterminator="\n")
-            writer.writerow(["key_id", "word"])
-            chunks = datasets.with_progress(
-                predict(pool, found), found, "Predicting", self._terminal
-            )
-            for chunk in audit.watch(chunks):
-                keys, guesses = chunk.table["key"].to_pylist(), chunk.table["guesses"].to_pylist()
-                for key, best in zip(keys, guesses, strict=True):
-                    answer = " ".join(words[number] for number in best)
-                    writer.writerow([protect(key or str(rows)), protect(answer)])
-                    rows, keyless = rows + 1, keyless + (not key)
-        self._warn(found.skipped, audit, keyless)
+            chunks = predict(pool, found, submission.needs_probabilities)
+            for chunk in audit.watch(
+                datasets.with_progress(chunks, found, "Predicting", self._terminal)
+            ):
+                guesses = chunk.table["guesses"].combine_chunks()
+                values = guesses.flatten().to_numpy().reshape(-1, guesses.type.list_size)
+                add(chunk.table["key"].to_pylist(), values)
+        self._warn(found.skipped, audit, submission.keyless)
         return {
-            "out": str(out),
-            "drawings": rows,
+            "out": str(submission.out),
+            "drawings": submission.rows,
             "unreadable": audit.rejected,
             "ruined_keys": audit.ruined_keys,
             "bad_rows": [row._asdict() for row in audit.bad_rows],
@@ -117,8 +116,11 @@ class Scorer:
         from trainers.inference import Pool  # It imports Ray, which must wait for `Cluster`.
 
         sizing = self._sizing
-        workers = max(sizing.fewest, min(sizing.most, self._cluster.room(sizing)))
-        return Pool(self._runs, self._best, self._resources, workers, sizing.cpus, sizing.gpus)
+        fewest = sizing.fewest if self._resources.workers else 1  # It starts no more than it must.
+        workers = max(fewest, min(sizing.most, self._cluster.room(sizing)))
+        return Pool(
+            self._runs, self._best, self._flip, self._resources, workers, sizing.cpus, sizing.gpus
+        )
 
     def _warn(self, skipped: list[str], audit: Audit, keyless: int) -> None:
         warn = self._terminal.warn

@@ -1,10 +1,13 @@
 """Fit a request for workers to the nodes of a cluster."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from trainers.config import Resources
+from trainers.config import Config, Resources
 from trainers.errors import InputError
+from trainers.runs.records import Plan
 
 Node = dict[str, float]  # Ray's resources: CPU, GPU, accelerator_type:NAME
 MAX_CPUS_PER_GPU = 8
@@ -29,6 +32,13 @@ class Sizing:
             min(_times(node.get(name, 0), need, name) for name, need in self.bundle.items())
             for node in nodes
         )
+
+    def plan(self, workers: int, config: Config, **more: Any) -> Plan:
+        mirrored = config.resources.placement == "mirrored"
+        replicas = workers * (max(1, int(self.gpus)) if mirrored else 1)
+        share = config.micro_batch_size or math.ceil(config.batch_size / replicas)
+        sizes = {"workers": workers, "cpus_per_worker": self.cpus, "gpus_per_worker": self.gpus}
+        return Plan.model_validate(sizes | {"micro_batch_size": share, "checkpoint": None} | more)
 
     def describe(self, workers: int) -> str:
         kind = f"{self.accelerator_type} GPU" if self.accelerator_type else "GPU"

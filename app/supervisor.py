@@ -4,37 +4,31 @@ A worker that dies, a hang, a drained node and a new node all lead the same way:
 and the next starts from the latest whole checkpoint, with as many workers as there is room for.
 """
 
-import math
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from concurrent.futures import wait
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import ray
 
-from app.cluster import Cluster
+from app.cluster import SETTLE_SECONDS, Cluster
+from app.heartbeat import Heartbeat, Superseded
+from app.meter import Meter
 from app.sizing import Sizing
 from app.terminal import Terminal
+from app.threads import in_thread, noting_signals
 from app.watchdog import Watchdog, blame
 from trainers import ray_train
 from trainers.config import Config
 from trainers.errors import RunFailed, SketchrayError, StorageError
-from trainers.runs.records import Plan, Process, Status, Summary, WorkerReport
+from trainers.runs.records import Plan, Status, Summary, WorkerReport
 from trainers.runs.run import Attempt
-
-SETTLE_SECONDS = 3  # Ray's count of free resources lags behind workers that come and go.
 
 
 class Interrupted(Exception):
     """The attempt ended for a reason that a restart may cure."""
-
-
-class Superseded(SketchrayError):
-    """Another command has taken the run over, so this one may write nothing more."""
 
 
 class Supervisor:
@@ -47,17 +41,20 @@ class Supervisor:
         terminal: Terminal,
         on_tick: Callable[[Summary], None],
     ) -> None:
-        self._run, self._attempt, self._config = attempt.run, attempt, config
+        self._run, self._config, self._on_tick = attempt.run, config, on_tick
         self._cluster, self._sizing = cluster, sizing
-        self._terminal, self._on_tick = terminal, on_tick
-        self._summary = self._run.summary()
-        self._summary.driver, self._summary.weights_sha256 = Process.this(), None
-        self._pause = 0.5 if self._run.folder.is_local else 2.0
-        self._signals = 0
+        self._heart = Heartbeat(attempt, cluster.chatter, terminal)
+        self._summary = self._heart.summary
+        self._summary.weights_sha256 = None
+        self._meter = Meter(self._summary, config)
+
+    @property
+    def _attempt(self) -> Attempt:
+        return self._heart.attempt
 
     def supervise(self) -> Summary:
         summary = self._summary
-        with self._signals_request_stop():
+        with noting_signals(self._heart.signals):
             try:
                 summary.status, summary.message = self._attempts(), None
             except Superseded:
@@ -65,6 +62,8 @@ class Supervisor:
             except SketchrayError as error:
                 summary.status, summary.message = "failed", str(error)
                 print(error)
+            self._cluster.ask_for(self._sizing, 0)
+            self._meter.hold(0)
             self._publish()
         return summary
 
@@ -85,49 +84,55 @@ class Supervisor:
                         f"last cause: {cause}. See `sketchray logs {self._run.name}`."
                     ) from None
                 self._summary.restarts += 1
-                self._event(f"Restarting: {cause}.")
+                self._heart.event(f"Restarting: {cause}.")
+            self._meter.hold(0)
             if ending != "paused":
                 return ending
-            if self._stop_requested():
+            if self._heart.stop_requested():
                 break
-            self._attempt = self._run.claim_attempt(self._attempt.number, self._config)
+            self._heart.attempt = self._run.claim_attempt(self._attempt.number, self._config)
         return "stopped"
 
     def _wait_for_room(self) -> int:
         """How many workers to start. 0 if the run is stopped meanwhile."""
         sizing, started = self._sizing, time.monotonic()
-        while not self._stop_requested():
+        while not self._heart.stop_requested():
             room, waited = self._cluster.room(sizing), time.monotonic() - started
             if room >= sizing.most or (room >= sizing.fewest and waited > SETTLE_SECONDS):
+                self._cluster.ask_for(sizing, 0)
                 return min(room, sizing.most)
+            if waited > SETTLE_SECONDS:
+                self._cluster.ask_for(sizing, sizing.most)
             need = f"{sizing.describe(sizing.fewest)}, and there is room for {room}"
             if waited > self._config.recovery.queue_timeout:
                 raise RunFailed(
                     f"Waited {waited:.0f} s for {need}. Resume the run when there is more."
                 )
             self._summary.status, self._summary.message = "queued", f"Waiting for {need}."
+            if self._cluster.can_grow:
+                self._summary.message += " The cluster has been asked for more nodes."
             self._publish()
-            time.sleep(self._pause)
+            time.sleep(self._heart.pause)
         return 0
 
     def _plan(self, workers: int) -> Plan:
         checkpoints, sizing = self._run.checkpoints, self._sizing
-        checkpoint = checkpoints.latest(lambda why: self._event(f"{why} Passing over it."))
+        checkpoint = checkpoints.latest(lambda why: self._heart.event(f"{why} Passing over it."))
         checkpoints.discard_after(checkpoint)
         # The first attempt's share of a batch stays the limit, so that fewer workers never need
         # more memory each.
         earlier = (Attempt(self._run, number).plan() for number in range(1, self._attempt.number))
         first = next(filter(None, earlier), None)
-        mirrored = self._config.resources.placement == "mirrored"
-        replicas = workers * (max(1, int(sizing.gpus)) if mirrored else 1)
-        share = first.micro_batch_size if first else math.ceil(self._config.batch_size / replicas)
-        plan = Plan(
-            workers=workers,
-            cpus_per_worker=sizing.cpus,
-            gpus_per_worker=sizing.gpus,
-            micro_batch_size=self._config.micro_batch_size or share,
+        plan = sizing.plan(
+            workers,
+            self._config,
             checkpoint=checkpoint,
+            worker_seconds=self._summary.worker_seconds,
+            deadline=self._meter.deadline(workers),
         )
+        if first and not self._config.micro_batch_size:
+            plan.micro_batch_size = first.micro_batch_size
+        self._meter.hold(workers)
         (self._attempt.folder / "plan.json").write(plan.encode())
         summary = self._summary
         summary.status, summary.message = "running", f"Starting {sizing.describe(workers)}."
@@ -141,18 +146,21 @@ class Supervisor:
         attempt, watchdog = self._attempt, Watchdog(self._config.recovery)
         worker = partial(ray_train.train_worker, attempt)
         scratch, kind = attempt.folder / "ray", self._sizing.accelerator_type
-        launched = _in_thread(lambda: ray_train.run_on_workers(worker, plan, scratch, kind))
+        # On the main thread, `fit` would take over Ctrl-C and abort without saving.
+        launched = in_thread(lambda: ray_train.run_on_workers(worker, plan, scratch, kind))
         reports: list[WorkerReport] = []
         hang, cramped_at = None, time.monotonic()
         while True:
-            done = bool(wait([launched], self._pause).done)
+            done = bool(wait([launched], self._heart.pause).done)
             with suppress(StorageError):  # The workers decide whether an outage ends the run.
                 reports = attempt.reports(plan.workers)
                 self._absorb(reports, plan)
-                if self._stop_requested() and (not reports or self._signals > 1):
+                if self._heart.stop_requested() and (not reports or len(self._heart.signals) > 1):
                     return "stopped"  # There is nothing to save, or the user won't wait for it.
                 if plan.workers == self._sizing.most or not self._cluster.room(self._sizing):
                     cramped_at = time.monotonic()
+                    missing = self._sizing.most - plan.workers if reports else 0
+                    self._cluster.ask_for(self._sizing, missing, plan.workers)
                 self._pause_if_nodes_changed(reports, time.monotonic() - cramped_at)
             self._publish()
             watchdog.observe(reports)
@@ -171,6 +179,8 @@ class Supervisor:
             self._summary.step, self._summary.weights_sha256 = result.step, result.weights_sha256
             return result.ending
         print(error)
+        if not reports and "WorkerGroupStartupTimeoutError" in repr(error) + str(error):
+            return "paused"  # Another run took the room first, so this one queues again.
         silent = watchdog.silent()
         raise _as_failure(error, hang or (f"{blame(silent)} stopped answering" if silent else None))
 
@@ -178,10 +188,10 @@ class Supervisor:
         if not reports or self._attempt.requested_ending():
             return
         if not self._cluster.is_private and self._cluster.draining() & {r.node for r in reports}:
-            self._event("A node has had notice to go. Saving, then moving off it.")
+            self._heart.event("A node has had notice to go. Saving, then moving off it.")
             self._attempt.request_pause()
         elif spare_for > SETTLE_SECONDS and reports[0].drawings:
-            self._event("There is room for more workers. Saving, then growing.")
+            self._heart.event("There is room for more workers. Saving, then growing.")
             self._attempt.request_pause()
 
     def _absorb(self, reports: list[WorkerReport], plan: Plan) -> None:
@@ -199,30 +209,9 @@ class Supervisor:
             summary.input_wait = max(speed["input_wait"] for speed in speeds)
 
     def _publish(self) -> None:
-        """Write the summary, which is also the heartbeat, and the log."""
-        summary = self._summary
-        summary.attempt, summary.updated = self._attempt.number, time.time()
-        with suppress(StorageError):
-            if Attempt(self._run, summary.attempt + 1).claim():
-                raise Superseded(
-                    f"Another command has resumed {self._run.name!r}, so this one ends."
-                )
-            (self._run.folder / "summary.json").write(summary.encode())
-            if chatter := self._cluster.chatter.take():
-                self._run.log.append(chatter)
-        self._on_tick(summary)
-
-    def _event(self, text: str) -> None:
-        self._summary.events = [*self._summary.events[-19:], text]
-        self._terminal.warn(text)
-        print(text)
-
-    def _stop_requested(self) -> bool:
-        requested = self._attempt.requested_ending() == "stopped"
-        if self._signals and not requested:
-            self._terminal.warn("Saving, then stopping. Press Ctrl-C again to stop at once.")
-            self._attempt.request_stop()
-        return requested or self._signals > 0
+        self._meter.read()
+        self._heart.publish()
+        self._on_tick(self._summary)
 
     def _kill(self, reports: list[WorkerReport]) -> None:
         up = {node["NodeID"] for node in self._cluster.nodes()}
@@ -231,35 +220,6 @@ class Supervisor:
         ]
         if kills:
             ray.wait(kills, num_returns=len(kills), timeout=10)
-
-    @contextmanager
-    def _signals_request_stop(self) -> Iterator[None]:
-        def count(*_: object) -> None:
-            self._signals += 1
-
-        numbers = [signal.SIGINT, signal.SIGTERM]
-        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # not under nohup
-            numbers.append(signal.SIGHUP)
-        before = {number: signal.signal(number, count) for number in numbers}
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
-
-
-def _in_thread(function: Callable[[], Any]) -> Future[Any]:
-    """On the main thread, `fit` would take over Ctrl-C and abort without saving."""
-    future: Future[Any] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(function())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="ray-train", daemon=True).start()
-    return future
 
 
 def _as_failure(error: BaseException | None, known_cause: str | None) -> Exception:

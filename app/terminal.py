@@ -57,13 +57,15 @@ class Terminal:
             )
 
     def _plain_lines(self, title: str) -> Update:
-        last = time.monotonic()
+        began = last = time.monotonic()
 
         def update(text: str, done: float | None) -> None:
             nonlocal last
-            if time.monotonic() - last >= PLAIN_LINE_SECONDS:
-                last = time.monotonic()
-                self.note(f"{title}: {text}")
+            now = time.monotonic()
+            if now - last >= min(PLAIN_LINE_SECONDS, 1 + (now - began) / 4):
+                last = now
+                share = "" if done is None or "%" in text else f"{done:.0%}  "
+                self.note(f"{title}: {share}{text.strip()}")
 
         return update
 

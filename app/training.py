@@ -4,21 +4,31 @@ import secrets
 import time
 from collections.abc import Sequence
 
-from app import datasets
 from app.cluster import Cluster
 from app.configure import Changes, build_config
+from app.groundwork import Groundwork
+from app.sharing import require_shared_storage, require_visible
 from app.sizing import Sizing
 from app.terminal import Terminal
-from app.views import ProgressLine
+from app.views import dollars, progress_line
 from trainers.config import Config
 from trainers.data import dataset
 from trainers.errors import InputError, listed
 from trainers.models.source import ModelSource
-from trainers.runs.records import RunRecord, Summary
+from trainers.runs.records import Summary
 from trainers.runs.run import Attempt, Run
+from trainers.runs.sweep import Sweep
 from trainers.storage import Location
 
-CHANGEABLE = ("budget", "checkpoint_every", "micro_batch_size", "recovery", "resources")
+CHANGEABLE = (
+    "budget",
+    "checkpoint_every",
+    "max_cost",
+    "micro_batch_size",
+    "price",
+    "recovery",
+    "resources",
+)
 
 
 def new_name(stem: str) -> str:
@@ -34,46 +44,46 @@ def start(
     terminal: Terminal,
 ) -> Summary:
     """The name is taken only after every check, so that bad input leaves no run behind."""
-    run.check_free()
-    model = ModelSource.parse(config.model)
-    model.check(config.model_options)
+    check_name(run.name, storage)
+    ModelSource.parse(config.model).check(config.model_options)
     sizing = cluster.fit(config.resources)
-    location, manifest = datasets.obtain(data, config.data, storage, cluster, terminal)
-    classes, splits = manifest["class_names"], manifest["splits"]
-    if len(classes) < 2:
-        raise InputError(
-            f"The data has only the class {listed(classes)}, and training needs two. If the labels "
-            "are in a column, name it with --column label=NAME."
-        )
-    if not all(splits.values()):
-        raise InputError(
-            f"The data splits into {splits['train']} drawings for training and "
-            f"{splits['validation']} for validation. Both need some: add drawings or writers."
-        )
-    cluster.connect()
-    run.create(
-        RunRecord(config=config, dataset=str(location), dataset_id=manifest["id"], classes=classes)
-    )
-    model.copy_to(run.folder / "code")
-    terminal.note(
-        f"Run {run.name}: {splits['train']:,} drawings of {len(classes):,} classes, and "
-        f"{splits['validation']:,} for validation."
-    )
+    groundwork = Groundwork.lay(data, config, storage, cluster, terminal)
+    groundwork.create(run, config)
+    terminal.note(f"Run {run.name}: {groundwork.describe()}.")
     return _supervise(run.claim_attempt(0, config), config, cluster, sizing, terminal)
 
 
+def check_name(name: str, storage: Location) -> None:
+    """Runs and sweeps share their names, so that `stop` and `resume` take either."""
+    Run.named(storage, name).check_free()
+    Sweep.named(storage, name).run.check_free()
+
+
 def resume(run: Run, changes: Changes, cluster: Cluster, terminal: Terminal) -> Summary:
+    after, config = check_resumable(run, changes)
+    sizing = cluster.fit(config.resources)
+    reach(run, cluster)
+    return _supervise(run.claim_attempt(after, config), config, cluster, sizing, terminal)
+
+
+def check_resumable(run: Run, changes: Changes) -> tuple[int, Config]:
+    """The number of the attempt that has ended, and the config for the next."""
     summary = run.summary()
     if summary.is_live:
         raise InputError(
-            f"The run {run.name!r} is still {summary.status}. End it first with "
+            f"{run.name!r} is still {summary.status}. End it first with "
             f"`sketchray stop {run.name}`."
         )
-    config = build_config(run.config().model_dump(), changes)
     if fixed := [key for key, _ in changes if key.partition(".")[0] not in CHANGEABLE]:
+        build_config(run.config().model_dump(), changes)  # A misspelt key gets its own message.
         raise InputError(
             f"{listed(fixed)} can't change within a run. `resume` takes changes to "
-            f"{listed(CHANGEABLE)}."
+            f"{listed(CHANGEABLE, most=9)}."
+        )
+    config = build_config(run.config().model_dump(), changes)
+    if config.max_cost and (summary.cost or 0) >= config.max_cost:
+        raise InputError(
+            f"{run.name!r} has cost {dollars(summary.cost)} already. Give a higher --max-cost."
         )
     location = Location.of(run.record.dataset)
     if dataset.intact_manifest(location)["id"] != run.record.dataset_id:
@@ -81,9 +91,14 @@ def resume(run: Run, changes: Changes, cluster: Cluster, terminal: Terminal) -> 
             f"{location} is no longer the dataset that {run.name!r} was trained on. Prepare the "
             "original files there again."
         )
-    sizing = cluster.fit(config.resources)
+    return summary.attempt, config
+
+
+def reach(run: Run, cluster: Cluster) -> None:
+    """Connect to a cluster whose nodes all see what the run needs."""
     cluster.connect()
-    return _supervise(run.claim_attempt(summary.attempt, config), config, cluster, sizing, terminal)
+    require_shared_storage(cluster, run.folder.parent.parent)
+    require_visible(cluster, [Location.of(run.record.dataset)])
 
 
 def _supervise(
@@ -94,6 +109,8 @@ def _supervise(
     up_to = "up to " if sizing.fewest < sizing.most else ""
     terminal.note(f"Using {up_to}{sizing.describe(sizing.most)}.")
     with terminal.progress("Training") as update:
-        return Supervisor(
-            attempt, config, cluster, sizing, terminal, ProgressLine(update)
-        ).supervise()
+
+        def show(summary: Summary) -> None:
+            update(progress_line(summary), summary.progress or None)
+
+        return Supervisor(attempt, config, cluster, sizing, terminal, show).supervise()

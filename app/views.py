@@ -2,41 +2,42 @@
 
 import time
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from app.limits import limit_of
 from app.sizing import counted
-from app.terminal import Update
 from trainers.runs.records import PHASES, Summary
 from trainers.runs.run import Run
+
+if TYPE_CHECKING:
+    from app.profiling import Profile
 
 _STATUS_STYLES = {"finished": "green", "failed": "red", "lost": "red", "running": "cyan"}
 
 
-class ProgressLine:
-    def __init__(self, update: Update) -> None:
-        self._update = update
-        self._first: tuple[float, float] | None = None  # time and progress
+def progress_line(summary: Summary) -> str:
+    if summary.message or summary.loss is None:
+        return summary.message or ""
+    parts = [f"{summary.progress:4.0%}", f"loss {summary.loss:.3f}"]
+    if summary.samples_per_s:
+        parts.append(f"{summary.samples_per_s:,.0f}/s")
+    if summary.seconds_left is not None:
+        parts.append(f"{duration(summary.seconds_left)} left")
+    if summary.metrics:
+        parts.append(f"top-1 {summary.metrics['top1']:.3f}")
+    if summary.cost is not None:
+        parts.append(dollars(summary.cost))
+    return "  ".join(parts)
 
-    def __call__(self, summary: Summary) -> None:
-        if summary.message or summary.loss is None:
-            self._first = None
-            self._update(summary.message or "", summary.progress or None)
-            return
-        now = time.monotonic()
-        since, progress = self._first = self._first or (now, summary.progress)
-        parts = [f"{summary.progress:4.0%}", f"loss {summary.loss:.3f}"]
-        if summary.samples_per_s:
-            parts.append(f"{summary.samples_per_s:,.0f}/s")
-        if summary.progress > progress:
-            left = (now - since) * (1 - summary.progress) / (summary.progress - progress)
-            parts.append(f"{duration(left)} left")
-        if summary.metrics:
-            parts.append(f"top-1 {summary.metrics['top1']:.3f}")
-        self._update("  ".join(parts), summary.progress)
+
+def dollars(amount: float | None) -> str:
+    if amount is None:
+        return ""
+    return f"${amount:,.2f}" if amount >= 0.1 or not amount else f"${amount:.4f}"
 
 
 def duration(seconds: float) -> str:
@@ -95,6 +96,8 @@ def run_details(run: Run, summary: Summary, report: dict[str, Any] | None) -> Re
         "Validation": metrics_line(summary.metrics) if summary.metrics else None,
         **(weak_spots(report) if report else {}),
         "Speed": speed,
+        "Limit": limit_of(summary.per_worker).sentence if summary.per_worker else None,
+        "Cost": dollars(summary.cost),
         "Model": str(model) if model.exists() else None,
         "Continue": f"sketchray resume {run.name}" if summary.status == "stopped" else None,
     }
@@ -112,19 +115,19 @@ def _time_split(summary: Summary) -> Table:
     return table(headers, map(row, summary.per_worker))
 
 
-def run_table(summaries: Sequence[Summary]) -> Table:
+def run_table(runs: Sequence[Summary], sweeps: Sequence[Summary]) -> Table:
     return table(
         ["Run", "Status", ">Step", ">Top-1", ">MAP@3", ">Drawings/s", "Started"],
         (
             [
-                summary.name,
+                summary.name + " (sweep)" * (summary in sweeps),
                 status(summary),
                 f"{summary.step:,}",
                 *(f"{summary.metrics[k]:.3f}" if summary.metrics else "" for k in ("top1", "map3")),
                 f"{summary.samples_per_s:,.0f}" if summary.samples_per_s else "",
                 time.strftime("%m-%d %H:%M", time.localtime(summary.created)),
             ]
-            for summary in summaries
+            for summary in sorted([*runs, *sweeps], key=lambda summary: summary.created)
         ),
     )
 
@@ -147,4 +150,37 @@ def data_facts(report: dict[str, Any], **more: str) -> Text:
             "Digest": report["digest"],
             **more,
         }
+    )
+
+
+def profile_report(profile: "Profile") -> RenderableType:
+    priced = profile.fastest.epoch_dollars is not None
+    rows = (
+        [
+            f"{'~' * setup.estimated}{setup.workers}",
+            f"{setup.batch_size:,}",
+            f"{setup.samples_per_s:,.0f}",
+            f"{setup.efficiency:.0%}",
+            *(f"{share:.0%}" for share in setup.split.values()),
+            duration(setup.epoch_seconds),
+            *[dollars(setup.epoch_dollars)] * priced,
+        ]
+        for setup in profile.setups
+    )
+    names = ["Workers", "Batch", "Drawings/s", "Scaling", "Input", "Compute", "Sync", "Epoch"]
+    estimates = any(setup.estimated for setup in profile.setups)
+    notes = [
+        f"Each worker has {profile.worker}.",
+        *["~ marks an estimate, which assumes the links that were measured."] * estimates,
+        *["--price adds the dollars for an epoch."] * (not priced),
+        "A larger batch may need more epochs for the same accuracy.",
+        *profile.notes,
+    ]
+    verdict = {"Fastest": profile.fastest.flags, "Cheapest": profile.cheapest.flags}
+    return Group(
+        table([f">{name}" for name in names + ["Cost"] * priced], rows),
+        Text(" ".join(notes), "dim"),
+        "",
+        profile.advice,
+        facts(dict(verdict)),
     )

@@ -42,9 +42,9 @@ class Budget(Settings):
 
 
 class Optimizer(Settings):
-    name: Literal["adamw", "adam", "sgd"] = "adamw"
+    name: Literal["adamw", "adam", "sgd", "muon"] = "adamw"
     learning_rate: float = Field(0.002, gt=0)
-    weight_decay: float = Field(0.05, ge=0)  # adamw only
+    weight_decay: float = Field(0.05, ge=0)  # for adamw and muon
     momentum: float = Field(0.9, ge=0, lt=1)
     warmup: float = Field(0.03, ge=0, lt=1)
     decay: Literal["linear", "cosine", "none"] = "linear"
@@ -163,10 +163,20 @@ class Config(Settings):
     budget: Budget = Budget(epochs=1)
     batch_size: int = Field(256, ge=1, le=1 << 20)
     micro_batch_size: int | None = Field(None, ge=1)
-    precision: Literal["float32", "bfloat16", "float16"] = "float32"
+    precision: Literal["float32", "bfloat16", "float16", "auto"] = "float32"
+    label_smoothing: float = Field(0.0, ge=0, lt=1)
+    init_from: str | None = None
+    price: float | None = Field(None, ge=0)  # in dollars, for one worker for one hour
+    max_cost: float | None = Field(None, gt=0)
     seed: int = Field(0, ge=0, lt=1 << 32)
     validations: int = Field(5, ge=1)
     checkpoint_every: Interval = Interval(seconds=60)
     data: ReadOptions = ReadOptions()
     resources: Resources = Resources()
     recovery: Recovery = Recovery()
+
+    @model_validator(mode="after")
+    def _priced(self) -> Self:
+        if self.max_cost and not self.price:
+            raise ValueError("--max-cost needs --price, the dollars for one worker for one hour")
+        return self

@@ -30,6 +30,7 @@ class Pool:
 
     runs: Sequence[Run]
     best: bool
+    flip: bool
     resources: Resources
     workers: int
     cpus: float
@@ -48,9 +49,12 @@ class Pool:
         )
 
 
-def predict(pool: Pool, survey: Survey) -> Iterator[Chunk]:
-    """Every chunk in order, with a column `guesses`: the numbers of the best three classes."""
-    return parallel.collect(pool.map(parallel.as_ray_dataset(survey, 4 << 20), _Guesser))
+def predict(pool: Pool, survey: Survey, in_full: bool) -> Iterator[Chunk]:
+    """Every chunk in order, with a column `guesses`.
+
+    It holds the numbers of the best three classes, or `in_full` the log-probability of each.
+    """
+    return parallel.collect(pool.map(parallel.as_ray_dataset(survey, 4 << 20), _Guesser, in_full))
 
 
 def evaluate(
@@ -78,7 +82,7 @@ class _Actor:
         from trainers.training.devices import set_up_devices
 
         set_up_devices(self._pool.resources, self._pool.cpus, self._pool.gpus)
-        return Predictor(self._pool.runs, self._pool.best)
+        return Predictor(*self._pool.runs, flip=self._pool.flip, best=self._pool.best)
 
     def __call__(self, block: pa.Table) -> Iterator[pa.Table]:
         try:
@@ -91,6 +95,10 @@ class _Actor:
 
 
 class _Guesser(_Actor):
+    def __init__(self, pool: Pool, in_full: bool) -> None:
+        super().__init__(pool)
+        self._in_full = in_full
+
     def results(self, block: pa.Table) -> Iterator[Chunk]:
         for chunk in parallel.unwrap(block):
             good = chunk.column("problem") == 0
@@ -98,7 +106,7 @@ class _Guesser(_Actor):
             logits = np.zeros((len(good), len(self.predictor.classes)), np.float32)
             strokes = Packed(*from_arrow(chunk.table["strokes"].filter(pa.array(good))))
             logits[good] = self.predictor.log_probabilities(strokes)
-            best = scores.top_three(logits)
+            best = scores.log_softmax(logits) if self._in_full else scores.top_three(logits)
             guesses = pa.FixedSizeListArray.from_arrays(best.ravel(), best.shape[1])
             chunk.table = chunk.table.drop_columns("strokes").append_column("guesses", guesses)
             yield chunk

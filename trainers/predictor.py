@@ -1,51 +1,123 @@
-"""Trained models that take strokes."""
+"""Trained models that take strokes. This needs no Ray.
 
-import hashlib
+predictor = Predictor("my-run")
+predictor.guess([[[0, 50, 100], [0, 80, 0]]])   # [("mountain", 0.41), ...]
+"""
+
+import json
+import os
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from trainers.errors import InputError
-from trainers.models.factory import ModelFactory
-from trainers.runs.model_card import read_model_card
+from trainers.models import runtimes
+from trainers.runs.model_card import ModelCard, read_model, read_model_card
 from trainers.runs.run import Run
 from trainers.scores import log_softmax
+from trainers.storage import Location, default_storage
 from trainers.strokes.encode import encode
 from trainers.strokes.packed import Packed
-from trainers.strokes.place import place
+from trainers.strokes.parse import parse_drawings
+from trainers.strokes.place import Distortion
+from trainers.strokes.problems import REASONS, Problem
+from trainers.strokes.settings import Augment
 
 BATCH_SIZE = 256
 
+Source = str | os.PathLike[str] | Run
+
 
 class Predictor:
-    """One run's model, or the mean of the probabilities of several with the same classes."""
+    """One model, or the mean of the probabilities of several with the same classes.
 
-    def __init__(self, runs: Sequence[Run], best: bool = False) -> None:
-        self._members = []
-        for run in runs:
-            card = read_model_card(run)
-            data = (run.folder / "model/model.keras").read()
-            if hashlib.sha256(data).hexdigest() != card.file_sha256:
-                raise InputError(
-                    f"The model of {run.name!r} is damaged. `sketchray resume {run.name}` writes "
-                    "it again from the latest checkpoint."
-                )
-            model = ModelFactory(run.config(), len(card.classes), run.folder / "code").load(data)
-            if best and (name := run.checkpoints.best()):
-                model.set_weights(run.checkpoints.load(name)[1].model)
-            signature = [tf.TensorSpec((None, *card.encoding.shape))]
-            forward = tf.function(lambda x, m=model: m(x, training=False), signature)
-            self._members.append((card.encoding, forward))
-        self.classes = card.classes
+    A source is a run's name, its folder, or what `sketchray export` wrote. With `flip`, each model
+    also sees the drawing's mirror image. With `best`, runs use their best checkpoint.
+    """
+
+    def __init__(self, *sources: Source, flip: bool = False, best: bool = False) -> None:
+        self._members = [_load(source, best) for source in sources]
+        if len({tuple(card.classes) for card, _ in self._members}) != 1:
+            raise InputError("Give one model, or several that know the same classes.")
+        self.classes = self._members[0][0].classes
+        self._looks = [Augment(), Augment(flip=1)] if flip else [Augment()]
+
+    def guess(
+        self, strokes: Sequence[Any], top: int = 3, as_points: bool = False
+    ) -> list[tuple[str, float]]:
+        """The likeliest classes for one drawing, with their probabilities."""
+        (row,) = self.probabilities([strokes], as_points)
+        return [(self.classes[i], float(row[i])) for i in np.argsort(-row, kind="stable")[:top]]
+
+    def probabilities(self, drawings: Sequence[Any], as_points: bool = False) -> np.ndarray:
+        """A row for each drawing. Strokes are [xs, ys] or [xs, ys, times], at any scale.
+
+        With `as_points` they are [[x, y], ...]. Raw strokes are simplified as `prepare` does it.
+        """
+        return np.exp(self.log_probabilities(pack_raw(drawings, as_points)))
 
     def log_probabilities(self, drawings: Packed) -> np.ndarray:
         results = [np.empty((0, len(self.classes)), np.float32)]
         for start in range(0, len(drawings.offsets) - 1, BATCH_SIZE):
-            points = place(Packed(drawings.data, drawings.offsets[start : start + BATCH_SIZE + 1]))
+            some = Packed(drawings.data, drawings.offsets[start : start + BATCH_SIZE + 1])
             each = [
-                log_softmax(forward(encode(points, encoding)).numpy().astype(np.float32))
-                for encoding, forward in self._members
+                forward(encode(some, card.encoding, distortion=Distortion.always(look, some)))
+                for card, forward in self._members
+                for look in self._looks
             ]
-            results.append(np.logaddexp.reduce(each) - np.float32(np.log(len(each))))
+            total = np.logaddexp.reduce([log_softmax(logits.astype(np.float32)) for logits in each])
+            results.append(total - np.float32(np.log(len(each))))
         return np.concatenate(results)
+
+
+def pack_raw(drawings: Sequence[Any], as_points: bool = False) -> Packed:
+    """Through the very parser that reads the training files."""
+    texts = [json.dumps(each, default=lambda array: array.tolist()).encode() for each in drawings]
+    offsets = np.cumsum([0, *map(len, texts)])
+    text = np.frombuffer(b"".join(texts), np.uint8)
+    packed, problems = parse_drawings(text, offsets, as_points)
+    for index in np.flatnonzero(problems):
+        raise InputError(f"Drawing {index} can't be read: {REASONS[Problem(problems[index])]}.")
+    return packed
+
+
+def keras_model(run: Run, best: bool = False) -> Any:
+    from trainers.models.factory import ModelFactory
+
+    data, classes = read_model(run), len(read_model_card(run).classes)
+    model = ModelFactory(run.config(), classes, run.folder / "code").load(data)
+    if best and (name := run.checkpoints.best()):
+        model.set_weights(run.checkpoints.load(name)[1].model)
+    return model
+
+
+def keep_to_the_cpu() -> None:
+    """Leave the GPUs to training. Call this before TensorFlow does any work."""
+    import tensorflow as tf
+
+    if tf.config.get_visible_devices("GPU"):
+        tf.config.set_visible_devices([], "GPU")
+
+
+def card_beside(export: Location) -> Location:
+    return Location(f"{export}.json")
+
+
+def _load(source: Source, best: bool) -> tuple[ModelCard, runtimes.Forward]:
+    if not isinstance(source, Run):
+        location = Location.of(source)
+        if location.is_local and location.exists() and card_beside(location).exists():
+            card = ModelCard.read(card_beside(location))
+            return card, runtimes.LOADERS[card.format](location.path, card.encoding)
+        if (location / "run.json").exists():
+            source = Run(location)
+        elif "/" in str(source) or location.is_file():
+            raise InputError(
+                f"{source} is neither a run's folder, nor a local export with its "
+                f"{card_beside(location).name} beside it."
+            )
+        else:
+            source = Run.open(default_storage(), str(source))
+    card = read_model_card(source)
+    return card, runtimes.from_keras(keras_model(source, best), card.encoding)

@@ -1,9 +1,10 @@
-"""What `devices` and `doctor` run on nodes and workers."""
+"""Checks that run on nodes and workers."""
 
 import os
 import socket
 import time
 import uuid
+from collections.abc import Sequence
 from typing import Any
 
 from trainers.config import Resources
@@ -32,6 +33,13 @@ def try_storage(folder: Location) -> str | None:
     except SketchrayError as error:
         return f"can't write: {error}"
     return None
+
+
+def unseen(locations: Sequence[Location]) -> list[Location]:
+    try:
+        return [location for location in locations if not location.exists()]
+    except SketchrayError:
+        return list(locations)
 
 
 def try_all_reduce(resources: Resources, plan: Plan) -> dict[str, Any]:

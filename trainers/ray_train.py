@@ -3,7 +3,7 @@
 import functools
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import ray
@@ -83,9 +83,20 @@ def train_worker(attempt: Attempt) -> None:
     work(attempt, ray.get_runtime_context().get_node_id())
 
 
+def rehearsal_worker(attempts: Sequence[Attempt]) -> None:
+    from trainers.training.worker import rehearse
+
+    rehearse(attempts)
+
+
 def on_node(node: str, function: Callable[..., Any], *arguments: Any) -> ray.ObjectRef:
     """Call a function on one node, even if all of its CPUs are taken."""
-    task = ray.remote(num_cpus=0, max_retries=0, label_selector={"ray.io/node-id": node})(function)
+    task = ray.remote(
+        num_cpus=0,
+        max_retries=0,
+        label_selector={"ray.io/node-id": node},
+        scheduling_strategy="DEFAULT",  # and not within a Tune trial's placement group
+    )(function)
     return task.remote(*arguments)
 
 

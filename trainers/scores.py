@@ -1,5 +1,6 @@
 """From logits to guesses, metrics and per-class results."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -60,3 +61,33 @@ def report(judged: np.ndarray, classes: list[str], confusions: int = 50) -> dict
             for i in np.argsort(-counts, kind="stable")[:confusions]
         ],
     }
+
+
+def mistakes(judged: np.ndarray, most: int = 1500) -> list[tuple[int, int, int]]:
+    """(row, label, guess) of wrong drawings, for people to look at.
+
+    A few of each confusion are kept: first of the commonest, then from the hardest classes.
+    """
+    rows = np.flatnonzero(judged[:, RANK] > 0)
+    labels, guesses = judged[rows][:, [LABEL, GUESS]].astype(int).T
+    pairs = list(zip(labels.tolist(), guesses.tolist(), strict=True))
+    common = {pair for pair, _ in Counter(pairs).most_common(50)}
+    sizes = np.bincount(judged[:, LABEL].astype(int))
+    wrong_share = np.bincount(labels, minlength=len(sizes)) / np.maximum(sizes, 1)
+    seen, kept = Counter[tuple[int, int]](), []
+    for row, pair in zip(rows.tolist(), pairs, strict=True):
+        seen[pair] += 1
+        if seen[pair] <= 8:
+            kept.append((row, *pair))
+    return sorted(kept, key=lambda m: (m[1:] not in common, -wrong_share[m[1]]))[:most]
+
+
+def balance(log_probabilities: np.ndarray, rounds: int = 30) -> np.ndarray:
+    """Weigh the classes so that each is expected equally often."""
+    probabilities = np.exp(log_probabilities)
+    weights = np.ones(probabilities.shape[1], np.float32)
+    for _ in range(rounds):
+        totals = np.maximum(probabilities @ weights, 1e-30)
+        weights = 1 / np.maximum((1 / totals) @ probabilities, 1e-30)
+        weights /= weights.mean()
+    return log_softmax(log_probabilities + np.log(weights))

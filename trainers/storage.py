@@ -200,7 +200,7 @@ class Location:
     @retried
     def append(self, data: bytes) -> None:
         """For one writer only. Object stores can't append, so there the file is written anew."""
-        if self.is_local:
+        if self.is_local and self.path.exists():
             with self.path.open("ab") as file:
                 file.write(data)
         else:
@@ -216,6 +216,13 @@ class Location:
     def download(self, target: Path) -> None:
         with self.open() as file, target.open("wb") as to:
             shutil.copyfileobj(file, to, length=1 << 23)
+
+    def copy_to(self, target: "Location") -> None:
+        """Copy this file, or every file below this folder. Each passes through memory."""
+        for file in self.files():
+            Location(target.uri + file.location.uri.removeprefix(self.uri)).write(
+                file.location.read()
+            )
 
     @contextmanager
     def writing(self) -> Iterator[TextIO]:
@@ -261,6 +268,10 @@ class Location:
             yield staged
         finally:
             staged.unlink(missing_ok=True)
+
+
+def default_storage() -> Location:
+    return Location.of(os.environ.get("SKETCHRAY_STORAGE") or "~/.sketchray")
 
 
 def cache_folder() -> Path:

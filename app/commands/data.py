@@ -27,24 +27,17 @@ def download(
     raw: Annotated[bool, typer.Option("--raw", help="Strokes as drawn, with times.")] = False,
 ) -> Result:
     """Fetch real drawings from Google's public bucket."""
+    from app import offered
     from app.download import CREDIT, Download, resolve_classes
+    from app.sharing import lasting
     from trainers.errors import InputError
-    from trainers.storage import Location
 
     names = resolve_classes([name.strip() for name in classes.split(",") if name.strip()])
-    location = Location.of(folder)
+    location = lasting(folder)
     if not location.is_local or location.is_file():
         raise InputError(f"{folder} isn't a local folder. Choose one.")
     job = Download(location.path, "raw" if raw else "simplified", per_class)
-    common.terminal.note(CREDIT)
-    with common.terminal.progress("Downloading") as update:
-        counts = job.fetch(
-            names,
-            lambda done: update(
-                f"{done} of {len(names)} classes, {job.bytes_received / 1e6:,.1f} MB",
-                done / len(names),
-            ),
-        )
+    counts = offered.download(job, names, common.terminal)
     drawings = sum(counts.values())
     return Result(
         {"out": str(location), "drawings": drawings, "classes": len(counts), "credit": CREDIT},
@@ -87,15 +80,13 @@ def convert(
     """Write simplified drawings as CSV or ndjson, in input order."""
     from app.convert import convert
     from app.datasets import with_progress
+    from app.sharing import lasting
     from trainers.data.chunks import read_in_order
     from trainers.data.survey import survey
-    from trainers.storage import Location
 
     found = survey(sources, selecting.options(), "look")
     chunks = with_progress(read_in_order(found, details=True), found, "Converting", common.terminal)
-    return _describe(
-        convert(found, chunks, Location.of(out)), common, Written=str(Location.of(out))
-    )
+    return _describe(convert(found, chunks, lasting(out)), common, Written=str(lasting(out)))
 
 
 def prepare(
@@ -106,10 +97,10 @@ def prepare(
 ) -> Result:
     """Pack stroke files into a dataset. `train` does this by itself, in storage."""
     from app.datasets import prepare_at
+    from app.sharing import lasting
     from app.views import data_facts
-    from trainers.storage import Location
 
-    location, options = Location.of(out), splitting.options()
+    location, options = lasting(out), splitting.options()
     with common.cluster() as cluster:
         manifest = prepare_at(sources, options, location, cluster, common.terminal)
     split = "{train:,} for training, {validation:,} for validation".format(**manifest["splits"])

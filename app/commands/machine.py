@@ -52,4 +52,4 @@ def doctor(hardware: Hardware, common: Common, assignments: Assignments = None) 
         for check in checks
     ]
     data = {"ok": ok, "checks": [asdict(check) for check in checks]}
-    return Result(data, table(["Check", "Result", "Detail"], rows), failed=not ok)
+    return Result(data, table(["Check", "Result", "Detail"], rows), int(not ok))

@@ -104,13 +104,18 @@ class Budgeting:
     checkpoint_every: Annotated[
         str | None, _flag("Budget", "STEPS|DURATION", "As in 500, or 90s. The default is 60s.")
     ] = None
+    price: Annotated[
+        float | None, _flag("Budget", "DOLLARS", "What one worker costs for one hour.")
+    ] = None
+    max_cost: Annotated[
+        float | None, _flag("Budget", "DOLLARS", "Shorten the schedule to end within this cost.")
+    ] = None
 
     def changes(self) -> Changes:
-        budget = {key: value for key, value in _given(self, "") if key != "checkpoint_every"}
-        if len(budget) > 1:
+        lengths = ("epochs", "steps", "minutes")
+        if sum(key in lengths for key, _ in _given(self, "")) > 1:
             raise InputError("Give only one of --epochs, --steps and --minutes.")
-        every = [("checkpoint_every", self.checkpoint_every)] if self.checkpoint_every else []
-        return [(f"budget.{key}", value) for key, value in budget.items()] + every
+        return [("budget." * (key in lengths) + key, value) for key, value in _given(self, "")]
 
 
 @dataclass

@@ -12,6 +12,7 @@ from app.commands.frame import Common, Result
 if TYPE_CHECKING:
     from trainers.runs.records import Summary
     from trainers.runs.run import Run
+    from trainers.runs.sweep import Sweep
 
 RunName = Annotated[str, typer.Argument(metavar="RUN", help="A name that `sketchray runs` lists.")]
 
@@ -25,21 +26,28 @@ def runs(
         bool, typer.Option("--history", help="With RUN and --json: add every step and validation.")
     ] = False,
 ) -> Result:
-    """List the runs, or show one."""
+    """List the runs and sweeps, or show one."""
     from app.views import run_table
     from trainers.runs.run import Run
+    from trainers.runs.sweep import Sweep
 
     if name is not None:
+        if sweep := Sweep.find(common.location, name):
+            return describe_sweep(sweep)
         run = Run.open(common.location, name)
         result = describe_run(run, run.summary())
         if history:
             result.data["history"] = {kind: run.history(kind) for kind in ("steps", "validations")}
         return result
     summaries = sorted((run.summary() for run in Run.all(common.location)), key=lambda s: s.created)
+    sweeps = [sweep.run.summary() for sweep in Sweep.all(common.location)]
     nothing = f"There are no runs in {common.location} yet. Try `sketchray demo`."
     return Result(
-        {"runs": [summary.model_dump(mode="json") for summary in summaries]},
-        run_table(summaries) if summaries else nothing,
+        {
+            "runs": [summary.model_dump(mode="json") for summary in summaries],
+            "sweeps": [summary.model_dump(mode="json") for summary in sweeps],
+        },
+        run_table(summaries, sweeps) if summaries or sweeps else nothing,
     )
 
 
@@ -49,9 +57,9 @@ def logs(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Until the run ends.")] = False,
 ) -> Result:
     """Print what Ray, TensorFlow and the workers said."""
-    from trainers.runs.run import Run
+    from app.housekeeping import run_or_sweep
 
-    run, shown = Run.open(common.location, name), 0
+    run, shown = run_or_sweep(common.location, name), 0
     while True:
         more_to_come = follow and run.summary().is_live
         log = run.log.read() if run.log.exists() else b""
@@ -66,28 +74,22 @@ def logs(
 
 
 def stop(name: RunName, common: Common) -> Result:
-    """Save a checkpoint and end a run."""
+    """Save a checkpoint and end a run, or every trial of a sweep."""
     from app import housekeeping
-    from trainers.runs.run import Run
 
-    run = Run.open(common.location, name)
     with common.terminal.progress("Stopping"):
-        return describe_run(run, housekeeping.stop(run))
+        housekeeping.stop(housekeeping.run_or_sweep(common.location, name))
+    return runs(common, name)
 
 
 def delete(
     names: Annotated[list[str], typer.Argument(metavar="RUN", help="Runs that have ended.")],
     common: Common,
 ) -> Result:
-    """Remove runs, with their checkpoints and models."""
-    from app.housekeeping import check_deletable
-    from trainers.runs.run import Run
+    """Remove runs, with their checkpoints and models. A sweep goes with its trials."""
+    from app import housekeeping
 
-    doomed = [Run.open(common.location, name) for name in names]
-    for run in doomed:
-        check_deletable(run)
-    for run in doomed:
-        run.folder.delete()
+    housekeeping.delete(common.location, names)
     return Result({"deleted": names}, f"Deleted {', '.join(names)}.")
 
 
@@ -110,6 +112,15 @@ def describe_run(run: "Run", summary: "Summary", judge: bool = False) -> Result:
     from trainers.runs.records import ValidationReport
 
     found = ValidationReport.find(run.folder / "validation.json")
-    report = found.model_dump() if found else None
+    report = found.model_dump(exclude={"mistakes"}) if found else None
     data = summary.model_dump(mode="json") | {"folder": str(run.folder), "validation": report}
-    return Result(data, run_details(run, summary, report), judge and summary.status == "failed")
+    return Result(
+        data, run_details(run, summary, report), int(judge and summary.status == "failed")
+    )
+
+
+def describe_sweep(sweep: "Sweep", judge: bool = False) -> Result:
+    from app.sweeps.report import describe
+
+    data, view = describe(sweep)
+    return Result(data, view, int(judge and data["status"] == "failed"))

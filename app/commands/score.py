@@ -1,11 +1,13 @@
 """Commands that use trained models."""
 
+import os
 from typing import Annotated, Literal
 
 import typer
 
 from app.commands.frame import Common, Result
 from app.commands.options import Assignments, Hardware, Reading, Selecting
+from app.commands.runs import RunName
 
 RunNames = Annotated[
     list[str], typer.Argument(metavar="RUN", help="Several runs make an ensemble.")
@@ -13,6 +15,7 @@ RunNames = Annotated[
 Best = Annotated[
     bool, typer.Option("--best", help="Use the checkpoint with the best MAP@3, not the last.")
 ]
+Flip = Annotated[bool, typer.Option("--flip", help="Average with each drawing's mirror image.")]
 
 
 def evaluate(
@@ -27,6 +30,7 @@ def evaluate(
         Literal["train", "validation"] | None, typer.Option(help="By default, every drawing.")
     ] = None,
     best: Best = False,
+    flip: Flip = False,
     assignments: Assignments = None,
 ) -> Result:
     """Score a model on labelled drawings."""
@@ -36,7 +40,7 @@ def evaluate(
 
     runs = [Run.open(common.location, name) for name in names]
     with common.cluster() as cluster:
-        scorer = Scorer(runs, best, hardware.resources(assignments), cluster, common.terminal)
+        scorer = Scorer(runs, best, flip, hardware.resources(assignments), cluster, common.terminal)
         report = scorer.evaluate(data, selecting.options(), split, common.location)
     rows = {"Drawings": f"{report['drawings']:,}", "Scores": views.metrics_line(report["metrics"])}
     return Result(report, views.facts({**rows, **views.weak_spots(report)}))
@@ -50,15 +54,52 @@ def predict(
     hardware: Hardware,
     common: Common,
     best: Best = False,
+    flip: Flip = False,
+    probabilities: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Also write every class's probability.")
+    ] = None,
+    balance: Annotated[
+        bool, typer.Option("--balance", help="The classes are known to be equally common.")
+    ] = False,
     assignments: Assignments = None,
 ) -> Result:
     """Write three guesses for every row, as Kaggle takes them."""
     from app.scoring import Scorer
+    from app.sharing import lasting
+    from app.submission import Submission
     from trainers.runs.run import Run
-    from trainers.storage import Location
 
+    submission = Submission(
+        lasting(out), lasting(probabilities) if probabilities else None, balance
+    )
     runs = [Run.open(common.location, name) for name in names]
     with common.cluster() as cluster:
-        scorer = Scorer(runs, best, hardware.resources(assignments), cluster, common.terminal)
-        report = scorer.predict(data, reading.options(), Location.of(out))
+        scorer = Scorer(runs, best, flip, hardware.resources(assignments), cluster, common.terminal)
+        report = scorer.predict(data, reading.options(), submission)
     return Result(report, f"Wrote guesses for {report['drawings']:,} drawings to {report['out']}.")
+
+
+def export(
+    name: RunName,
+    format: Annotated[
+        Literal["keras", "saved-model", "litert", "onnx"], typer.Option(show_default=False)
+    ],
+    out: Annotated[str, typer.Option(metavar="PATH", help="PATH.json gets the classes.")],
+    common: Common,
+    best: Best = False,
+) -> Result:
+    """Write a model for use elsewhere, checked against the Keras model's outputs."""
+    from app.chatter import Chatter
+    from app.sharing import lasting
+    from trainers.export import export
+    from trainers.runs.run import Run
+
+    run, location = Run.open(common.location, name), lasting(out)
+    os.environ.update(CUDA_VISIBLE_DEVICES="", KERAS_BACKEND="tensorflow")
+    with common.terminal.progress("Exporting"), Chatter():
+        difference = export(run, format, location, best)
+    return Result(
+        {"out": str(location), "format": format, "max_difference": difference},
+        f"Wrote {location}, with its classes and encoding in {location.name}.json. Its logits are "
+        f"within {difference:.1e} of the Keras model's.",
+    )

@@ -1,4 +1,4 @@
-# What `sketchray demo` runs: the model of `quick`, narrower, on generated doodles.
+# What `sketchray demo` runs: a narrow `small_cnn`, on generated doodles.
 model: small_cnn
 model_options: {filters: 24, dense: 128}
 encoding: {name: directions, size: 16}

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from trainers.data.dataset import SPLITS, Dataset, Split
-from trainers.strokes.encode import encode
+from trainers.strokes.encode import Inputs, encode
 from trainers.strokes.keyed import derive_key, permute
-from trainers.strokes.place import augment
+from trainers.strokes.place import Distortion
 from trainers.strokes.settings import Augment, Encoding
 
 _SHUFFLE, _AUGMENT = 0, 1
@@ -21,7 +21,7 @@ _SHUFFLE, _AUGMENT = 0, 1
 class Share(NamedTuple):
     """Part of a global batch. Padding has weight 0."""
 
-    images: np.ndarray
+    images: Inputs
     labels: np.ndarray
     weights: np.ndarray
 
@@ -64,13 +64,13 @@ class Batches:
     def __len__(self) -> int:
         return math.ceil(self.drawings / self.batch_size)
 
-    def __getitem__(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+    def __getitem__(self, index: int) -> tuple[Inputs, np.ndarray]:
         if not -len(self) <= index < len(self):
             raise IndexError(f"batch {index} is outside the epoch's {len(self)} batches")
         step = self.epoch * len(self) + index % len(self)
         return self._draw(step, self.rows(step))
 
-    def __iter__(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def __iter__(self) -> Iterator[tuple[Inputs, np.ndarray]]:
         return (self[index] for index in range(len(self)))
 
     def at_epoch(self, epoch: int) -> Self:
@@ -118,7 +118,8 @@ class Batches:
         weights = (slots < self.count(step)).astype(np.float32)
         return Share(*self._draw(step, self.rows(step, slots)), weights)
 
-    def _draw(self, step: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _draw(self, step: int, rows: np.ndarray) -> tuple[Inputs, np.ndarray]:
         drawings, labels = self.dataset.take(self.split, rows)
         key = derive_key(self.seed, step // len(self), _AUGMENT)
-        return encode(augment(drawings, self.augment, key, rows), self.encoding, self.dtype), labels
+        distortion = Distortion(self.augment, key, rows)
+        return encode(drawings, self.encoding, self.dtype, distortion), labels

@@ -1,1 +1,1 @@
-"""One file for each family of models. Each has `build(input_shape, num_classes, **options)`."""
+"""Models. Each family's file has `build(input_shape, num_classes, **options)`."""

@@ -11,8 +11,10 @@ import numpy as np
 
 from trainers.config import Config
 from trainers.errors import RunFailed
+from trainers.models.catalogue import BUILT_IN
 from trainers.models.source import ModelSource
 from trainers.storage import Location
+from trainers.strokes.encode import Inputs
 
 
 class ModelFactory:
@@ -22,9 +24,7 @@ class ModelFactory:
         self._config, self._classes = config, classes
         self._scratch = tempfile.TemporaryDirectory(prefix="sketchray-model-")
         folder = Path(self._scratch.name)
-        for info in code.files():
-            file = folder / info.location.uri.removeprefix(f"{code}/")
-            Location.of(file).write(info.location.read())
+        code.copy_to(Location.of(folder))
         self._source = ModelSource.parse(config.model, folder)
         self._custom_objects: dict[str, object] = {}
         if self._source.function:
@@ -42,18 +42,20 @@ class ModelFactory:
         if not isinstance(model, keras.Model):
             raise RunFailed(f"{self._config.model} must return a keras.Model, not {type(model)}.")
         if not model.built:
-            model(np.zeros((1, *self._config.encoding.shape), np.float32))
+            blank = [np.zeros((1, *view.shape), np.float32) for view in self._config.encoding.views]
+            model(tuple(blank) if len(blank) > 1 else blank[0])
         return model
 
-    def try_out(self, images: np.ndarray) -> None:
+    def try_out(self, images: Inputs) -> None:
         """Find out now, not after hours, if a user's model doesn't fit or can't be loaded again."""
         if self._source.is_built_in:
             return
         name, model = self._config.model, self.build()
         outputs = np.asarray(model(images, training=False))
-        if outputs.shape != (len(images), self._classes):
+        count = len(keras.tree.flatten(images)[0])
+        if outputs.shape != (count, self._classes):
             raise RunFailed(
-                f"{name} gives outputs of shape {outputs.shape} for {len(images)} drawings. "
+                f"{name} gives outputs of shape {outputs.shape} for {count} drawings. "
                 f"It must give one logit for each of the {self._classes} classes."
             )
         if (outputs >= 0).all() and np.allclose(outputs.sum(axis=1), 1, atol=1e-3):
@@ -91,7 +93,9 @@ class ModelFactory:
         config = self._config
         if self._source.function:
             build = getattr(self._module, self._source.function)
-            return build(config.encoding.shape, self._classes, **config.model_options)
+            network = BUILT_IN[config.model].network if self._source.is_built_in else None
+            options = config.model_options | ({"network": network} if network else {})
+            return build(config.encoding.shape, self._classes, **options)
         model = self.load(self._source.file.read_bytes())
         _set_policy(model, policy)
         return model

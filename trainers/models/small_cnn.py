@@ -1,7 +1,9 @@
-"""Stride-2 convolutions down to 4 by 4, then one dense layer. Small enough for a CPU."""
+"""Stride-2 convolutions down to 4 by 4 or less, then one dense layer. Small enough for a CPU."""
 
 import keras
 from keras import layers
+
+from trainers.models.blocks import activate, classify
 
 
 def build(
@@ -12,16 +14,11 @@ def build(
     dropout: float = 0.1,
     batch_norm: bool = True,
 ) -> keras.Model:
-    """`filters` is the width at 8 by 8. It doubles each time that the picture halves."""
-
-    def activate(x: keras.KerasTensor) -> keras.KerasTensor:
-        # Keras's default momentum of 0.99 lags too far behind in a run of a few minutes.
-        return layers.ReLU()(layers.BatchNormalization(momentum=0.9)(x) if batch_norm else x)
-
-    x = images = keras.Input(input_shape)
-    while x.shape[1] > 4:
-        width = max(filters * 16 // x.shape[1], min(filters, 16))
-        x = activate(layers.Conv2D(width, 3, 2, "same", use_bias=not batch_norm)(x))
-    x = activate(layers.Dense(dense, use_bias=not batch_norm)(layers.Flatten()(x)))
-    logits = layers.Dense(num_classes, dtype="float32")(layers.Dropout(dropout)(x))
+    """The last convolution is twice `filters` wide, and each is twice as wide as the one before."""
+    x = images = keras.Input(input_shape, name="images")
+    halvings = ((x.shape[1] - 1) // 4).bit_length()
+    for left in reversed(range(halvings)):
+        width = max(2 * filters >> left, min(filters, 16))
+        x = activate(layers.Conv2D(width, 3, 2, "same", use_bias=not batch_norm)(x), batch_norm)
+    logits = classify(layers.Flatten()(x), num_classes, dense, dropout, batch_norm)
     return keras.Model(images, logits, name="small_cnn")

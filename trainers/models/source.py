@@ -1,15 +1,15 @@
 """Where a model comes from, checked without importing Keras or running the user's code."""
 
 import ast
+import hashlib
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from trainers.errors import InputError, did_you_mean
-from trainers.storage import Location
-
-BUILT_IN = ("small_cnn",)
+from trainers.models.catalogue import BUILT_IN
+from trainers.storage import Location, cache_folder
 
 
 @dataclass(frozen=True)
@@ -22,14 +22,15 @@ class ModelSource:
     def parse(cls, model: str, folder: Path | None = None) -> Self:
         """With `folder`, the user's file is its copy in there."""
         if model in BUILT_IN:
-            return cls(Path(__file__).with_name(f"{model}.py"), "build", is_built_in=True)
+            file = Path(__file__).with_name(f"{BUILT_IN[model].family}.py")
+            return cls(file, "build", is_built_in=True)
         path, _, function = model.rpartition(":") if ".py:" in model else (model, "", "build")
         if not path.endswith((".py", ".keras")):
             raise InputError(
-                f"There is no model {model!r}. {did_you_mean(model, BUILT_IN)} "
+                f"There is no model {model!r}. {did_you_mean(model.lower(), BUILT_IN)} "
                 "Your own is FILE.py:FUNCTION, or FILE.keras."
             )
-        file = folder / Path(path).name if folder else Path(path).expanduser().absolute()
+        file = folder / Path(path).name if folder else _on_this_machine(path)
         return cls(file, function if path.endswith(".py") else None)
 
     def check(self, options: dict[str, Any]) -> None:
@@ -51,7 +52,8 @@ class ModelSource:
                 + did_you_mean(self.function, functions)
             )
         signature = functions[self.function]
-        known = [argument.arg for argument in signature.args[2:] + signature.kwonlyargs]
+        arguments = signature.args[2:] + ([] if self.is_built_in else signature.kwonlyargs)
+        known = [argument.arg for argument in arguments]
         for name in options:
             if name not in known and not signature.kwarg:
                 raise InputError(
@@ -59,11 +61,18 @@ class ModelSource:
                     + (did_you_mean(name, known) or "This model takes no options.")
                 )
 
+    def files(self) -> dict[str, Path]:
+        """The user's file and the modules beside it that it imports, by their relative paths."""
+        found = [] if self.is_built_in else self._with_imports() if self.function else [self.file]
+        return {file.relative_to(self.file.parent).as_posix(): file for file in found}
+
     def copy_to(self, folder: Location) -> None:
-        """Copy the user's file, and the modules beside it that it imports."""
-        if not self.is_built_in:
-            for file in self._with_imports() if self.function else [self.file]:
-                (folder / file.relative_to(self.file.parent).as_posix()).write(file.read_bytes())
+        for name, file in self.files().items():
+            (folder / name).write(file.read_bytes())
+
+    def named_in(self, folder: str) -> str:
+        """How a config names the copy in `folder`."""
+        return f"{folder}/{self.file.name}" + (f":{self.function}" if self.function else "")
 
     def _with_imports(self) -> list[Path]:
         files = [self.file]
@@ -80,6 +89,18 @@ class ModelSource:
                     found = [] if is_ours else [top.with_suffix(".py"), *top.rglob("*.py")]
                     files += [path for path in found if path.is_file() and path not in files]
         return files
+
+
+def _on_this_machine(path: str) -> Path:
+    """A file in a bucket is fetched, with the Python files beside and below it."""
+    file = Location.of(path)
+    if file.is_local:
+        return Path(path).expanduser().absolute()
+    copy = Location.of(cache_folder() / "code" / hashlib.sha256(path.encode()).hexdigest()[:16])
+    for found in (info.location for info in file.parent.files()):
+        if found == file or (found.name.endswith(".py") and path.endswith(".py")):
+            found.copy_to(copy / found.uri.removeprefix(f"{file.parent}/"))
+    return copy.path / file.name
 
 
 def _parse(file: Path) -> ast.Module:

@@ -107,6 +107,9 @@ class Plan(Record):
     gpus_per_worker: float
     micro_batch_size: int
     checkpoint: str | None
+    created: float = Field(default_factory=time.time)
+    worker_seconds: float = 0.0  # that earlier attempts held
+    deadline: float | None = None  # when `max_cost` will have been spent
 
 
 class Result(Record):
@@ -125,6 +128,7 @@ class ValidationReport(Record):
     metrics: dict[str, float]
     per_class: dict[str, dict[str, int | float]]
     confusions: list[dict[str, str | int]]
+    mistakes: list[tuple[int, int, int]] = Field(default_factory=list)  # row, label, guess
 
 
 class WorkerReport(Record):
@@ -174,6 +178,9 @@ class Summary(Record):
     restarts: int = 0
     samples_per_s: float | None = None
     input_wait: float | None = None
+    worker_seconds: float = 0.0  # how long workers have been held, added up
+    cost: float | None = None
+    seconds_left: float | None = None
     per_worker: list[dict[str, Any]] = Field(default_factory=list)
     metrics: dict[str, float] | None = None
     weights_sha256: str | None = None

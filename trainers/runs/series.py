@@ -1,10 +1,10 @@
 """A growing table, stored as immutable segments because object stores can't append."""
 
-import threading
+from functools import lru_cache
 from typing import Any
 
 from trainers.runs.records import Record
-from trainers.storage import Location
+from trainers.storage import FileInfo, Location
 
 
 class Segment(Record):
@@ -12,31 +12,35 @@ class Segment(Record):
 
 
 class SeriesWriter:
-    """`add` never waits for storage. Any thread may `flush`."""
+    """`add` never waits for storage. One thread at a time may `flush`."""
 
     def __init__(self, folder: Location) -> None:
         self._folder = folder
         self._rows: list[dict[str, Any]] = []
         self._segments = 0
-        self._flushing = threading.Lock()
 
     def add(self, **row: Any) -> None:
         self._rows.append(row)
 
     def flush(self) -> None:
-        with self._flushing:
-            if rows := self._rows[:]:
-                segment = Segment(columns={name: [row[name] for row in rows] for name in rows[0]})
-                file = self._folder / f"{self._segments:06}.json"
-                file.write(segment.model_dump_json().encode())
-                del self._rows[: len(rows)]
-                self._segments += 1
+        if rows := self._rows[:]:
+            segment = Segment(columns={name: [row[name] for row in rows] for name in rows[0]})
+            (self._folder / f"{self._segments:06}.json").write(segment.model_dump_json().encode())
+            del self._rows[: len(rows)]
+            self._segments += 1
 
 
 def read_series(folder: Location) -> list[dict[str, Any]]:
-    segments = filter(None, map(Segment.find, folder.children()))
+    files = [file for file in folder.files() if not file.location.name.startswith(".")]
+    segments = filter(None, map(_segment, files))
     return [
         dict(zip(segment.columns, values, strict=True))
         for segment in segments
         for values in zip(*segment.columns.values(), strict=True)
     ]
+
+
+@lru_cache(maxsize=4096)
+def _segment(file: FileInfo) -> Segment | None:
+    """Whoever follows a run asks for the same segments again and again."""
+    return Segment.find(file.location)

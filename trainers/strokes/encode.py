@@ -1,23 +1,59 @@
-"""The one encoder that serves training, evaluation and prediction."""
+"""The one encoder that serves training, evaluation, prediction and the dashboard."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from trainers.strokes.directions import draw_directions
-from trainers.strokes.grey import draw_grey
-from trainers.strokes.place import Points
+from trainers.strokes.grey import BY_PROGRESS, BY_STROKE, EVENLY, draw_grey
+from trainers.strokes.packed import Packed
+from trainers.strokes.pen import draw_pen
+from trainers.strokes.place import Distortion, Points, as_drawn, place
+from trainers.strokes.sequence import draw_points
 from trainers.strokes.settings import Encoding
 
+Inputs = Any  # an array with a row for each drawing, or with two views a pair of them
 
-def encode(points: Points, encoding: Encoding, dtype: DTypeLike = np.float32) -> np.ndarray:
-    """Images of shape (drawings, *encoding.shape): float32 from 0 to 1, or uint8 from 0 to 255."""
+
+def encode(
+    drawings: Packed,
+    encoding: Encoding,
+    dtype: DTypeLike = np.float32,
+    distortion: Distortion | None = None,
+) -> Inputs:
+    """Levels from 0 to 255 as uint8, or as float32 what `Encoding.to_floats` makes of them."""
     if np.dtype(dtype) not in (np.float32, np.uint8):
         raise ValueError(f"dtype must be float32 or uint8, not {np.dtype(dtype)}")
-    out = np.empty((len(points.drawings) - 1, math.prod(encoding.shape)), dtype)
+    if encoding.name == "kaggle":
+        from trainers.strokes.kaggle import draw_kaggle  # Only this one needs OpenCV.
+
+        levels = draw_kaggle(as_drawn(drawings, distortion), encoding.size)
+        return (
+            levels if np.dtype(dtype) == np.uint8 else encoding.to_floats(levels.astype(np.float32))
+        )
+    points = place(drawings, distortion)
+    if encoding.name == "both":
+        return tuple(_draw(points, view, dtype) for view in encoding.views)
+    return _draw(points, encoding, dtype)
+
+
+def _draw(points: Points, encoding: Encoding, dtype: DTypeLike) -> np.ndarray:
+    count, size = len(points.drawings) - 1, encoding.size
+    if encoding.name == "order":
+        planes = np.empty((3, count, size * size), dtype)
+        for shading, plane in zip((EVENLY, BY_STROKE, BY_PROGRESS), planes, strict=True):
+            draw_grey(*points, size, encoding.line_width, shading, plane)
+        return np.stack(list(planes), axis=-1).reshape(count, *encoding.shape)
+
+    out = np.empty((count, math.prod(encoding.shape)), dtype)
     if encoding.name == "grey":
-        draw_grey(*points, encoding.size, encoding.line_width, out)
+        draw_grey(*points, size, encoding.line_width, BY_STROKE, out)
+    elif encoding.name == "directions":
+        draw_directions(*points, size, out)
+    elif encoding.name == "pen":
+        draw_pen(*points, size, out)
     else:
-        draw_directions(*points, encoding.size, out)
-    return out.reshape(len(out), *encoding.shape)
+        draw_points(*points, encoding.points, out)
+    return out.reshape(count, *encoding.shape)

@@ -1,4 +1,4 @@
-"""The `grey` encoding: anti-aliased lines, each stroke darker than the one before.
+"""Anti-aliased lines, for the `grey` and `order` encodings.
 
 A steep line is drawn row by row, and its cross-section in a row is one vector operation. A shallow
 line is drawn the same way on a second, transposed canvas. The two are merged at the end.
@@ -16,6 +16,7 @@ SLANTS, PHASES = 8, 32  # Cross-sections are tabulated for these many slopes and
 ONE = 1 << 16  # Positions across a line are fixed-point numbers.
 # What the table of lines holds for each. Unsigned indices need no check for negative ones.
 FIRST, LAST, EDGE, RISE, SECTION, FIRST_COVER, LAST_COVER, SHADE = map(np.uint64, range(8))
+EVENLY, BY_STROKE, BY_PROGRESS = range(3)  # Ink darkens not at all, by stroke, or along each.
 f32, i32 = np.float32, np.int32
 
 
@@ -27,13 +28,14 @@ def draw_grey(
     drawings: np.ndarray,
     size: int,
     line_width: float,
+    shading: int,
     out: np.ndarray,
 ) -> None:
     """Draw into `out`, which has a row of size * size pixels for each drawing."""
     pitch = (size + 15) // 16 * 16
     bands = int(line_width * math.sqrt(2) + 1) // 8 + 1  # Wide lines take several vectors.
     sections = _cross_sections(line_width, bands)
-    lines = _plan_lines(xs, ys, strokes, drawings, size, pitch, line_width)
+    lines = _plan_lines(xs, ys, strokes, drawings, size, pitch, line_width, shading)
     canvas = np.empty(2 * pitch * pitch + 8 * bands, np.uint8)
     cache_line = 64 // out.itemsize
 
@@ -79,6 +81,7 @@ def _plan_lines(
     size: int,
     pitch: int,
     width: float,
+    shading: int,
 ) -> np.ndarray:
     """Each point ends a line, which for a stroke's first point is a dot.
 
@@ -91,8 +94,11 @@ def _plan_lines(
         for stroke in range(drawings[d], drawings[d + 1]):
             first = strokes[stroke]
             from_xs[first], from_ys[first] = xs[first], ys[first]
-            for i in range(first, strokes[stroke + 1]):
-                shades[np.uint64(i)] = 255 - 13 * min(stroke - drawings[d], 10)
+            shade = 255 - 13 * min(stroke - drawings[d], 10) if shading == BY_STROKE else 255
+            count = strokes[stroke + 1] - first
+            fade = 192 * ONE // count if shading == BY_PROGRESS else 0
+            for i in range(count):
+                shades[np.uint64(first + i)] = shade - (i * fade >> 16)
 
     margin = f32(1.1 * width + 0.55)  # No cap or slanted edge reaches farther, so no bounds checks.
     scale, radius = f32(size) - margin - margin, f32(width / 2)

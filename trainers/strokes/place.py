@@ -20,16 +20,37 @@ class Points(NamedTuple):
     drawings: np.ndarray
 
 
-def place(drawings: Packed) -> Points:
+class Distortion(NamedTuple):
+    """Random within `limits`. A drawing's depends on `key` and its entry in `rows` alone."""
+
+    limits: Augment
+    key: np.uint64
+    rows: np.ndarray
+
+    @classmethod
+    def always(cls, limits: Augment, drawings: Packed) -> "Distortion":
+        """For limits that leave nothing to chance."""
+        return cls(limits, np.uint64(0), np.zeros(len(drawings.offsets) - 1, np.int64))
+
+
+def place(drawings: Packed, distortion: Distortion | None = None) -> Points:
     """Centre each drawing, and scale its longer side to 1."""
-    return augment(drawings, Augment(), np.uint64(0), np.zeros(len(drawings.offsets) - 1, np.int64))
-
-
-def augment(drawings: Packed, limits: Augment, key: np.uint64, rows: np.ndarray) -> Points:
-    """Like `place`, with a random distortion that depends on `key` and the drawing's row alone."""
+    limits, key, rows = distortion or Distortion.always(Augment(), drawings)
     points = Points(*_unpack(*drawings))
     angle = math.radians(limits.rotate)
     _distort(*points, key, rows, limits.stretch, limits.shear, angle, limits.shrink, limits.flip)
+    return points
+
+
+def as_drawn(drawings: Packed, distortion: Distortion | None = None) -> Points:
+    """The stored coordinates, from 0 to 255. A distorted drawing goes back to the top left."""
+    if distortion is None or distortion.limits == Augment():
+        return Points(*_unpack(*drawings))
+    points = place(drawings, distortion)
+    firsts = points.strokes[points.drawings]
+    for axis in (points.xs, points.ys):
+        axis -= np.repeat(np.minimum.reduceat(axis, firsts[:-1]), np.diff(firsts))
+        axis *= 255
     return points
 
 

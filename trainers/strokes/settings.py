@@ -6,19 +6,24 @@ from pydantic import Field, model_validator
 
 from trainers.settings import Settings
 
+Name = Literal["grey", "order", "kaggle", "directions", "pen", "points", "both"]
+_PLANES = {"grey": 1, "order": 3, "kaggle": 1, "directions": 8, "pen": 16}
+POINT_FEATURES = 6
+
 
 class Encoding(Settings):
     """Saved with each model, so that training and prediction see the same input."""
 
-    name: Literal["grey", "directions"] = "grey"
+    name: Name = "grey"
     size: int = Field(64, ge=6, le=1024)
     line_width: float = Field(1.5, ge=0.5, le=32)
+    points: int = Field(64, ge=8, le=4096)
 
     @model_validator(mode="before")
     @classmethod
     def _fill_in(cls, value: Any) -> Any:
         value = {"name": value} if isinstance(value, str) else value
-        if isinstance(value, dict) and value.get("name") == "directions":
+        if isinstance(value, dict) and value.get("name") in ("directions", "pen", "both"):
             return {"size": 16} | value
         return value
 
@@ -29,8 +34,23 @@ class Encoding(Settings):
         return self
 
     @property
-    def shape(self) -> tuple[int, int, int]:
-        return self.size, self.size, 8 if self.name == "directions" else 1
+    def views(self) -> list["Encoding"]:
+        """One for each input of the model."""
+        names = ("pen", "points") if self.name == "both" else (self.name,)
+        return [self.model_copy(update={"name": name}) for name in names]
+
+    @property
+    def shape(self) -> Any:
+        """Of one drawing. With two views, it is a pair of shapes."""
+        if self.name == "both":
+            return tuple(view.shape for view in self.views)
+        if self.name == "points":
+            return self.points, POINT_FEATURES
+        return self.size, self.size, _PLANES[self.name]
+
+    def to_floats(self, levels: Any) -> Any:
+        """From float32 levels of 0 to 255, in an array or a tensor, to what a model takes."""
+        return levels / 127.5 - 1 if self.name == "kaggle" else levels * (1 / 255)
 
 
 class Augment(Settings):

@@ -71,6 +71,23 @@ def merge_transposed16(typing: Any, canvas: Any, to: Any, source: Any, pitch: An
 
 
 @intrinsic
+def add_scaled16(typing: Any, sums: Any, at: Any, values: Any, factor: Any) -> Any:
+    """`sums[at:at + 16] += values[:16] * factor`, in float32."""
+
+    def generate(context: Any, builder: Any, _: Any, given: Any) -> None:
+        lanes = ir.VectorType(ir.FloatType(), 16)
+        target = _address(context, builder, sums, given[0], given[1], lanes)
+        source = _address(context, builder, values, given[2], given[1].type(0), lanes)
+        first = builder.insert_element(lanes(None), given[3], _I32(0))
+        more = builder.fmul(
+            builder.load(source, align=4), _shuffle(builder, first, first, [0] * 16)
+        )
+        builder.store(builder.fadd(builder.load(target, align=4), more), target, align=4)
+
+    return types.void(sums, types.intp, values, types.float32), generate
+
+
+@intrinsic
 def find_either16(typing: Any, text: Any, at: Any, one: Any, other: Any) -> Any:
     """The first place in `text[at:at + 16]` that holds one of two bytes, or 16."""
 

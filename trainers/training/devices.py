@@ -5,7 +5,9 @@ import math
 import os
 import socket
 from collections.abc import Sequence
+from pathlib import Path
 
+import numpy as np
 import tensorflow as tf
 
 from trainers.config import Resources
@@ -48,6 +50,19 @@ def choose_communication(resources: Resources, cards: int, gpus_per_worker: floa
     if resources.communication != "auto":
         return resources.communication.upper()
     return "NCCL" if cards and gpus_per_worker >= 1 else "RING"
+
+
+def choose_precision(precision: str, team: Team) -> str:
+    """`auto` is the fastest that every worker's device has. All ranks must meet here."""
+    if precision != "auto":
+        return precision
+    cards = tf.config.get_visible_devices("GPU")
+    details = map(tf.config.experimental.get_device_details, cards)
+    oldest = min((each.get("compute_capability", (0, 0))[0] for each in details), default=0)
+    cpu = Path("/proc/cpuinfo")
+    bfloat16 = oldest >= 8 if cards else cpu.exists() and "avx512_bf16" in cpu.read_text()
+    with_bfloat16, with_float16 = team.sum(np.array([bfloat16, oldest >= 7])) == team.workers
+    return "bfloat16" if with_bfloat16 else "float16" if with_float16 else "float32"
 
 
 def join_team(resources: Resources, cpus: float, gpus: float) -> Team:

@@ -45,13 +45,15 @@ class Feed:
         team, parts, drawings = self._team, [], 0
         for part in range(self._parts):
             inputs = []
-            for replica in team.local_replicas:
+            for replica, device in zip(team.local_replicas, team.devices, strict=True):
                 index = part * team.replicas + replica
                 share = self._batches.share(step, index, self._parts * team.replicas)
                 drawings += int(share.weights.sum())
                 weights = share.weights / np.float32(self._batches.count(step))
                 key = int(derive_key(self._batches.seed, step, _DROPOUT, index))
                 seed = np.array([key >> 34, key & 0x3FFFFFFF], np.int64)
-                inputs.append([tf.constant(x) for x in (share.images, share.labels, weights, seed)])
+                with tf.device(device or None):  # The copy to a GPU happens here, ahead of time.
+                    arrays = [share.images, share.labels, weights, seed]
+                    inputs.append(tf.nest.map_structure(tf.identity, arrays))
             parts.append([team.spread(values) for values in zip(*inputs, strict=True)])
         return parts, drawings

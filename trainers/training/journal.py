@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Self
 
 import psutil
+import tensorflow as tf
 
 from trainers.errors import StorageError
 from trainers.gpus import visible_gpus
@@ -16,6 +17,7 @@ from trainers.runs.checkpoints import Arrays, Position
 from trainers.runs.records import PHASES, Ending, WorkerReport
 from trainers.runs.run import Attempt
 from trainers.runs.series import SeriesWriter
+from trainers.training.tensorboard import EventWriter
 
 SAMPLE_SECONDS = 5
 FLUSH_SECONDS = 15
@@ -30,6 +32,8 @@ class Journal:
         self.steps = SeriesWriter(attempt.folder / "steps")
         self.validations = SeriesWriter(attempt.folder / "validations")
         self._usage = SeriesWriter(attempt.folder / f"usage/{rank}")
+        self.events = EventWriter(attempt.run.folder / "tensorboard", attempt.number)
+        self._flushing = threading.Lock()
         self._warm = False
         self._saver = ThreadPoolExecutor(1, thread_name_prefix="checkpoint")
         self._saving: Future[None] | None = None
@@ -83,12 +87,15 @@ class Journal:
             saving.result()
 
     def flush(self) -> None:
-        for series in (self.steps, self.validations, self._usage):
-            series.flush()
+        with self._flushing:
+            for series in (self.steps, self.validations, self._usage):
+                series.flush()
+            with suppress(tf.errors.OpError):  # Its scratch file may be on a full disk.
+                self.events.flush()
 
     def _keep_up(self) -> None:
         pause = 0.5 if self.attempt.folder.is_local else 2.0
-        sampled = flushed = 0.0
+        sampled, flushed, began = 0.0, 0.0, time.time()
         while True:
             closing, now = self._closing.is_set(), time.time()
             # Only a checkpoint that can't be written ends the run. This tries again soon.
@@ -98,7 +105,8 @@ class Journal:
                 if now - sampled >= SAMPLE_SECONDS:
                     sampled = now
                     self._sample_usage()
-                if closing or now - flushed >= FLUSH_SECONDS:
+                # Often at first, when someone is watching for the curve to appear.
+                if closing or now - flushed >= min(FLUSH_SECONDS, 1 + (now - began) / 30):
                     flushed = now
                     self.flush()
                 self.report.updated = now

@@ -3,8 +3,8 @@
 import hashlib
 import itertools
 import math
+import time
 from contextlib import closing
-from typing import Any
 
 import numpy as np
 
@@ -13,8 +13,9 @@ from trainers.config import Config
 from trainers.data import Batches, Dataset
 from trainers.errors import RunFailed
 from trainers.models.factory import ModelFactory
+from trainers.models.transfer import inherit
 from trainers.runs.checkpoints import Position
-from trainers.runs.model_card import ModelCard
+from trainers.runs.model_card import ModelCard, weights_sha256
 from trainers.runs.records import Ending, Plan, Result, ValidationReport
 from trainers.training.feed import Feed, prefetched
 from trainers.training.journal import Journal
@@ -28,7 +29,7 @@ STEPS_BEFORE_DOUBLING_LOSS_SCALE = 2000
 
 class Loop:
     def __init__(self, team: Team, journal: Journal, config: Config, plan: Plan) -> None:
-        self.team, self.journal, self.config = team, journal, config
+        self.team, self.journal, self.config, self.plan = team, journal, config, plan
         self.run = journal.attempt.run
         dataset = Dataset(self.run.record.dataset, verify=True)
         self.batches = Batches(
@@ -50,10 +51,15 @@ class Loop:
         if plan.checkpoint:
             self.position, arrays = self.run.checkpoints.load(plan.checkpoint)
             self.step.restore(arrays)
-        self.pilot = Pilot(config, len(self.batches), self.position)
+        elif config.init_from:
+            parent = self.factory.load((self.run.folder / "parent/model.keras").read())
+            known = ModelCard.read(self.run.folder / "parent/model.json").classes
+            inherit(self.step.model, dataset.classes, parent, known)
+        held_out_steps = self.held_out.drawings / config.batch_size / 2  # It has no backward pass.
+        self.pilot = Pilot(config, len(self.batches), self.position, plan.deadline, held_out_steps)
         journal.report.step = self.position.step
         journal.report.progress = self.pilot.progress(self.position.step)
-        self._report: dict[str, Any] | None = None  # of the present weights
+        self._report: ValidationReport | None = None  # of the present weights
 
     def train(self) -> Result:
         spent = self.pilot.progress(self.position.step) >= 1
@@ -64,7 +70,7 @@ class Loop:
             self._validate()
 
         result = Result(
-            ending=ending, step=self.position.step, weights_sha256=self.step.weights_sha256()
+            ending=ending, step=self.position.step, weights_sha256=weights_sha256(self.step.model)
         )
         if self.team.is_chief:
             with self.journal.phase("export"):
@@ -74,7 +80,11 @@ class Loop:
                 (self.journal.attempt.folder / "result.json").write(result.encode())
         return result
 
-    def _take_steps(self) -> Ending:
+    def rehearse(self) -> None:
+        """Only the steps, to be timed."""
+        self._take_steps(keep=False)
+
+    def _take_steps(self, keep: bool = True) -> Ending:
         step, journal, position, chief = self.step, self.journal, self.position, self.team.is_chief
         slices = prefetched(self.feed.slice, itertools.count(position.step), self.threads)
         with closing(slices):
@@ -84,7 +94,7 @@ class Loop:
                 with journal.phase("compute"):
                     requested = journal.requested_ending
                     orders = self.pilot.orders(position.step, requested) if chief else Orders()
-                    scale = position.loss_scale if self.config.precision == "float16" else 1.0
+                    scale = position.loss_scale if step.precision == "float16" else 1.0
                     gradients = step.gradients(parts, scale, orders)
                 with journal.phase("sync"):
                     reduced = step.reduce(gradients)  # All ranks meet here, and hear the orders.
@@ -95,9 +105,9 @@ class Loop:
                         step.apply(reduced, rate)
                 self._count_step(reduced, rate, drawings)
 
-                if orders.validate:
+                if orders.validate and keep:
                     self._validate()
-                if orders.save:
+                if orders.save and keep:
                     self._save()
                 if orders.finish or orders.stop or orders.pause:
                     return "finished" if orders.finish else "stopped" if orders.stop else "paused"
@@ -105,11 +115,11 @@ class Loop:
     def _is_usable(self, reduced: Reduced) -> bool:
         """Every rank sees the same sums, so one rank's overflow makes all of them skip the step."""
         position, finite = self.position, math.isfinite(reduced.norm)
-        can_rescale = self.config.precision == "float16" and position.loss_scale > 1
+        can_rescale = self.step.precision == "float16" and position.loss_scale > 1
         if not math.isfinite(reduced.loss) or not (finite or can_rescale):
             what = "gradient" if math.isfinite(reduced.loss) else "loss"
             raise self._not_finite(what, position.step + 1)
-        if self.config.precision == "float16":
+        if self.step.precision == "float16":
             position.steps_at_scale += 1
             if not finite or position.steps_at_scale >= STEPS_BEFORE_DOUBLING_LOSS_SCALE:
                 position.loss_scale *= 2 if finite else 0.5
@@ -131,26 +141,36 @@ class Loop:
             position.step, self.pilot.progress(position.step), reduced.loss, drawings
         )
         if self.team.is_chief:
-            self.journal.steps.add(
-                step=position.step,
-                seconds=round(position.seconds, 3),
-                drawings=self.batches.count(position.step - 1),
-                loss=round(reduced.loss, 5),
-                top1=round(reduced.top1, 4),
-                learning_rate=float(f"{rate:.5g}"),
-            )
+            values = {
+                "loss": round(reduced.loss, 5),
+                "top1": round(reduced.top1, 4),
+                "learning_rate": float(f"{rate:.5g}"),
+            }
+            drawings = self.batches.count(position.step - 1)
+            self.journal.steps.add(**self._clocks(), drawings=drawings, **values)
+            self.journal.events.add(position.step, "train", **values)
+
+    def _clocks(self) -> dict[str, float]:
+        held = self.plan.worker_seconds + self.plan.workers * (time.time() - self.plan.created)
+        seconds = round(self.position.seconds, 3)
+        return {"step": self.position.step, "seconds": seconds, "worker_seconds": round(held, 3)}
 
     def _validate(self) -> None:
         """All ranks must meet here."""
         with self.journal.phase("validation"):
-            self.step.equalize()
+            self.step.prepare_to_validate()
             judged = validate(self.team, self.step, self.held_out, self.threads, self.journal.beat)
             if not np.isfinite(judged).all():
                 raise self._not_finite("validation loss", self.position.step)
-            self._report = scores.report(judged, self.batches.classes)
-        position, metrics = self.position, self._report["metrics"]
+            self._report = ValidationReport(
+                step=self.position.step,
+                mistakes=scores.mistakes(judged),
+                **scores.report(judged, self.batches.classes),
+            )
+        position, metrics = self.position, self._report.metrics
         if self.team.is_chief and position.metrics is None:
-            self.journal.validations.add(step=position.step, seconds=position.seconds, **metrics)
+            self.journal.validations.add(**self._clocks(), stage=self.pilot.validations, **metrics)
+            self.journal.events.add(position.step, "validation", **metrics)
         position.metrics = self.journal.report.metrics = metrics
 
     def _save(self) -> None:
@@ -172,7 +192,8 @@ class Loop:
             weights_sha256=result.weights_sha256,
             file_sha256=hashlib.sha256(data).hexdigest(),
         )
-        folder, report = self.run.folder, ValidationReport(step=result.step, **self._report or {})
-        (folder / "validation.json").write(report.encode())
+        folder = self.run.folder
+        assert self._report
+        (folder / "validation.json").write(self._report.encode())
         (folder / "model/model.keras").write(data)
         (folder / "model/model.json").write(card.encode())

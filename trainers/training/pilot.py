@@ -7,13 +7,24 @@ from trainers.runs.checkpoints import Position
 from trainers.runs.records import Ending
 from trainers.training.step import Orders
 
+CLOSING_SECONDS = 4  # to write the model and free the workers
+
 
 class Pilot:
-    def __init__(self, config: Config, steps_per_epoch: int, start: Position) -> None:
+    def __init__(
+        self,
+        config: Config,
+        steps_per_epoch: int,
+        start: Position,
+        deadline: float | None = None,
+        validation_steps: float = 0,
+    ) -> None:
+        """By `deadline` the workers must be gone. A validation takes about `validation_steps`."""
         self._config, self._steps_per_epoch = config, steps_per_epoch
+        self._deadline, self._validation_steps = deadline, validation_steps
         self._earlier_seconds = self._saved_seconds = start.seconds
         self._clock_zero: float | None = None
-        self._validations = int(self.progress(start.step) * config.validations)
+        self.validations = int(self.progress(start.step) * config.validations + 1e-9)
 
     @property
     def seconds(self) -> float:
@@ -26,7 +37,12 @@ class Pilot:
 
     def progress(self, step: int, seconds: float | None = None) -> float:
         seconds = self.seconds if seconds is None else seconds
-        return self._config.budget.progress(step, seconds, self._steps_per_epoch)
+        spent = self._config.budget.progress(step, seconds, self._steps_per_epoch)
+        if self._deadline is None or self._clock_zero is None:  # Until then all ranks must agree.
+            return spent
+        closing = CLOSING_SECONDS + self._validation_steps * seconds / max(step, 1)
+        left = self._deadline - time.time() - closing
+        return max(spent, seconds / (seconds + left)) if left > 0 else 1.0
 
     def orders(self, step: int, requested: Ending | None) -> Orders:
         """For the step that follows `step` finished ones."""
@@ -34,7 +50,8 @@ class Pilot:
         before, after = self.progress(step, seconds), self.progress(step + 1, seconds)
 
         validations = int(after * self._config.validations + 1e-9)
-        validate, self._validations = validations > self._validations, validations
+        validate = validations > self.validations
+        self.validations = max(validations, self.validations)
         save = bool(
             validate  # so that the best weights are always in a checkpoint
             or requested

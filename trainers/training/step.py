@@ -5,7 +5,6 @@ accumulation act on each worker's own gradient. Here all three act on the reduce
 every rank decides alike.
 """
 
-import hashlib
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,9 +13,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from trainers.config import Config, Optimizer
+from trainers.config import Config
 from trainers.models.factory import ModelFactory
 from trainers.runs.checkpoints import Arrays
+from trainers.strokes.encode import Inputs
+from trainers.training.devices import choose_precision
+from trainers.training.fused import fuse_batch_norm
+from trainers.training.optimizers import build_optimizer
 from trainers.training.team import Team, all_reduce
 
 
@@ -46,9 +49,14 @@ class Step:
     def __init__(self, team: Team, factory: ModelFactory, config: Config) -> None:
         """All ranks must meet here: making a variable is a collective."""
         self._team, self._factory, self._config = team, factory, config
+        self.precision = choose_precision(config.precision, team)
         with team.strategy.scope():
-            self.model = factory.build(config.precision)
-            self.optimizer = _build_optimizer(config.optimizer, self.model.trainable_variables)
+            self.model = factory.build(self.precision)
+            fuse_batch_norm(self.model)
+            variables = self.model.trainable_variables
+            self.optimizer = build_optimizer(config.optimizer, variables, self.precision)
+            # Validation must describe the model that is saved, which is float32.
+            self._judged = self.model if self.precision == "float32" else factory.build()
         self._seeds = [v for v in self.model.variables if v.name == "seed_generator_state"]
 
         def on_replicas(function: Any) -> Any:
@@ -57,7 +65,7 @@ class Step:
         self._gradients = on_replicas(self._replica_gradients)
         self._add = on_replicas(lambda one, other: one + other)
         self._reduce = on_replicas(self._replica_reduce)
-        self._logits = on_replicas(self._replica_logits)
+        self._logits = on_replicas(lambda images: self._forward(self._judged, images, False))
         self._apply = tf.function(self._set_rate_and_apply, autograph=False)
 
     def gradients(self, parts: Sequence[Any], loss_scale: float, orders: Orders) -> Any:
@@ -83,9 +91,9 @@ class Step:
         factor = limit / reduced.norm if limit and reduced.norm > limit else 1.0
         self._apply(reduced.packed, tf.constant([learning_rate, factor], tf.float32))
 
-    def logits(self, images: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Takes and gives one array for each local replica."""
-        spread = self._team.spread([tf.constant(each) for each in images])
+    def logits(self, images: Sequence[Inputs]) -> list[np.ndarray]:
+        """Takes and gives one batch for each local replica."""
+        spread = self._team.spread([tf.nest.map_structure(tf.constant, each) for each in images])
         return [each.numpy() for each in self._team.gather(self._logits(spread))]
 
     def equalize(self) -> None:
@@ -98,6 +106,12 @@ class Step:
             )
             for variable, mean in zip(own, _split(means, own), strict=True):
                 variable.assign(mean)
+
+    def prepare_to_validate(self) -> None:
+        """All ranks meet here."""
+        self.equalize()
+        if self._judged is not self.model:
+            self._judged.set_weights(self.model.get_weights())
 
     def snapshot(self) -> Arrays:
         return Arrays(self.model.get_weights(), [v.numpy() for v in self.optimizer.variables])
@@ -112,12 +126,8 @@ class Step:
         model.set_weights(self.model.get_weights())
         return model
 
-    def weights_sha256(self) -> str:
-        values = (variable.numpy().tobytes() for variable in self.model.trainable_variables)
-        return hashlib.sha256(b"".join(values)).hexdigest()
-
     def _replica_gradients(
-        self, images: tf.Tensor, labels: tf.Tensor, weights: tf.Tensor, key: tf.Tensor, extras: Any
+        self, images: Inputs, labels: tf.Tensor, weights: tf.Tensor, key: tf.Tensor, extras: Any
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """`weights` add up to 1 over the global batch, so the all-reduce gives the mean."""
         loss_scale, orders = extras[0], extras[1:]
@@ -125,15 +135,15 @@ class Step:
             state.assign(tf.cast(key + tf.constant([index, 0], key.dtype), state.dtype))
         variables = self.model.trainable_variables
         with tf.GradientTape() as tape:
-            logits = tf.cast(self.model(_to_unit(images), training=True), tf.float32)
-            losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
+            logits = self._forward(self.model, images, True)
+            losses = _cross_entropy(labels, logits, self._config.label_smoothing)
             loss = tf.reduce_sum(weights * losses)
             for penalty in self.model.losses:
                 loss += tf.reduce_sum(weights) * tf.reduce_sum(tf.cast(penalty, tf.float32))
             scaled = loss * loss_scale
         gradients = tape.gradient(scaled, variables, unconnected_gradients="zero")
         flat = [tf.reshape(tf.cast(tf.convert_to_tensor(g), tf.float32), [-1]) for g in gradients]
-        if self._config.precision == "float16":
+        if self.precision == "float16":
             flat = [gradient / loss_scale for gradient in flat]
         hits = tf.cast(tf.argmax(logits, 1, tf.int32) == labels, tf.float32)
         packed = tf.concat([*flat, [loss, tf.reduce_sum(weights * hits)], orders], 0)
@@ -154,13 +164,19 @@ class Step:
         variables = self.model.trainable_variables
         self.optimizer.apply(_split(packed[:-_TAIL], variables), variables)
 
-    def _replica_logits(self, images: tf.Tensor) -> tf.Tensor:
-        return tf.cast(self.model(_to_unit(images), training=False), tf.float32)
+    def _forward(self, model: keras.Model, images: Inputs, training: bool) -> tf.Tensor:
+        to_floats = self._config.encoding.to_floats  # Batches travel to the device as bytes.
+        floats = tf.nest.map_structure(lambda view: to_floats(tf.cast(view, tf.float32)), images)
+        return tf.cast(model(floats, training=training), tf.float32)
 
 
-def _to_unit(images: tf.Tensor) -> tf.Tensor:
-    """Batches travel as bytes. This gives the very floats that `encode` would."""
-    return tf.cast(images, tf.float32) * np.float32(1 / 255)
+def _cross_entropy(labels: tf.Tensor, logits: tf.Tensor, smoothing: float) -> tf.Tensor:
+    losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
+    if not smoothing:
+        return losses
+    # Against a target that spreads `smoothing` evenly over all classes.
+    right = tf.reduce_sum(logits * tf.one_hot(labels, logits.shape[1]), 1)
+    return losses + smoothing * (right - tf.reduce_mean(logits, 1))
 
 
 def _split(flat: Any, variables: Sequence[keras.Variable]) -> list[tf.Tensor]:
@@ -173,18 +189,3 @@ def _split(flat: Any, variables: Sequence[keras.Variable]) -> list[tf.Tensor]:
 def _is_per_replica(variable: keras.Variable) -> bool:
     """State that a forward pass changes. A frozen layer's weights are left exactly as they are."""
     return variable.dtype == "float32" and not variable.value.trainable
-
-
-def _build_optimizer(config: Optimizer, variables: list[keras.Variable]) -> keras.Optimizer:
-    rate = config.learning_rate
-    if config.name == "sgd":
-        optimizer = keras.optimizers.SGD(rate, momentum=config.momentum)
-    elif config.name == "adam":
-        optimizer = keras.optimizers.Adam(rate, beta_1=config.momentum)
-    else:
-        optimizer = keras.optimizers.AdamW(rate, config.weight_decay, beta_1=config.momentum)
-        optimizer.exclude_from_weight_decay([v for v in variables if len(v.shape) < 2])
-    optimizer.build(variables)
-    # Keras would sum the gradients across replicas a second time.
-    optimizer._all_reduce_sum_gradients = lambda gradients_and_variables: gradients_and_variables
-    return optimizer

@@ -13,6 +13,8 @@ class Team:
         self.replicas: int = strategy.num_replicas_in_sync
         count = self.replicas // workers
         self.local_replicas = range(rank * count, (rank + 1) * count)
+        plain = strategy is tf.distribute.get_strategy() and not tf.distribute.has_strategy()
+        self.devices: Sequence[str] = [""] if plain else strategy.extended.worker_devices
         self._sum = tf.function(lambda values: strategy.run(all_reduce, (values,)))
 
     @property

@@ -3,11 +3,12 @@
 import json
 import os
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import tensorflow as tf
 
+from trainers.config import Config
 from trainers.errors import RunFailed, SketchrayError
 from trainers.runs.records import Claim, Plan
 from trainers.runs.run import Attempt
@@ -28,12 +29,27 @@ _TRANSIENT = (
 
 def work(attempt: Attempt, node: str = "") -> None:
     """Raises RunFailed for whatever would only fail again."""
+    with _reporting(attempt, node) as (journal, config, plan):
+        team = join_team(config.resources, plan.cpus_per_worker, plan.gpus_per_worker)
+        Loop(team, journal, config, plan).train()
+
+
+def rehearse(attempts: Sequence[Attempt]) -> None:
+    """Time the steps of several runs, one after another, for the price of one start."""
+    team = None
+    for attempt in attempts:
+        with _reporting(attempt) as (journal, config, plan):
+            team = team or join_team(config.resources, plan.cpus_per_worker, plan.gpus_per_worker)
+            Loop(team, journal, config, plan).rehearse()
+
+
+@contextmanager
+def _reporting(attempt: Attempt, node: str = "") -> Iterator[tuple[Journal, Config, Plan]]:
     rank = json.loads(os.environ.get("TF_CONFIG", "{}")).get("task", {}).get("index", 0)
     config = Claim.read(attempt.folder / "claim.json").config
     plan = Plan.read(attempt.folder / "plan.json")
     with Journal(attempt, rank, node) as journal, explained(config.batch_size, plan):
-        team = join_team(config.resources, plan.cpus_per_worker, plan.gpus_per_worker)
-        Loop(team, journal, config, plan).train()
+        yield journal, config, plan
 
 
 @contextmanager

@@ -6,14 +6,14 @@ from hypothesis import strategies as st
 from trainers.strokes.directions import EARLY, ENDS, LATE, STARTS
 from trainers.strokes.encode import encode
 from trainers.strokes.packed import pack
-from trainers.strokes.place import augment, place
+from trainers.strokes.place import Distortion, place
 from trainers.strokes.settings import Augment, Encoding
 
 WILD = Augment(stretch=1, shear=1, rotate=180, shrink=0.5, flip=0.5)
 
 
 def draw(drawing, **settings):
-    return encode(place(pack([drawing])), Encoding(**settings), np.uint8)[0].squeeze()
+    return encode(pack([drawing]), Encoding(**settings), np.uint8)[0].squeeze()
 
 
 def supersampled(drawing, size, width):
@@ -70,22 +70,28 @@ points = st.lists(st.tuples(coordinates, coordinates), min_size=1, max_size=6)
 drawings = st.lists(points.map(lambda p: list(zip(*p, strict=True))), min_size=1, max_size=3)
 
 
-@given(drawings, st.integers(6, 70), st.floats(0, 1), st.sampled_from(["grey", "directions"]))
+@given(
+    drawings,
+    st.integers(6, 70),
+    st.floats(0, 1),
+    st.sampled_from(["grey", "order", "directions", "pen", "points"]),
+)
 def test_any_drawing_leaves_ink_and_none_on_its_neighbours(drawing, size, width, name):
     encoding = Encoding(name=name, size=size, line_width=0.5 + width * (size / 4 - 0.51))
     dot = [[[0], [0]]]
-    placed = augment(pack([dot, drawing, dot]), WILD, np.uint64(size), np.array([7, 1, 7]))
-    images = encode(placed, encoding, np.uint8)
+    packed, wild = pack([dot, drawing, dot]), Distortion(WILD, np.uint64(size), np.array([7, 1, 7]))
+    images = encode(packed, encoding, np.uint8, wild)
     assert images[1].any()
     assert np.array_equal(images[0], images[2])
-    assert np.array_equal(encode(placed, encoding), images * np.float32(1 / 255))
+    assert np.array_equal(encode(packed, encoding, distortion=wild), images * np.float32(1 / 255))
 
 
 def test_augmentation_depends_on_key_and_row_alone():
     drawing = [[[0, 100, 30], [0, 20, 255]]]
 
     def distorted(key, rows):
-        return augment(pack([drawing] * len(rows)), WILD, np.uint64(key), np.array(rows)).xs[-3:]
+        distortion = Distortion(WILD, np.uint64(key), np.array(rows))
+        return place(pack([drawing] * len(rows)), distortion).xs[-3:]
 
     assert np.array_equal(distorted(1, [5]), distorted(1, [9, 5]))
     assert not np.array_equal(distorted(1, [5]), distorted(1, [6]))

@@ -1,0 +1,1 @@
+"""Cloud clusters: checking their files, and hearing their spot notices."""

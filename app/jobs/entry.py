@@ -1,0 +1,97 @@
+"""Where a submitted job begins: it checks the node against the client's terms, then runs.
+
+A job's log is the only way back to a client that shares no disk with it, so notices and output
+files travel there as lines that start with PREFIX. Until the versions are checked, this imports
+only the standard library.
+"""
+
+import base64
+import glob
+import io
+import json
+import os
+import socket
+import sys
+import tempfile
+import zipfile
+from importlib import metadata
+from pathlib import Path
+from typing import NamedTuple
+
+VARIABLE = "SKETCHRAY_JOB"
+PREFIX = "::sketchray "
+MUST_MATCH = ("keras", "numba", "ray", "tensorflow")
+
+
+class Terms(NamedTuple):
+    versions: dict[str, str]
+    inputs: list[str]
+    outputs: dict[str, str]  # each with the mark that the client has left near it
+    storage: tuple[str, str] | None  # likewise
+    can_copy_back: bool
+
+
+def main() -> None:
+    terms = Terms(**json.loads(os.environ.pop(VARIABLE)))
+    unshared = [path for path, mark in terms.outputs.items() if not Path(mark).exists()]
+    why = _objection(terms, unshared)
+    for mark in [*terms.outputs.values(), *(terms.storage or ())[1:]]:
+        Path(mark).unlink(missing_ok=True)
+    if why:
+        _tell("refused", why)
+        sys.exit(2)
+    _tell("accepted", "")
+
+    from app import cli
+
+    with tempfile.TemporaryDirectory(prefix="sketchray-job-") as scratch:
+        stand_ins = {
+            path: Path(scratch, str(n), Path(path).name) for n, path in enumerate(unshared)
+        }
+        for path, stand_in in stand_ins.items():
+            _tell("alias", json.dumps([str(stand_in), path]))
+        sys.argv[1:] = [str(stand_ins.get(word, word)) for word in sys.argv[1:]]
+        try:
+            cli.main()
+        finally:
+            for path, stand_in in stand_ins.items():
+                _tell("files", json.dumps([path, _zipped(stand_in.parent)]))
+
+
+def _objection(terms: Terms, unshared: list[str]) -> str | None:
+    here = f"The cluster's node {socket.gethostname()}"
+    for name, theirs in terms.versions.items():
+        ours = next((found.version for found in metadata.distributions(name=name)), None)
+        if not ours or ours.split(".")[:2] != theirs.split(".")[:2]:
+            return (
+                f"{here} has {f'{name} {ours}' if ours else f'no {name}'} in {sys.executable}, and "
+                f"this Sketchray needs {theirs}. Install the same Sketchray on every node."
+            )
+    remedy = "Use a bucket (s3:// or gs://), or a folder that the nodes mount."
+    for path in terms.inputs:
+        if not Path(path).exists() and not glob.glob(path, recursive=True):  # noqa: PTH207
+            return f"{here} can't see {path}. Check the path. If it is right: {remedy}"
+    if terms.storage and not Path(terms.storage[1]).exists():
+        return f"{here} doesn't share the storage {terms.storage[0]}. {remedy}"
+    if unshared and not terms.can_copy_back:
+        return (
+            f"{here} can't write to {unshared[0]}, and datasets and the outputs of detached jobs "
+            f"aren't copied back. {remedy}"
+        )
+    return None
+
+
+def _zipped(folder: Path) -> str:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for file in filter(Path.is_file, folder.rglob("*")):
+            archive.write(file, file.relative_to(folder))
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+def _tell(kind: str, text: str) -> None:
+    print(f"{PREFIX}{kind} {text}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,164 @@
+"""Start a sweep, or continue one."""
+
+import re
+from collections.abc import Sequence
+from concurrent.futures import wait
+from contextlib import suppress
+from pathlib import Path
+
+from app import training
+from app.cluster import Cluster
+from app.configure import Changes, as_recipe
+from app.groundwork import Groundwork
+from app.heartbeat import Heartbeat
+from app.sizing import Node, Sizing, counted, fit
+from app.sweeps.space import Space
+from app.terminal import Terminal
+from app.threads import in_thread, noting_signals
+from trainers.config import Config
+from trainers.errors import InputError, StorageError
+from trainers.models.source import ModelSource
+from trainers.runs.records import Summary
+from trainers.runs.run import Attempt, Run
+from trainers.runs.sweep import Search, Standing, Sweep
+from trainers.storage import Location
+
+NOT_IN_A_RECIPE = ("data", "max_cost", "price", "recovery", "resources")
+
+
+def start(
+    sweep: Sweep,
+    data: Sequence[str],
+    config: Config,
+    search: Search,
+    storage: Location,
+    cluster: Cluster,
+    terminal: Terminal,
+) -> None:
+    name, space = sweep.run.name, Space(search.space)
+    training.check_name(name, storage)
+    Run.named(storage, sweep.trial_run(search.trials).name)
+    if taken := [
+        r for r in Run.all(storage) if re.fullmatch(rf"{re.escape(name)}-\d{{3,}}", r.name)
+    ]:
+        raise InputError(f"A trial would be named as the run {taken[0].name!r}. Change --name.")
+    ModelSource.parse(config.model).check(config.model_options)
+    space.check(config)
+    size_trials(config, cluster)
+    groundwork = Groundwork.lay(data, config, storage, cluster, terminal)
+    groundwork.create(sweep.run, config)
+    for model in space.models():
+        ModelSource.parse(model).copy_to(sweep.run.folder / "code")
+    (sweep.run.folder / "search.json").write(search.encode())
+    terminal.note(f"Sweep {name}: {groundwork.describe()}.")
+    _drive(sweep.run.claim_attempt(0, config), config, cluster, terminal)
+
+
+def resume(sweep: Sweep, changes: Changes, cluster: Cluster, terminal: Terminal) -> None:
+    sweep.search()
+    after, config = training.check_resumable(sweep.run, changes)
+    size_trials(config, cluster)
+    training.reach(sweep.run, cluster)
+    _drive(sweep.run.claim_attempt(after, config), config, cluster, terminal)
+
+
+def size_trials(config: Config, cluster: Cluster) -> tuple[Sizing, list[Node]]:
+    """By default a trial is one worker, with one GPU and its share of the CPUs, or with one CPU."""
+    resources = config.resources
+    everything = resources.model_copy(update={"workers": None})
+    nodes = cluster.capacity(everything)
+    whole = fit(everything, nodes)
+    cpus = resources.cpus_per_worker or (whole.cpus if whole.gpus else 1)
+    each = {"workers": resources.workers or (1, 1), "cpus_per_worker": cpus}
+    return fit(resources.model_copy(update=each), nodes), nodes
+
+
+def _drive(attempt: Attempt, config: Config, cluster: Cluster, terminal: Terminal) -> None:
+    sweep, heart = Sweep(attempt.run), Heartbeat(attempt, cluster.chatter, terminal)
+    search, summary = sweep.search(), heart.summary
+    sizing, nodes = size_trials(config, cluster)
+    fits = max(1, sizing.room(nodes) // sizing.most)
+    concurrency = min(fits, search.concurrency or fits, search.trials)
+    each = {"workers": (sizing.fewest, sizing.most), "cpus_per_worker": sizing.cpus}
+    config = config.model_copy(update={"resources": config.resources.model_copy(update=each)})
+    terminal.note(
+        f"{counted(search.trials, 'trial')}, {concurrency} at a time, on "
+        f"{sizing.describe(sizing.most)}."
+    )
+
+    def tune() -> None:  # These import Ray, which must wait for `Cluster`.
+        from app.sweeps.trial import Setting
+        from app.sweeps.tuner import run_trials
+
+        run_trials(Setting(attempt, config, nodes), concurrency, sizing.most)
+
+    summary.status, summary.message, summary.workers = "running", None, concurrency * sizing.most
+    with noting_signals(heart.signals), terminal.progress("Sweeping") as update:
+        tuning, announced = in_thread(tune), {s.run.name for s in sweep.standings() if s.is_over}
+        while len(heart.signals) < 2:
+            done = bool(wait([tuning], 2 * heart.pause).done)
+            with suppress(StorageError):
+                heart.stop_requested()
+                over = _absorb(summary, sweep.ranking(), search.trials)
+                _announce([s for s in over if s.run.name not in announced], terminal)
+                announced |= {standing.run.name for standing in over}
+                best = f", best MAP@3 {summary.metrics['map3']:.3f}" if summary.metrics else ""
+                update(f"{len(over)} of {search.trials} trials{best}", summary.progress)
+            heart.publish()
+            if done:
+                break
+        _conclude(sweep, heart, tuning.exception() if tuning.done() else None)
+
+
+def _absorb(summary: Summary, ranking: list[Standing], trials: int) -> list[Standing]:
+    """Returns the trials that are over."""
+    summary.progress = sum(1 if s.is_over else s.summary.progress for s in ranking) / trials
+    summary.step = sum(standing.summary.step for standing in ranking)
+    summary.worker_seconds = sum(standing.summary.worker_seconds for standing in ranking)
+    costs = [s.summary.cost for s in ranking if s.summary.cost is not None]
+    summary.cost = sum(costs) if costs else None
+    summary.metrics = best.summary.metrics if (best := best_of(ranking)) else None
+    return [standing for standing in ranking if standing.is_over]
+
+
+def _announce(ended: list[Standing], terminal: Terminal) -> None:
+    for standing in ended:
+        summary = standing.summary
+        if standing.score is None:
+            terminal.warn(f"{summary.name} {summary.status}: {summary.message}")
+        else:
+            at = f"at {summary.progress:.0%} with MAP@3 {standing.score:.3f}"
+            terminal.note(f"{summary.name} {summary.status} {at}.")
+
+
+def _conclude(sweep: Sweep, heart: Heartbeat, error: BaseException | None) -> None:
+    summary, ranking = heart.summary, sweep.ranking()
+    left = sweep.search().trials - sum(standing.is_over for standing in ranking)
+    if best := best_of(ranking):
+        write_recipe(best.run, sweep.best_recipe)
+    summary.status = "stopped" if left else "finished"
+    if error:
+        summary.status, summary.message = "failed", f"Ray Tune failed: {error}"
+    elif heart.stop_requested():
+        pass
+    elif left and sweep.run.config().max_cost and all(standing.is_over for standing in ranking):
+        summary.status = "finished"
+        summary.message = f"--max-cost left no money for {counted(left, 'more trial')}."
+    elif not best and not left:
+        summary.status = "failed"
+        summary.message = f"Every trial failed. The first: {ranking[0].summary.message}"
+    heart.publish()
+
+
+def best_of(ranking: list[Standing]) -> Standing | None:
+    return ranking[0] if ranking and ranking[0].score is not None else None
+
+
+def write_recipe(run: Run, recipe: Location) -> None:
+    """The recipe lies in the sweep's folder, beside the copy of any model file of the user's."""
+    config = run.config()
+    source = ModelSource.parse(config.model, Path())
+    if not source.is_built_in:
+        config = config.model_copy(update={"model": source.named_in("code")})
+    text = f"# The config of {run.name}, the best trial.\n{as_recipe(config, *NOT_IN_A_RECIPE)}"
+    recipe.write(text.encode())

@@ -1,0 +1,151 @@
+"""Optuna and ASHA under Ray Tune.
+
+Neither keeps any state of its own between commands: both are told the past from the trials' runs.
+"""
+
+import os
+import tempfile
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import optuna
+import ray
+from ray import tune
+from ray.tune.schedulers import ASHAScheduler
+from ray.tune.search import Searcher
+from ray.tune.search.optuna import OptunaSearch
+
+from app.sweeps.space import Space
+from app.sweeps.trial import Setting, run_trial, stage_scores
+from trainers.runs.sweep import Standing, Sweep, Trial
+
+RANDOM_TRIALS = 5  # before Optuna starts to use the results
+SHORTEST_SECONDS = 20  # Money for less than this wouldn't get a trial past its start.
+ENVIRONMENT = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # A failed trial has no score.
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1e9",
+    "TUNE_MAX_PENDING_TRIALS_PG": "64",
+}
+
+
+def run_trials(setting: Setting, concurrency: int, workers: int) -> None:
+    """Returns when no trial is left to run, or the sweep is stopped or out of money."""
+    os.environ.update(ENVIRONMENT)
+    sweep = Sweep(setting.attempt.run)
+    # A trial's driver takes no CPU from the workers, and stays off nodes that may be preempted.
+    here = {f"node:{ray.util.get_node_ip_address()}": 0.001}
+    with tempfile.TemporaryDirectory(
+        prefix="sketchray-tune-", ignore_cleanup_errors=True
+    ) as folder:
+        tune.Tuner(
+            tune.with_resources(partial(run_trial, setting=setting), here),
+            tune_config=tune.TuneConfig(
+                search_alg=_Planner(setting, concurrency, workers),
+                scheduler=_GentleASHA(sweep, setting.config.validations),
+                num_samples=-1,
+                reuse_actors=True,  # A new one would import TensorFlow again.
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(name=sweep.run.name, storage_path=folder, verbose=0),
+        ).fit()
+
+
+class _Planner(Searcher):
+    """Takes up the unfinished trials, and then draws new ones while the money lasts."""
+
+    def __init__(self, setting: Setting, concurrency: int, workers: int) -> None:
+        super().__init__(metric="map3", mode="max")
+        self._setting, self._concurrency, self._workers = setting, concurrency, workers
+        self._sweep = Sweep(setting.attempt.run)
+        search, past = self._sweep.search(), self._sweep.standings()
+        self._space, self._count = Space(search.space), search.trials
+        self._next = max((standing.trial.index for standing in past), default=-1) + 1
+        self._unfinished = [standing for standing in past if not standing.is_over]
+        self._running: dict[str, tuple[int, float]] = {}  # index and allowance, by Tune's id
+        self._drawn: set[str] = set()
+        self._optuna = None
+        if distributions := self._space.distributions():
+            seed = (setting.config.seed + self._next) % 2**32  # not the same draws after a resume
+            sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed)
+            self._optuna = OptunaSearch(distributions, "map3", "max", sampler=sampler)
+        for standing in past:
+            self._teach(standing)
+
+    def suggest(self, trial_id: str) -> Any:
+        left = len(self._unfinished) + self._count - self._next
+        if left <= 0 or self._setting.attempt.requested_ending():
+            return Searcher.FINISHED
+        if len(self._running) >= self._concurrency:
+            return None
+        allowance = self._allowance(min(left, self._concurrency - len(self._running)))
+        if allowance == 0:
+            return None if self._running else Searcher.FINISHED
+        if self._unfinished:
+            standing = self._unfinished.pop(0)
+            trial = standing.trial.model_copy(update={"outrun": False})
+            allowance = allowance and allowance + (standing.summary.cost or 0)
+        else:
+            draw = self._optuna.suggest(trial_id) if self._optuna else {}
+            trial = Trial(index=self._next, params=self._space.params(self._next, draw), draw=draw)
+            self._next += 1
+            self._drawn.add(trial_id)
+        self._sweep.save(trial)
+        self._running[trial_id] = trial.index, allowance or 0
+        return {"trial": trial.model_dump_json(), "max_cost": allowance}
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        index, _ = self._running.pop(trial_id)
+        standing = next(s for s in self._sweep.standings() if s.trial.index == index)
+        if self._optuna and trial_id in self._drawn:
+            score = {"map3": standing.score}
+            self._optuna.on_trial_complete(trial_id, score, error=standing.score is None)
+        else:
+            self._teach(standing)
+
+    def _teach(self, standing: Standing) -> None:
+        if self._optuna and standing.is_over and standing.score is not None:
+            self._optuna.add_evaluated_point(standing.trial.draw, standing.score)
+
+    def _allowance(self, starting: int) -> float | None:
+        """An even share of the money that no running trial may yet spend, or 0 if too little."""
+        config = self._setting.config
+        if not (config.max_cost and config.price):
+            return None
+        costs = {s.trial.index: s.summary.cost or 0 for s in self._sweep.standings()}
+        free = config.max_cost - sum((costs | dict(self._running.values())).values())
+        least = SHORTEST_SECONDS * self._workers * config.price / 3600
+        return max(free / starting, least) if free >= least else 0
+
+
+class _GentleASHA(ASHAScheduler):
+    """Asks a trial to stop, where Tune would kill its driver and leave its workers running.
+
+    Its time is the number of validations so far, which is a fraction of the trial's budget.
+    """
+
+    def __init__(self, sweep: Sweep, stages: int) -> None:
+        super().__init__("stage", "map3", "max", max_t=stages, reduction_factor=2)
+        self._sweep, self._stages = sweep, stages
+        for standing in sweep.standings():
+            for stage, score in stage_scores(standing.run):
+                self._keeps(standing.trial, stage, score)
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        ours = Trial.model_validate_json(trial.config["trial"])
+        if "stage" in result and not self._keeps(ours, result["stage"], result["map3"]):
+            self._sweep.save(ours.model_copy(update={"outrun": True}))
+            self._sweep.trial_run(ours.index).last_attempt().request_stop()
+        return self.CONTINUE
+
+    def on_trial_complete(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> None:
+        self.on_trial_remove(tune_controller, trial)
+
+    def _keeps(self, trial: Trial, stage: int, score: float) -> bool:
+        known_as = SimpleNamespace(trial_id=trial.index)  # Tune's own ids change on resuming.
+        return (
+            stage >= self._stages
+            or self._brackets[0].on_result(known_as, stage, score) != self.STOP
+        )

@@ -1,0 +1,1 @@
+"""The Streamlit dashboard. It only shows things: `app` holds the logic."""

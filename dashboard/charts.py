@@ -1,0 +1,144 @@
+"""Charts, as Vega-Lite specifications."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+import streamlit as st
+
+COLOURS = ["#6366f1", "#f59e0b", "#10b981", "#ec4899", "#0ea5e9", "#a855f7", "#ef4444", "#84cc16"]
+_TITLES = {"step": "Step", "minutes": "Minutes", "dollars": "Dollars"}
+
+
+def _show(table: pd.DataFrame, title: str, spec: dict[str, Any], height: int = 300) -> None:
+    with st.container(border=True):
+        st.subheader(title, anchor=False)
+        st.vega_lite_chart(table, spec | {"height": height}, width="stretch")
+
+
+def _colour(field: str, order: Sequence[Any]) -> dict[str, Any]:
+    return {
+        "field": field,
+        "type": "nominal",
+        "scale": {"domain": list(order), "range": COLOURS},
+        "legend": {"title": None, "orient": "bottom", "labelLimit": 320, "columns": 4},
+    }
+
+
+def lines(
+    table: pd.DataFrame, title: str, x: str, y: str, by: str, zero: bool = False, height: int = 300
+) -> None:
+    """A line for each value of `by`. Lines of few points show them."""
+    table = table[[x, y, by]].dropna()
+    table = table.assign(few=table.groupby(by)[y].transform("size") <= 20)
+    encoding = {
+        "x": {"field": x, "type": "quantitative", "title": _TITLES[x], "axis": {"tickCount": 6}},
+        "y": {"field": y, "type": "quantitative", "title": None, "scale": {"zero": zero}},
+        "color": _colour(by, table[by].unique().tolist()),
+    }
+    tooltip = [{"field": by}, *({"field": f, "format": ",.4~r"} for f in (x, y))]
+    opacity = {"condition": {"test": "datum.few", "value": 1}, "value": 0}
+    layers = [
+        {"mark": {"type": "line", "strokeWidth": 2}},
+        {
+            "mark": {"type": "circle", "size": 55},
+            "encoding": {"opacity": opacity, "tooltip": tooltip},
+        },
+    ]
+    _show(table, title, {"encoding": encoding, "layer": layers}, height)
+
+
+def shares(table: pd.DataFrame, title: str) -> None:
+    """A stacked bar for each row. The index names it, and the columns are its parts."""
+    parts = list(table.columns)
+    long = (
+        table.div(table.sum(axis=1), axis=0).reset_index(names="row").melt("row", var_name="part")
+    )
+    long["order"] = long["part"].map(parts.index)
+    encoding = {
+        "y": {
+            "field": "row",
+            "type": "nominal",
+            "title": None,
+            "sort": None,
+            "axis": {"labelLimit": 300},
+        },
+        "x": {
+            "field": "value",
+            "type": "quantitative",
+            "title": None,
+            "axis": {"format": "%", "tickCount": 5},
+            "scale": {"domain": [0, 1]},
+        },
+        "color": _colour("part", parts) | {"legend": {"title": None, "orient": "bottom"}},
+        "order": {"field": "order"},
+        "tooltip": [{"field": "part"}, {"field": "value", "format": ".1%"}],
+    }
+    _show(long, title, {"mark": "bar", "encoding": encoding}, 100 + 32 * len(table))
+
+
+def columns(table: pd.DataFrame, title: str, x: str, y: str, by: str | None = None) -> None:
+    """Rows with a true `estimated` are pale."""
+    encoding = {
+        "x": {"field": x, "type": "nominal", "sort": None, "axis": {"labelOverlap": True}},
+        "y": {"field": y, "type": "quantitative", "title": None},
+        "opacity": {"condition": {"test": "datum.estimated", "value": 0.35}, "value": 1},
+        "tooltip": [{"field": x}, {"field": y, "format": ",.4~r"}],
+    }
+    if by:
+        encoding["x"] |= {"axis": {"labelAngle": 0}}  # type: ignore[operator]
+        encoding |= {
+            "color": _colour(by, table[by].unique().tolist()),
+            "xOffset": {"field": by, "sort": None},
+        }
+    mark = {"type": "bar", "color": COLOURS[0], "cornerRadiusEnd": 3}
+    _show(table, title, {"mark": mark, "encoding": encoding})
+
+
+def parallel_coordinates(table: pd.DataFrame, title: str) -> None:
+    """A line for each row, across an axis for each column. The last column colours it."""
+    points, ticks = [], []
+    for axis, values in table.items():
+        numeric = pd.api.types.is_numeric_dtype(values) and values.nunique() > 3
+        places = values if numeric else values.rank(method="dense")
+        span = places.max() - places.min()
+        heights = (places - places.min()) / span if span else places * 0 + 0.5
+        labels = values.map(lambda v: f"{v:.4g}" if isinstance(v, float) else str(v))
+        rows = pd.DataFrame(
+            {"axis": axis, "height": heights, "label": labels, "score": table.iloc[:, -1]}
+        )
+        points.append(rows.reset_index(names="trial"))
+        shown = rows[rows["height"].isin([0, 1])] if numeric else rows
+        ticks.append(shown.drop_duplicates("label").assign(tick=True))
+    labels_on_top = {"labelAngle": 0, "orient": "top", "labelLimit": 200, "labelPadding": 14}
+    position = {
+        "x": {
+            "field": "axis",
+            "type": "ordinal",
+            "sort": None,
+            "title": None,
+            "axis": labels_on_top,
+        },
+    }
+    height = {"y": {"field": "height", "type": "quantitative", "axis": None}}
+    ramp = {"range": ["#c4c9d8", "#818cf8", "#f59e0b"], "interpolate": "rgb"}
+    line = {
+        "detail": {"field": "trial"},
+        "color": {"field": "score", "type": "quantitative", "scale": ramp, "legend": None},
+        "tooltip": [{"field": "trial"}, {"field": "label", "title": "value"}],
+    }
+    layers = [
+        {"mark": {"type": "rule", "color": "#8a90a6"}},
+        {
+            "transform": [{"filter": "!datum.tick"}],
+            "mark": {"type": "line", "point": True, "strokeWidth": 2},
+            "encoding": height | line,
+        },
+        {
+            "transform": [{"filter": "datum.tick"}],
+            "mark": {"type": "text", "align": "left", "dx": 8, "dy": -6, "color": "#8a90a6"},
+            "encoding": height | {"text": {"field": "label"}},
+        },
+    ]
+    both = pd.concat([*(rows.assign(tick=False) for rows in points), *ticks], ignore_index=True)
+    _show(both, title, {"encoding": position, "layer": layers}, 340)

@@ -1,0 +1,47 @@
+"""Show nothing to a visitor who must prove who they are and hasn't."""
+
+import threading
+import time
+
+import streamlit as st
+
+from app import serving
+from dashboard.frame import heading, notice
+
+_ONE_GUESS_AT_A_TIME = threading.Lock()
+
+
+def admits() -> bool:
+    guard = serving.guard(st.get_option("server.address"))
+    if guard == "none" or st.session_state.get("admitted"):
+        return True
+    if guard == "login" and st.user.is_logged_in:
+        verified = st.user.get("email_verified") is not False
+        if verified and serving.is_user(str(st.user.get("email") or "")):
+            return True
+    with st.columns([1, 1.2, 1])[1].container(border=True):
+        heading("Sketchray", "Sign in to launch and watch runs.")
+        _ask_for_password() if guard == "password" else _ask_for_login()
+    return False
+
+
+def _ask_for_password() -> None:
+    with st.form("password", border=False):
+        attempt = st.text_input("Password", type="password")
+        if not st.form_submit_button("Sign in", type="primary"):
+            return
+    with _ONE_GUESS_AT_A_TIME:
+        if not serving.is_password(attempt):
+            time.sleep(1)
+            notice("That is not the password.", "error")
+            return
+    st.session_state["admitted"] = True
+    st.rerun()
+
+
+def _ask_for_login() -> None:
+    if st.user.is_logged_in:
+        notice(f"{st.user.get('email')} isn't listed in {serving.USERS}.", "error")
+        st.button("Sign out", on_click=st.logout)
+    else:
+        st.button("Sign in", on_click=st.login, type="primary")

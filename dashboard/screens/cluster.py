@@ -1,0 +1,101 @@
+"""Cluster: its nodes, its GPUs and its jobs."""
+
+from typing import Any
+
+import pandas as pd
+import streamlit as st
+
+from app.jobs import head
+from app.jobs.api import ENDED, JobsApi
+from dashboard.frame import empty, figures, heading, live, quiet, workspace
+
+SHARE = st.column_config.ProgressColumn(min_value=0, max_value=1, format="percent")
+
+
+def page() -> None:
+    api = workspace().api()
+    if not api:
+        heading("Cluster", "Jobs run on a Ray head on this machine.")
+        empty("No head is up. Launching starts one, and it stays up until you end it here.")
+        return
+    title, buttons = st.columns(2, vertical_alignment="center")
+    with title:
+        heading("Cluster", f"{'The local head' if api.is_local_head else 'Ray'} at {api.url}")
+    with buttons, st.container(horizontal=True, horizontal_alignment="right"):
+        st.link_button("Ray's dashboard", api.url, icon=":material/open_in_new:")
+        if api.is_local_head:
+            _head_buttons(api)
+    live(_state, api)
+
+
+def _head_buttons(api: JobsApi) -> None:
+    with st.popover("Token", icon=":material/key:"):
+        quiet("Ray's dashboard asks for this.")
+        st.code(api.token, None, wrap_lines=True)
+    with st.popover("End the head", icon=":material/power_settings_new:"):
+        quiet("Its runs save and stop first. You can resume them later.")
+        if st.button("End it now", type="primary"):
+            with st.spinner("Ending"):
+                head.end()
+            st.rerun()
+
+
+def _state(api: JobsApi) -> None:
+    api.check()
+    nodes, jobs = api.nodes(), sorted(api.jobs(), key=lambda job: -(job["start_time"] or 0))
+    totals = [node["raylet"]["resourcesTotal"] for node in nodes]
+    figures(
+        {
+            "Nodes": str(len(nodes)),
+            "CPUs": f"{sum(total.get('CPU', 0) for total in totals):g}",
+            "GPUs": f"{sum(total.get('GPU', 0) for total in totals):g}",
+            "Jobs at work": str(sum(job["status"] not in ENDED for job in jobs)),
+        }
+    )
+    cards = [_card(node, gpu) for node in nodes for gpu in node.get("gpus") or []]
+    _table("Nodes", list(map(_node, nodes)), "The nodes haven't reported yet.")
+    _table("GPUs", cards, "No node that is up has a GPU.")
+    _table("Jobs", list(map(_job, jobs)), "No job has been sent yet.")
+
+
+def _table(title: str, rows: list[dict[str, Any]], otherwise: str) -> None:
+    st.subheader(title, anchor=False)
+    if not rows:
+        quiet(otherwise)
+        return
+    columns: dict[str, Any] = dict.fromkeys(("CPU use", "Memory use", "Use"), SHARE)
+    columns["Started"] = st.column_config.DatetimeColumn(format="distance")
+    st.dataframe(pd.DataFrame(rows), hide_index=True, column_config=columns, placeholder="")
+
+
+def _node(node: dict[str, Any]) -> dict[str, Any]:
+    raylet, (memory, _, used, *_) = node["raylet"], node.get("mem") or (0, 0, 0)
+    return {
+        "Host": raylet["nodeManagerHostname"],
+        "Role": "head" if raylet.get("isHeadNode") else "worker",
+        "CPUs": raylet["resourcesTotal"].get("CPU", 0),
+        "CPU use": round(node.get("cpu", 0) / 100, 2),
+        "Memory, GiB": round(memory / 2**30),
+        "Memory use": round(used / 100, 2),
+        "GPUs": raylet["resourcesTotal"].get("GPU", 0),
+    }
+
+
+def _card(node: dict[str, Any], gpu: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "Host": node["raylet"]["nodeManagerHostname"],
+        "GPU": gpu["index"],
+        "Name": gpu["name"],
+        "Use": (gpu.get("utilizationGpu") or 0) / 100,
+        "Memory, MiB": gpu["memoryTotal"],
+        "Memory use": round(gpu["memoryUsed"] / (gpu["memoryTotal"] or 1), 2),
+    }
+
+
+def _job(job: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "Job": job["submission_id"],
+        "Status": job["status"].lower(),
+        "Started": pd.Timestamp(job["start_time"] or 0, unit="ms", tz="UTC"),
+        "Command": (job.get("metadata") or {}).get("command") or job["entrypoint"],
+    }

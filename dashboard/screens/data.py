@@ -1,0 +1,59 @@
+"""Data: what is in each prepared dataset, and what was left out."""
+
+from typing import Any
+
+import pandas as pd
+import streamlit as st
+
+from app import gallery
+from dashboard import charts
+from dashboard.frame import empty, figures, guarded, heading, notice, pick, quiet, workspace
+from trainers.data.prepare import read_bad_rows
+from trainers.storage import Location
+
+
+def page() -> None:
+    heading("Data", "The datasets that runs have prepared.")
+    datasets = {
+        _label(place, manifest): (place, manifest)
+        for place, manifest in workspace().datasets().items()
+    }
+    if not datasets:
+        empty("There is no data yet. Launching a run downloads or prepares some.")
+        return
+    place, manifest = datasets[pick("Dataset", list(datasets), "dataset")]
+    counts = {
+        "Drawings": manifest["drawings"],
+        "Classes": manifest["classes"],
+        "For validation": manifest["splits"]["validation"],
+        "Duplicates": manifest["duplicates"],
+        "Rejected rows": manifest["rejected"],
+    }
+    figures({name: f"{count:,}" for name, count in counts.items()})
+    left, right = st.columns(2)
+    with left:
+        table = pd.DataFrame(manifest["class_counts"].items(), columns=["Class", "Drawings"])
+        charts.columns(table, "Drawings in each class", "Class", "Drawings")
+    with right.container(border=True):
+        guarded(_gallery)(place, manifest)
+    st.subheader("Rejected rows", anchor=False)
+    if manifest["rejected"]:
+        st.dataframe(
+            pd.DataFrame(read_bad_rows(place)).rename(columns=str.capitalize), hide_index=True
+        )
+    else:
+        notice("Every row could be read.", "good")
+    quiet(place.uri)
+
+
+def _label(place: Location, manifest: dict[str, Any]) -> str:
+    names = ", ".join(manifest["class_names"][:3]) + "…" * (manifest["classes"] > 3)
+    return f"{manifest['drawings']:,} of {names} ({place.name[:10]})"
+
+
+def _gallery(place: Location, manifest: dict[str, Any]) -> None:
+    st.subheader("Gallery", anchor=False)
+    classes = manifest["class_names"]
+    name = st.selectbox("Class", classes, label_visibility="collapsed")
+    if drawings := gallery.of_class(place, classes.index(name), 28):
+        st.image(gallery.contact_sheet(drawings, 7), width="stretch")

@@ -1,0 +1,46 @@
+"""A run's worst classes and confused pairs, with the drawings that it got wrong."""
+
+import streamlit as st
+
+from app import gallery
+from dashboard.frame import notice, quiet
+from trainers.data.dataset import read_manifest
+from trainers.runs.records import ValidationReport
+from trainers.runs.run import Run
+from trainers.storage import Location
+
+ROWS, DRAWINGS = 6, 6
+
+
+def show(run: Run) -> None:
+    if not (report := ValidationReport.find(run.folder / "validation.json")):
+        quiet("Mistakes appear when the run finishes or is stopped.")
+        return
+    if not report.confusions:
+        notice(f"It gets all {report.drawings:,} validation drawings right.", "good")
+        return
+    classes, dataset = run.record.classes, Location.of(run.record.dataset)
+    wrong = [(row, classes[label], classes[guess]) for row, label, guess in report.mistakes]
+    if not dataset.exists() or read_manifest(dataset)["id"] != run.record.dataset_id:
+        notice(
+            f"The dataset is no longer at {dataset}, so there are no drawings to show.", "warning"
+        )
+        wrong = []
+
+    def strip(text: str, rows: list[int]) -> None:
+        quiet(text)
+        if drawings := rows and gallery.of_rows(dataset, rows[:DRAWINGS]):
+            st.image(gallery.contact_sheet(drawings, DRAWINGS), width="stretch")
+
+    left, right = st.columns(2)
+    with left.container(border=True):
+        st.subheader("Worst classes", anchor=False)
+        worst = sorted(report.per_class.items(), key=lambda item: item[1]["top1"])[:ROWS]
+        for name, scores in (item for item in worst if item[1]["top1"] < 1):
+            rows = [row for row, label, _ in wrong if label == name]
+            strip(f"{name}: {scores['top1']:.0%} of {scores['drawings']:,} right", rows)
+    with right.container(border=True):
+        st.subheader("Confused pairs", anchor=False)
+        for pair in report.confusions[:ROWS]:
+            rows = [row for row, *named in wrong if named == [pair["label"], pair["guess"]]]
+            strip(f"{pair['label']}, taken for {pair['guess']}: {pair['count']}", rows)

@@ -1,0 +1,88 @@
+"""What to do with a run's model: download it, export it, or predict a submission."""
+
+import io
+import zipfile
+from collections.abc import Sequence
+
+import streamlit as st
+
+from dashboard import jobs
+from dashboard.frame import notice, quiet, workspace
+from trainers.export import SUFFIXES
+from trainers.predictor import card_beside
+from trainers.runs.model_card import ModelCard
+from trainers.runs.run import Run
+from trainers.storage import Location
+
+FORMATS = {"onnx": "ONNX", "litert": "LiteRT", "saved-model": "SavedModel", "keras": "Keras"}
+
+
+def show(run: Run) -> None:
+    if not (card := ModelCard.find(run.folder / "model/model.json")):
+        quiet("The model is written when the run finishes or is stopped.")
+        return
+    left, right = st.columns(2)
+    with left.container(border=True):
+        st.subheader("Download", anchor=False)
+        quiet(f"The Keras model of step {card.step:,}, with its classes and encoding.")
+        _download("Download the model", run.name, [run.folder / "model", run.folder / "code"])
+    with left.container(border=True):
+        _export(run, card)
+    with right.container(border=True):
+        _predict(run)
+
+
+def _export(run: Run, card: ModelCard) -> None:
+    st.subheader("Export", anchor=False)
+    format = st.selectbox("Format", list(FORMATS), format_func=FORMATS.__getitem__)
+    out = run.folder / f"exports/{card.file_sha256[:12]}/{format}/model{SUFFIXES[format]}"
+    slot = f"export/{out}"
+    if card_beside(out).exists():
+        notice("Its outputs match those of the Keras model.", "good")
+        _download(f"Download as {FORMATS[format]}", f"{run.name}-{format}", [out.parent])
+        return
+    if st.button("Export", icon=":material/output:"):
+        jobs.start(slot, ["export", run.name, "--format", format, "--out", out.uri])
+    jobs.outcome(slot)
+
+
+def _predict(run: Run) -> None:
+    st.subheader("Predict a submission", anchor=False)
+    path = st.text_input("Path or URI of the drawings", placeholder="test_simplified.csv").strip()
+    upload = st.file_uploader("Or upload them")
+    flags = {"--flip": "Also look at mirror images", "--balance": "The classes are equally common"}
+    chosen = [flag for flag, label in flags.items() if st.checkbox(label)]
+    slot, out = f"predict/{run.name}", run.folder / "submission.csv"
+    if st.button("Predict", icon=":material/online_prediction:", disabled=not (path or upload)):
+        source = workspace().stage({upload.name: upload.getvalue()}).uri if upload else path
+        jobs.start(slot, ["predict", run.name, "--data", source, "--out", out.uri, *chosen])
+    if result := jobs.outcome(slot):
+        faults = {
+            "unreadable": "couldn't be read",
+            "ruined_keys": "have keys that a spreadsheet ruined",
+        }
+        said = [f"{result[key]:,} {fault}." for key, fault in faults.items() if result[key]]
+        notice(
+            " ".join([f"Guessed {result['drawings']:,} drawings.", *said]),
+            "warning" if said else "good",
+        )
+    if out.exists() and not jobs.is_working(slot):
+        st.download_button(
+            "Download the latest submission", out.read, out.name, "text/csv",
+            on_click="ignore", icon=":material/download:",
+        )  # fmt: skip
+
+
+def _download(label: str, name: str, folders: Sequence[Location]) -> None:
+    def zipped() -> bytes:
+        buffer = io.BytesIO()
+        with zipfile.ZipFile(buffer, "w") as archive:
+            for folder in folders:
+                for file in (info.location for info in folder.files()):
+                    archive.writestr(file.uri.removeprefix(f"{folder.parent}/"), file.read())
+        return buffer.getvalue()
+
+    icon = ":material/download:"
+    st.download_button(
+        label, zipped, f"{name}.zip", "application/zip", on_click="ignore", icon=icon
+    )

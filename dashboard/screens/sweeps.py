@@ -1,0 +1,76 @@
+"""Sweeps: the trials as they run, what mattered, and the winner."""
+
+import pandas as pd
+import streamlit as st
+
+from app.sweeps.driver import best_of
+from app.sweeps.report import shown
+from app.views import dollars
+from dashboard import charts, controls
+from dashboard.frame import bars, empty, figures, guarded, heading, live, notice, pick, workspace
+from dashboard.screens import runs
+from trainers.runs.records import Summary
+from trainers.runs.sweep import Standing, Sweep
+
+
+def page() -> None:
+    sweeps = {sweep.run.name: sweep for sweep in Sweep.all(workspace().storage)}
+    summaries = {s.name: s for s in workspace().summaries([sweep.run for sweep in sweeps.values()])}
+    heading("Sweeps", "Many short runs that look for the best settings. Weak ones stop early.")
+    if not sweeps:
+        empty("There are no sweeps yet. On the launch page, choose Sweep.", "Launch a sweep")
+        return
+    left, right = st.columns(2, vertical_alignment="bottom")
+    with left:
+        name = pick("Sweep", list(summaries), "sweep")
+    sweep, summary = sweeps[name], summaries[name]
+    with right, st.container(horizontal=True, horizontal_alignment="right"):
+        guarded(_buttons)(sweep, summary)
+    guarded(controls.resuming)(sweep.run, summary)
+    live(_trials, sweep, summary)
+
+
+def _buttons(sweep: Sweep, summary: Summary) -> None:
+    controls.stop_or_resume(sweep.run, summary)
+    best = best_of(sweep.ranking())
+    if (
+        st.button("Train the best", type="primary", icon=":material/trophy:", disabled=not best)
+        and best
+    ):
+        controls.launch_like(best.run, workspace().recipe_of(best.run))
+    controls.delete(sweep.run, summary, "sweeps", "all its trials")
+
+
+def _trials(sweep: Sweep, before: Summary) -> None:
+    summary = controls.rerun_on_change(sweep.run, before)
+    if bool(summary.metrics) != bool(before.metrics):
+        st.rerun()  # There is now a best to train.
+    if summary.message:
+        notice(summary.message, "error" if summary.status in ("failed", "lost") else "info")
+    if summary.is_live:
+        bars([("Sweeping", f"{summary.progress:.0%}", summary.progress)])
+    ranking = sweep.ranking()
+    figures(
+        {
+            "Status": summary.status.capitalize(),
+            "Trials over": f"{sum(s.is_over for s in ranking)} of {sweep.search().trials}",
+            "Stopped early": str(sum(s.as_json()["stopped_early"] for s in ranking)),
+            "Best MAP@3": f"{summary.metrics['map3']:.3f}" if summary.metrics else None,
+            "Cost": dollars(summary.cost),
+        }
+    )
+    scored = {s.run.name: _params(s) | {"MAP@3": s.score} for s in ranking if s.score is not None}
+    if scored:
+        charts.parallel_coordinates(
+            pd.DataFrame.from_dict(scored, orient="index"), "Settings and scores"
+        )
+    if ranking:
+        st.subheader("Ranking", anchor=False)
+        kept = ("Run", "Status", "Progress", "MAP@3")
+        rows = ({key: runs.row(s.summary)[key] for key in kept} | _params(s) for s in ranking)
+        runs.table(pd.DataFrame(rows))
+
+
+def _params(standing: Standing) -> dict[str, object]:
+    params = standing.trial.params.items()
+    return {key: v if type(v) in (int, float) else shown(v) for key, v in params}

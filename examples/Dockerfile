@@ -1,0 +1,11 @@
+# The image for kuberay.yaml. In the project's root: docker build -f examples/Dockerfile .
+FROM python:3.11-slim
+# KubeRay's probes use wget.
+RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf /var/lib/apt/lists/*
+WORKDIR /sketchray
+COPY pyproject.toml constraints.txt README.md LICENSE ./
+COPY app app
+COPY dashboard dashboard
+COPY trainers trainers
+RUN pip install --no-cache-dir --constraint constraints.txt '.[gpu]'
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility RAY_USAGE_STATS_ENABLED=0

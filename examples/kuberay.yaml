@@ -1,0 +1,41 @@
+# Sketchray on Kubernetes, for KubeRay 1.5.1 or later: a CPU head, and up to four GPU workers.
+# docs/cloud.md goes through it. It has been checked offline, and never applied to a cluster.
+apiVersion: ray.io/v1
+kind: RayCluster
+metadata:
+  name: sketchray
+spec:
+  rayVersion: "2.61.0"
+  authOptions: {mode: token} # KubeRay keeps the token in the secret `sketchray`.
+  enableInTreeAutoscaling: true
+  autoscalerOptions: {idleTimeoutSeconds: 300}
+  headGroupSpec:
+    serviceType: ClusterIP
+    rayStartParams: {}
+    template:
+      spec:
+        serviceAccountName: sketchray # Give it access to the bucket.
+        containers:
+          - name: ray-head
+            image: &image CHANGE-ME/sketchray:0.1.0 # from examples/Dockerfile
+            env:
+              - {name: SKETCHRAY_STORAGE, value: "gs://CHANGE-ME/sketchray"}
+              - name: SKETCHRAY_AUTOSCALING # what the group below can grow to
+                value: "available_node_types: {gpu: {max_workers: 4, resources: {CPU: 7, GPU: 1}}}"
+            resources:
+              limits: {cpu: "4", memory: 16Gi}
+  workerGroupSpecs:
+    - groupName: gpu
+      replicas: 0
+      minReplicas: 0
+      maxReplicas: 4
+      rayStartParams: {}
+      template:
+        spec:
+          serviceAccountName: sketchray
+          terminationGracePeriodSeconds: 45 # On SIGTERM, Ray drains the node for 30 s.
+          containers:
+            - name: ray-worker
+              image: *image
+              resources:
+                limits: {cpu: "7", memory: 24Gi, nvidia.com/gpu: "1"}

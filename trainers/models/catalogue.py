@@ -1,0 +1,64 @@
+"""The built-in models, and what each can take. This needs no Keras."""
+
+from typing import NamedTuple
+
+from trainers.errors import InputError, listed
+from trainers.strokes.settings import Encoding
+
+PICTURES = ("grey", "order", "kaggle", "directions", "pen")
+
+
+class BuiltIn(NamedTuple):
+    family: str  # its file in this folder
+    encodings: tuple[str, ...] = PICTURES  # The first is the default.
+    smallest: int = 0  # picture
+    network: str | None = None  # its name in keras.applications
+
+
+def _applications(smallest: int, *networks: str) -> dict[str, BuiltIn]:
+    return {name.lower(): BuiltIn("applications", PICTURES, smallest, name) for name in networks}
+
+
+BUILT_IN = {
+    "small_cnn": BuiltIn("small_cnn"),
+    "sequence": BuiltIn("sequence", ("points",)),
+    "joint": BuiltIn("joint", ("both",)),
+    **_applications(32, "MobileNet", "MobileNetV2", "MobileNetV3Small", "MobileNetV3Large"),
+    **_applications(32, *(f"ResNet{depth}{v}" for depth in (50, 101, 152) for v in ("", "V2"))),
+    **_applications(32, *(f"EfficientNetV2{size}" for size in ("B0", "B1", "B2", "B3", *"SML"))),
+    **_applications(32, "DenseNet121", "DenseNet169", "DenseNet201"),
+    **_applications(32, "ConvNeXtTiny", "ConvNeXtSmall", "ConvNeXtBase"),
+    **_applications(71, "Xception"),
+    **_applications(75, "InceptionV3", "InceptionResNetV2"),
+}
+
+
+def takes(model: str, encoding: Encoding) -> bool:
+    entry = BUILT_IN.get(model)
+    return not entry or (encoding.name in entry.encodings and encoding.size >= entry.smallest)
+
+
+def encoding_for(model: str, present: Encoding) -> Encoding:
+    """The present one or one of its views, if that will do. A user's model gets a single view."""
+    candidates = [present, *present.views] if model in BUILT_IN else present.views
+    return next((each for each in candidates if takes(model, each)), None) or _usual_encoding(model)
+
+
+def model_for(encoding: Encoding) -> str:
+    return next(model for model in BUILT_IN if takes(model, encoding))
+
+
+def _usual_encoding(model: str) -> Encoding:
+    entry = BUILT_IN[model]
+    size = {"size": 96} if entry.smallest > 64 else {}
+    return Encoding.model_validate({"name": entry.encodings[0], **size})
+
+
+def check_encoding(model: str, encoding: Encoding) -> None:
+    if not takes(model, encoding):
+        entry, usual = BUILT_IN[model], _usual_encoding(model)
+        size = f", of size {entry.smallest} or more" if entry.smallest else ""
+        raise InputError(
+            f"The model {model} takes the encoding {listed(entry.encodings)}{size}. Try "
+            f"--set encoding={usual.name}" + f" --set encoding.size={usual.size}" * bool(size) + "."
+        )

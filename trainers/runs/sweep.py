@@ -1,0 +1,106 @@
+"""A sweep's folder. It is laid out as a run's, with a record for each trial besides."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from trainers.errors import InputError
+from trainers.runs.records import Record, Summary
+from trainers.runs.run import Run
+from trainers.storage import Location
+
+
+class Search(Record):
+    """search.json: what to try."""
+
+    space: dict[str, dict[str, list[Any]]]
+    trials: int
+    concurrency: int | None = None
+
+
+class Trial(Record):
+    """trials/INDEX.json. The trial's run holds its results."""
+
+    index: int
+    params: dict[str, Any]  # changes to the sweep's config
+    draw: dict[str, Any]  # the same, as Optuna chose them
+    outrun: bool = False  # ASHA has asked it to stop.
+    error: str | None = None  # why it has no run
+
+
+@dataclass(frozen=True)
+class Standing:
+    trial: Trial
+    run: Run
+    summary: Summary
+
+    @property
+    def is_over(self) -> bool:
+        status = self.summary.status
+        return status in ("finished", "failed") or (self.trial.outrun and status == "stopped")
+
+    @property
+    def score(self) -> float | None:
+        metrics = self.summary.metrics
+        return metrics["map3"] if metrics and self.summary.status != "failed" else None
+
+    def as_json(self) -> dict[str, Any]:
+        keys = {"name", "status", "message", "step", "progress", "metrics", "cost"}
+        early = self.trial.outrun and self.summary.status == "stopped"
+        extra = {"params": self.trial.params, "stopped_early": early}
+        return self.summary.model_dump(include=keys) | extra
+
+
+@dataclass(frozen=True)
+class Sweep:
+    run: Run  # It holds the config, the dataset, the heartbeat and the log, but trains nothing.
+
+    @classmethod
+    def named(cls, storage: Location, name: str) -> Self:
+        return cls(Run(storage / "sweeps" / Run.named(storage, name).name))
+
+    @classmethod
+    def find(cls, storage: Location, name: str) -> Self | None:
+        sweep = cls.named(storage, name)
+        return sweep if sweep.run.folder.exists() else None
+
+    @classmethod
+    def all(cls, storage: Location) -> list[Self]:
+        return [cls(Run(folder)) for folder in (storage / "sweeps").children()]
+
+    @property
+    def best_recipe(self) -> Location:
+        return self.run.folder / "best.yaml"
+
+    def search(self) -> Search:
+        try:
+            return Search.read(self.run.folder / "search.json")
+        except FileNotFoundError:
+            raise InputError(f"The sweep {self.run.name!r} never began. Delete it.") from None
+
+    def trial_run(self, index: int) -> Run:
+        return Run(self.run.folder.parent.parent / "runs" / f"{self.run.name}-{index:03}")
+
+    def save(self, trial: Trial) -> None:
+        (self.run.folder / f"trials/{trial.index:05}.json").write(trial.encode())
+
+    def standings(self) -> list[Standing]:
+        """In the order of their start."""
+        trials = filter(None, map(Trial.find, (self.run.folder / "trials").children()))
+        return [self._standing(trial) for trial in trials]
+
+    def ranking(self) -> list[Standing]:
+        """Finished trials first, since the others' scores are from part of their budget."""
+        return sorted(
+            self.standings(),
+            key=lambda s: (s.summary.status != "finished", s.score is None, -(s.score or 0)),
+        )
+
+    def _standing(self, trial: Trial) -> Standing:
+        run = self.trial_run(trial.index)
+        if trial.error:
+            return Standing(
+                trial, run, Summary(name=run.name, status="failed", message=trial.error)
+            )
+        if not (run.folder / "run.json").exists():
+            return Standing(trial, run, Summary(name=run.name, status="queued"))
+        return Standing(trial, run, run.summary())
