@@ -1,5 +1,6 @@
 """Set up TensorFlow in a fresh worker: threads, GPU memory and the strategy."""
 
+import ctypes
 import json
 import math
 import os
@@ -19,6 +20,7 @@ from trainers.training.team import Team
 
 def set_up_devices(resources: Resources, cpus: float, gpus: float) -> int:
     """Call this before TensorFlow does any work. Returns the number of GPUs in use."""
+    _keep_freed_memory()
     cards = tf.config.list_physical_devices("GPU") if gpus else []
     if len(cards) < math.ceil(gpus) and resources.require_gpu:
         raise RunFailed(_why_unseen(len(cards), math.ceil(gpus)))
@@ -27,7 +29,7 @@ def set_up_devices(resources: Resources, cpus: float, gpus: float) -> int:
     else:
         tf.config.set_visible_devices([], "GPU")
         tf.config.threading.set_intra_op_parallelism_threads(max(1, int(cpus)))
-        tf.config.threading.set_inter_op_parallelism_threads(1)
+        tf.config.threading.set_inter_op_parallelism_threads(min(2, max(1, int(cpus))))
     return len(cards)
 
 
@@ -86,6 +88,14 @@ def join_team(resources: Resources, cpus: float, gpus: float) -> Team:
     with confined_to_loopback(addresses[rank]):
         strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
     return Team(strategy, rank, len(addresses))
+
+
+def _keep_freed_memory() -> None:
+    """Have glibc reuse a step's buffers, where it would fault in fresh pages for each step."""
+    trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        for option, mebibytes in ((trim_threshold, 512), (top_pad, 64), (mmap_threshold, 32)):
+            mallopt(option, mebibytes << 20)
 
 
 def _why_unseen(seen: int, given: int) -> str:

@@ -18,7 +18,7 @@ from trainers.models.factory import ModelFactory
 from trainers.runs.checkpoints import Arrays
 from trainers.strokes.encode import Inputs
 from trainers.training.devices import choose_precision
-from trainers.training.fused import fuse_batch_norm
+from trainers.training.faster_layers import speed_up
 from trainers.training.optimizers import build_optimizer
 from trainers.training.team import Team, all_reduce
 
@@ -52,7 +52,7 @@ class Step:
         self.precision = choose_precision(config.precision, team)
         with team.strategy.scope():
             self.model = factory.build(self.precision)
-            fuse_batch_norm(self.model)
+            speed_up(self.model)
             variables = self.model.trainable_variables
             self.optimizer = build_optimizer(config.optimizer, variables, self.precision)
             # Validation must describe the model that is saved, which is float32.
