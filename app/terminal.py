@@ -58,12 +58,14 @@ class Terminal:
 
     def _plain_lines(self, title: str) -> Update:
         began = last = time.monotonic()
+        said = None
 
         def update(text: str, done: float | None) -> None:
-            nonlocal last
+            nonlocal last, said
             now = time.monotonic()
-            if now - last >= min(PLAIN_LINE_SECONDS, 1 + (now - began) / 4):
-                last = now
+            sooner = 1 + (now - began) / 4 if text != said else PLAIN_LINE_SECONDS
+            if now - last >= min(PLAIN_LINE_SECONDS, sooner):
+                last, said = now, text
                 share = "" if done is None or "%" in text else f"{done:.0%}  "
                 self.note(f"{title}: {share}{text.strip()}")
 

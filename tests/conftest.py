@@ -1,12 +1,15 @@
 import os
+import threading
 from pathlib import Path
 
+import boto3
 import pytest
 from hypothesis import HealthCheck, settings
+from moto.server import ThreadedMotoServer
 
 from app.doodles import write_doodles
 from tests.helpers import prepare
-from trainers.storage import Location
+from trainers.storage import Location, cache_folder
 
 settings.register_profile(
     "seeded",
@@ -56,3 +59,38 @@ def doodles(doodles_csv):
     return prepare(
         doodles_csv, doodles_csv.parent / "dataset", validation_share=0.5, validation_cap=61
     )
+
+
+@pytest.fixture(scope="session")
+def bucket():
+    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    server.start()
+    answer, turn = server._server.app, threading.Lock()
+
+    def one_at_a_time(*request):  # S3 checks a condition and writes in one step. moto takes two.
+        with turn:
+            return answer(*request)
+
+    server._server.app = one_at_a_time
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.get_host_and_port()[1]}")
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("AWS_REGION", "us-east-1")
+        patch.setenv("AWS_ACCESS_KEY_ID", "test")
+        patch.setenv("AWS_SECRET_ACCESS_KEY", "test")
+        boto3.client("s3", "us-east-1").create_bucket(Bucket="doodles")
+        yield Location.of("s3://doodles")
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def own_cache(tmp_path_factory):
+    """Makes a cache folder, and so a place for a local head, that shares only compiled kernels."""
+
+    def make():
+        folder, kernels = tmp_path_factory.mktemp("cache"), cache_folder() / "kernels"
+        kernels.mkdir(parents=True, exist_ok=True)
+        (folder / "kernels").symlink_to(kernels.resolve())
+        return str(folder)
+
+    return make

@@ -4,12 +4,15 @@ import csv
 import io
 import json
 import os
+import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import uuid
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -83,10 +86,10 @@ class Command:
                     process.kill()
         self.process.wait()
 
-    def finish(self, status=0, timeout=300):
-        with self:
+    def finish(self, status=0, timeout=300, leaves_a_head=False):
+        with nullcontext() if leaves_a_head else self:
             self.process.wait(timeout)
-            left_behind = self.processes()
+            left_behind = [] if leaves_a_head else self.processes()
         self._out.seek(0)
         self._err.seek(0)
         said = self._err.read()
@@ -111,6 +114,33 @@ def wait_until(condition, timeout=60):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.1)
     return value
+
+
+@contextmanager
+def serving(answer):
+    """The URL of a server on loopback. `answer` gives a status and a text, or None to hang up."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def respond(self):
+            self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if reply := answer(self):
+                self.send_response(reply[0])
+                self.end_headers()
+                self.wfile.write(reply[1].encode())
+
+        do_GET = do_PUT = do_POST = respond
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 def prepare(source, out, **options):

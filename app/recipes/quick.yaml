@@ -1,8 +1,8 @@
 # A small model for CPUs, and the default there.
 model: joint
-encoding: {name: both, size: 14, points: 48}
+encoding: {name: both, size: 12, points: 48}
 augment: {stretch: 0.12, shear: 0.12, rotate: 5}
-optimizer: {name: muon, learning_rate: 0.008, weight_decay: 0.13, warmup: 0.03, decay: linear}
+optimizer: {name: muon, learning_rate: 0.009, weight_decay: 0.12, warmup: 0.03, decay: linear}
 label_smoothing: 0.1
 precision: auto
 batch_size: 512

@@ -1,13 +1,27 @@
-"""Several Ray nodes on this machine. Each line of input is `add`, `drain ID` or `kill ID`."""
+"""Several Ray nodes on this machine. Each line of input is an order, and gets a line in reply.
 
+add [JSON]   a node with one CPU, or with these options; `env` adds to its environment
+kill ID
+state        the free and the total resources, and the pending requests
+"""
+
+import json
 import os
-import subprocess
 import sys
+from unittest.mock import patch
 
 import psutil
+import ray
 from ray.cluster_utils import Cluster
 
 from app.private_ray import only_what_we_need
+
+
+def state(address):
+    ray.init(address, ignore_reinit_error=True, log_to_driver=False)
+    groups = ray.util.placement_group_table().values()
+    pending = [list(group["bundles"].values()) for group in groups if group["state"] == "PENDING"]
+    return {"free": ray.available_resources(), "all": ray.cluster_resources(), "pending": pending}
 
 
 def main(folder):
@@ -20,13 +34,13 @@ def main(folder):
         for line in sys.stdin:
             order, _, name = line.strip().partition(" ")
             if order == "add":
-                node = cluster.add_node(num_cpus=1, **small)
+                options = {"num_cpus": 1, **small} | json.loads(name or "{}")
+                with patch.dict(os.environ, options.pop("env", {})):
+                    node = cluster.add_node(**options)
                 name = node.node_id
                 nodes[name] = psutil.Process(node.all_processes["raylet"][0].process.pid)
-            elif order == "drain":
-                notice = ["--reason", "DRAIN_NODE_REASON_PREEMPTION", "--reason-message", "spot"]
-                drain = ["drain-node", "--address", cluster.address, "--node-id", name, *notice]
-                subprocess.run([sys.executable, "-m", "ray.scripts.scripts", *drain], check=True)
+            elif order == "state":
+                name = json.dumps(state(cluster.address))
             else:
                 for process in [nodes[name], *nodes[name].children(recursive=True)]:
                     process.kill()

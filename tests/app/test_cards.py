@@ -103,7 +103,16 @@ def test_each_worker_gets_its_card_and_never_trains_on_the_cpu_in_silence(
 ):
     names = machine({"use": 11}, {}, {"use": 22})
     failed = Command(
-        "train", doodles.location, "--name", "run", "--gpus", "0,2", "--steps", 5
+        "train",
+        doodles.location,
+        "--name",
+        "run",
+        "--gpus",
+        "0,2",
+        "--steps",
+        5,
+        "--recipe",
+        "demo",
     ).finish(1)
     assert "TensorFlow sees 0" in failed.json["message"] and "--gpus none" in failed.said
     assert (failed.json["step"], failed.json["attempt"]) == (0, 1)

@@ -22,7 +22,7 @@ def test_a_config_survives_being_stored(recipe):
 
 def test_set_overrides_one_key_and_a_budget_replaces_the_recipes():
     config = configure("optimizer.learning_rate=1e-3", "budget.steps=7")
-    assert (config.optimizer.learning_rate, config.optimizer.weight_decay) == (0.001, 0.05)
+    assert (config.optimizer.learning_rate, config.optimizer.weight_decay) == (0.001, 0.12)
     assert config.budget.model_dump(exclude_none=True) == {"steps": 7}
 
 
@@ -30,7 +30,7 @@ def test_another_model_or_encoding_drops_the_recipes_options_for_it():
     assert configure("model=mine.py:build", recipe="demo").model_options == {}
     assert configure("encoding=grey").encoding.shape == (64, 64, 1)
     assert configure("encoding.size=32", "encoding=grey").encoding.shape == (32, 32, 1)
-    assert configure("encoding.size=32").encoding.shape == (32, 32, 8)
+    assert configure("encoding.size=32").encoding.shape == ((32, 32, 16), (48, 6))
 
 
 @pytest.mark.parametrize(
@@ -73,3 +73,34 @@ def test_gpu_memory(memory, cap):
 def test_the_schedule_warms_up_and_decays():
     optimizer = configure("optimizer={learning_rate: 2, warmup: 0.2, decay: cosine}").optimizer
     assert [optimizer.rate_at(p) for p in (0.1, 0.2, 0.6, 1)] == pytest.approx([1, 2, 1, 0])
+
+
+@pytest.mark.parametrize(
+    ("assignments", "model", "encoding"),
+    [
+        ([], "joint", "both"),
+        (["model=mine.py"], "mine.py", "pen"),
+        (["model=mine.py", "encoding=both"], "mine.py", "both"),
+        (["model=small_cnn"], "small_cnn", "pen"),
+        (["model=sequence"], "sequence", "points"),
+        (["model=xception"], "xception", "grey"),
+        (["encoding=grey"], "small_cnn", "grey"),
+        (["encoding=points"], "sequence", "points"),
+    ],
+)
+def test_a_model_and_an_encoding_are_made_to_fit(assignments, model, encoding):
+    config = build_config(read_recipe("quick"), parse_assignments(assignments))
+    assert (config.model, config.encoding.name) == (model, encoding)
+
+
+@pytest.mark.parametrize(
+    ("assignments", "cause"),
+    [
+        (["model=joint", "encoding=grey"], "--set encoding=both"),
+        (["model=xception", "encoding=grey"], "size 71 or more"),
+        (["max_cost=5"], "needs --price"),
+    ],
+)
+def test_settings_that_cannot_go_together(assignments, cause):
+    with pytest.raises(InputError, match=cause):
+        build_config(read_recipe("quick"), parse_assignments(assignments))

@@ -5,15 +5,11 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import pytest
 
-from app import private_ray
-from tests.helpers import ROOT, Command, call, write
+from tests.helpers import ROOT, Command, call, serving, write
 from trainers.runs.run import Run
 
 pytestmark = pytest.mark.slow
@@ -24,7 +20,16 @@ def train(doodles, *flags):
     model = f"model={ROOT}/tests/trainers/training/user_models.py:paced"
     fixed = ("--name", "run", "--steps", STEPS, "--batch-size", 33, "--checkpoint-every", 7)
     return Command(
-        "train", doodles.location, *fixed, "--set", model, "--cpus-per-worker", 1, *flags
+        "train",
+        doodles.location,
+        *fixed,
+        "--recipe",
+        "demo",
+        "--set",
+        model,
+        "--cpus-per-worker",
+        1,
+        *flags,
     )
 
 
@@ -105,25 +110,13 @@ def test_a_killed_tree_a_damaged_checkpoint_and_sigterm(doodles, run, undisturbe
         assert finish(command, run, undisturbed)["workers"] == 1
 
 
-@pytest.fixture
-def nodes(run, monkeypatch):
-    """The address of a head with no CPUs, and a way to give orders to nodes.py."""
-    for name, value in (private_ray.ENVIRONMENT | {"RAY_AUTH_TOKEN": "t" * 32}).items():
-        monkeypatch.setenv(name, value)
-    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:
-        command, pipe = [sys.executable, "-m", "tests.app.nodes", folder], subprocess.PIPE
-        process = psutil.Popen(command, stdin=pipe, stdout=pipe, text=True, cwd=ROOT)
-
-        def order(*words):
-            print(*words, file=process.stdin, flush=True)
-            reply = process.stdout.readline().strip()
-            assert reply
-            return reply
-
-        yield process.stdout.readline().strip(), order
-        for member in [*process.children(recursive=True), process]:
-            with suppress(psutil.Error):
-                member.kill()
+def give_spot_notice(address, node):
+    """Run the real watcher against a stand-in for the metadata server, which says no at first."""
+    answers = iter(["FALSE", "TRUE"])
+    with serving(lambda request: (200, next(answers))) as url:
+        watcher = ["-m", "app.cloud.spot", "gcp", address, "--server", url, "--node-id", node]
+        subprocess.run([sys.executable, *watcher], check=True, timeout=60, cwd=ROOT)
+    assert next(answers, None) is None
 
 
 def test_nodes_that_are_drained_come_and_die(doodles, run, undisturbed, nodes):
@@ -132,7 +125,7 @@ def test_nodes_that_are_drained_come_and_die(doodles, run, undisturbed, nodes):
     order("add")
     with train(doodles, "--workers", "1:2", "--address", address) as command:
         first, reports = stepping(command, run, 2)
-        order("drain", reports[0].node)
+        give_spot_notice(address, reports[0].node)
         second, _ = stepping(command, run, 1, after_attempt=1)
         assert run.checkpoints.origin(second.plan().checkpoint) == (1, first.result().step)
 

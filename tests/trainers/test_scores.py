@@ -28,3 +28,17 @@ def test_a_model_that_scores_all_alike_is_not_always_right():
 def test_two_classes_and_no_mistake():
     report = scores.report(scores.judge(np.eye(2), np.arange(2)), ["a", "b"])
     assert report["metrics"]["map3"] == 1 and report["confusions"] == []
+
+
+def test_balancing_undoes_a_bias_towards_one_class():
+    rng, labels = np.random.default_rng(0), np.arange(900) % 3
+    logits = 2 * np.eye(3)[labels] + rng.normal(0, 0.7, (900, 3)) + [3, 0, 0]
+    biased = scores.log_softmax(logits.astype(np.float32))
+    balanced = scores.balance(biased)
+    assert np.exp(balanced).sum(axis=0) == pytest.approx([300] * 3, abs=0.5)
+    assert (biased.argmax(1) == labels).mean() < 0.5 < 0.9 < (balanced.argmax(1) == labels).mean()
+
+
+def test_mistakes_name_the_wrong_rows():
+    judged = scores.judge(np.eye(3)[[0, 2, 2, 0]], np.array([0, 1, 2, 2]))
+    assert scores.mistakes(judged) == [(1, 1, 2), (3, 2, 0)]

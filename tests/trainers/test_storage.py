@@ -1,30 +1,17 @@
 import errno
 import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import boto3
 import pytest
-from moto.server import ThreadedMotoServer
 
 from tests.helpers import as_csv, call, contents, kaggle_rows, prepare
 from trainers import storage
+from trainers.config import Config
 from trainers.errors import InputError, StorageError
+from trainers.runs.records import RunRecord
+from trainers.runs.run import Run
 from trainers.storage import Location
-
-
-@pytest.fixture(scope="module")
-def bucket():
-    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
-    server.start()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.get_host_and_port()[1]}")
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        patch.setenv("AWS_REGION", "us-east-1")
-        patch.setenv("AWS_ACCESS_KEY_ID", "test")
-        patch.setenv("AWS_SECRET_ACCESS_KEY", "test")
-        boto3.client("s3", "us-east-1").create_bucket(Bucket="doodles")
-        yield Location.of("s3://doodles")
-    server.stop()
 
 
 @pytest.fixture(params=["disk", "s3"])
@@ -94,3 +81,18 @@ def test_a_file_in_the_way_of_a_folder(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match="Can't make the folder"):
         Location.of(tmp_path / "file/below").create(b"")
+
+
+def test_of_two_clients_that_race_for_a_run_name_exactly_one_wins(folder):
+    def claim(name, client):
+        record = RunRecord(config=Config(), dataset=client, dataset_id="", classes=[])
+        together.wait()
+        Run.named(folder, name).create(record)
+
+    together = threading.Barrier(2)
+    with ThreadPoolExecutor(2) as pool:
+        for name in map(str, range(10)):
+            racers = {client: pool.submit(claim, name, client) for client in "ab"}
+            loser, winner = sorted(racers, key=lambda client: not racers[client].exception())
+            assert "exists" in str(racers[loser].exception()) and not racers[winner].exception()
+            assert Run.open(folder, name).record.dataset == winner

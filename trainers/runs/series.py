@@ -1,7 +1,9 @@
 """A growing table, stored as immutable segments because object stores can't append."""
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
+
+from pydantic import model_validator
 
 from trainers.runs.records import Record
 from trainers.storage import FileInfo, Location
@@ -9,6 +11,12 @@ from trainers.storage import FileInfo, Location
 
 class Segment(Record):
     columns: dict[str, list[Any]]
+
+    @model_validator(mode="after")
+    def _is_a_table_of_steps(self) -> Self:
+        if "step" not in self.columns or len(set(map(len, self.columns.values()))) > 1:
+            raise ValueError("it is no table of steps")
+        return self
 
 
 class SeriesWriter:

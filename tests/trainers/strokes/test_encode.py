@@ -1,8 +1,14 @@
+import csv
+import gzip
+import json
+
+import cv2
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from trainers.strokes import pen
 from trainers.strokes.directions import EARLY, ENDS, LATE, STARTS
 from trainers.strokes.encode import encode
 from trainers.strokes.packed import pack
@@ -96,3 +102,76 @@ def test_augmentation_depends_on_key_and_row_alone():
     assert np.array_equal(distorted(1, [5]), distorted(1, [9, 5]))
     assert not np.array_equal(distorted(1, [5]), distorted(1, [6]))
     assert not np.array_equal(distorted(1, [5]), distorted(2, [5]))
+
+
+def notebook(drawing, size):
+    """The Kaggle recipe, as the notebook has it."""
+    canvas = np.zeros((256, 256), np.uint8)
+    for order, (xs, ys) in enumerate(drawing):
+        for i in range(len(xs) - 1):
+            cv2.line(canvas, (xs[i], ys[i]), (xs[i + 1], ys[i + 1]), 255 - 13 * min(order, 10), 6)
+    return cv2.resize(canvas, (size, size))[..., None]
+
+
+@given(st.lists(drawings, min_size=1, max_size=6), st.sampled_from([32, 64, 100]))
+def test_kaggle_equals_the_notebook_pixel_for_pixel(parts, size):
+    drawing = [stroke for part in parts for stroke in part]
+    packed, encoding = pack([parts[0], drawing]), Encoding(name="kaggle", size=size)
+    assert np.array_equal(encode(packed, encoding, np.uint8)[1], notebook(drawing, size))
+    assert np.array_equal(
+        encode(packed, encoding)[1], np.float32(notebook(drawing, size)) / 127.5 - 1
+    )
+
+
+def test_kaggle_equals_the_notebook_on_real_drawings(real_data):
+    rows = csv.DictReader(gzip.open(real_data / "test_simplified.csv.gz", "rt"))  # noqa: SIM115
+    real = [json.loads(row["drawing"]) for row in rows][::5]
+    images = encode(pack(real), Encoding(name="kaggle"), np.uint8)
+    assert np.array_equal(images, [notebook(drawing, 64) for drawing in real])
+
+
+def test_a_mirrored_kaggle_drawing_stays_at_the_top_left():
+    packed = pack([[[[0, 100, 100], [0, 0, 255]]]])
+    mirrored = encode(
+        packed, Encoding(name="kaggle"), np.uint8, Distortion.always(Augment(flip=1), packed)
+    )
+    assert np.array_equal(mirrored[0], notebook([[[100, 0, 0], [0, 0, 255]]], 64))
+
+
+def test_order_shows_ink_then_the_stroke_then_the_way_along_it():
+    across = list(range(0, 256, 15))
+    drawing = [[across, [0] * 18], [across, [255] * 18]]
+    image = draw(drawing, name="order", line_width=3)
+    assert np.array_equal(image[..., 1], draw(drawing, line_width=3))
+    top, bottom = image[:32].max(axis=0), image[32:].max(axis=0)
+    assert top[32, 0] == bottom[32, 0] and top[32, 1] - bottom[32, 1] == 13
+    assert top[8, 2] > top[32, 2] > top[56, 2] > 0
+
+
+def test_pen_marks_corners_loops_and_lifts():
+    square, dash = [[0, 255, 255, 0, 0], [0, 0, 255, 255, 0]], [[150, 110], [128, 128]]
+    maps = draw([square, dash], name="pen", size=15)
+
+    def places(plane):
+        return set(map(tuple, np.argwhere(maps[..., plane] > 20).tolist()))
+
+    assert places(pen.CORNERS) == {(0, 14), (14, 14), (14, 0)} and not places(pen.BENDS)
+    assert places(pen.CLOSED) == places(pen.FIRST) and (7, 7) not in places(pen.FIRST)
+    assert (7, 7) in places(pen.SHORT) & places(pen.LEFTWARD) & places(pen.LATE) & places(0)
+    assert (7, 0) in places(pen.UPWARD) & places(2) and (7, 14) not in places(pen.UPWARD)
+    assert (3, 4) in places(pen.LIFTED)
+
+
+def test_points_are_evenly_spaced_and_flag_new_strokes():
+    drawing = [[[0, 255], [0, 0]], [[255, 255], [255, 0]]]
+    x, y, across, down, starts, _ = draw(drawing, name="points", points=22).T.astype(int)
+    assert np.flatnonzero(starts).tolist() == [0, 11]
+    assert set(np.diff(x[1:11])) <= {25, 26} and set(np.diff(y[12:])) <= {-25, -26}
+    assert (set(across[1:11]), set(down[12:])) == ({255}, {0})
+
+
+def test_both_is_pen_and_points():
+    drawing = [[[0, 100, 30], [0, 20, 255]]]
+    maps, sequence = encode(pack([drawing]), Encoding(name="both"), np.uint8)
+    assert np.array_equal(maps[0], draw(drawing, name="pen"))
+    assert np.array_equal(sequence[0], draw(drawing, name="points"))

@@ -4,15 +4,16 @@ import json
 import math
 import os
 import select
-import socket
 import subprocess
 import sys
+import time
 import uuid
 
 import pytest
 
 from app.configure import build_config, read_recipe
-from tests.helpers import ROOT
+from tests.helpers import ROOT, free_port
+from trainers.models.catalogue import BUILT_IN
 from trainers.models.source import ModelSource
 from trainers.runs.records import Plan, RunRecord
 from trainers.runs.run import Run
@@ -48,7 +49,7 @@ class Members:
             assert "crashed" not in replies[-1], replies[-1]["crashed"]
         return replies
 
-    def train(self, run, micro_batch_size=None, **options):
+    def train(self, run, micro_batch_size=None, seconds_paid=None, **options):
         config = run.record.config
         attempt = run.claim_attempt(run.last_attempt().number, config)
         plan = Plan(
@@ -57,6 +58,7 @@ class Members:
             gpus_per_worker=0,
             micro_batch_size=micro_batch_size or math.ceil(config.batch_size / self.count),
             checkpoint=run.checkpoints.latest(),
+            deadline=seconds_paid and time.time() + seconds_paid,
         )
         (attempt.folder / "plan.json").write(plan.encode())
         return self.call("train", folder=run.folder, number=attempt.number, **options)
@@ -65,11 +67,6 @@ class Members:
         for process in self.processes:
             process.kill()
             process.wait()
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 @pytest.fixture(scope="session")
@@ -91,7 +88,7 @@ def new_run(storage, doodles):
     """`model` may name a function of user_models.py. Double underscores in a key are dots."""
 
     def create(model="small_cnn", dataset=doodles, **changes):
-        if model != "small_cnn" and "." not in str(model):
+        if model not in BUILT_IN and "." not in str(model):
             model = f"{ROOT}/tests/trainers/training/user_models.py:{model}"
         changes = {
             "model": str(model),

@@ -119,3 +119,18 @@ class Paced(layers.Layer):
 def paced(shape, classes):
     middle = [Paced(), layers.Dense(16), layers.BatchNormalization(), layers.Dropout(0.3)]
     return _model(shape, classes, *middle)
+
+
+class Dawdle(layers.Layer):
+    def call(self, x, training=False):
+        if training:
+            x += tf.numpy_function(lambda: np.float32(time.sleep(0.04) or 0), [], tf.float32)
+        return tf.ensure_shape(x, [None, 16])
+
+    def compute_output_shape(self, shape):
+        return shape
+
+
+def unhurried(shape, classes):
+    """Slow enough that a request to stop arrives well before the end."""
+    return _model(shape, classes, layers.Dense(16), Dawdle())

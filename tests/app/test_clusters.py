@@ -1,0 +1,174 @@
+"""Clusters whose nodes share no disk, and clusters that have yet to grow."""
+
+import json
+import os
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from app import growth
+from app.cloud import spot
+from app.sizing import fit
+from tests.helpers import ROOT, Command, call, serving, wait_until, write
+from trainers.config import Resources
+from trainers.runs.run import Run
+
+SHORT = ("--recipe", "demo", "--steps", 60, "--batch-size", 32)
+
+
+@pytest.mark.slow
+def test_two_nodes_with_data_and_runs_on_s3(bucket, nodes, own_cache, doodles_csv, tmp_path):
+    address, order = nodes
+    caches = [own_cache(), own_cache()]
+    for cache in caches:
+        order("add", json.dumps({"env": {"SKETCHRAY_CACHE": cache}}))
+    source, storage = bucket / "nodes/doodles.csv", bucket / "nodes/storage"
+    source.upload(doodles_csv)
+    where = ("--address", address, "--storage", storage)
+    summary = Command("train", source, "--name", "run", *SHORT, *where).finish().json
+
+    run = Run.open(storage, "run")
+    assert (summary["status"], summary["workers"]) == ("finished", 2)
+    assert len({report.node for report in run.last_attempt().reports(2)}) == 2
+    assert [row["step"] for row in run.history()] == list(range(1, 61))
+    for cache in caches:
+        assert Path(cache, "datasets", run.record.dataset_id, "train.index").exists()
+    assert "RayTrainWorker" in call("logs", "run", "--storage", storage).json["log"]
+
+    out = bucket / "nodes/out.csv"
+    Command("predict", "run", "--data", source, "--out", out, *where).finish()
+    assert len(out.read().splitlines()) == 641
+    assert call("delete", "run", "--storage", storage).status == 0 and not run.folder.files()
+
+
+@pytest.mark.slow
+def test_storage_that_a_node_lacks_is_refused_at_the_start(nodes, storage, tmp_path):
+    """The driver gets a folder of its own, in a mount namespace."""
+    address, order = nodes
+    storage.path.mkdir()
+    mount = ["unshare", "-rm", "sh", "-c", f'mount -t tmpfs none {storage} && "$@"', "sh"]
+    if subprocess.run([*mount, "true"]).returncode:
+        pytest.skip("needs mount namespaces")
+    order("add")
+    refused = Command("train", "@doodles", "--address", address, prefix=mount).finish(2)
+    assert f"doesn't share {storage}" in refused.json["error"]
+
+
+@pytest.mark.slow
+def test_a_run_waits_for_gpu_nodes_and_each_worker_gets_one_gpu(
+    bucket, nodes, own_cache, doodles, storage, monkeypatch
+):
+    address, order = nodes
+    order("add", json.dumps({"env": {"SKETCHRAY_CACHE": own_cache()}}))  # a CPU to fall back on
+    kinds = "available_node_types: {gpu: {max_workers: 1, resources: {CPU: 2, GPU: 2}}}"
+    monkeypatch.setenv(growth.VARIABLE, kinds)
+    local = Command("train", doodles.location, "--address", address).finish(2)
+    assert "the nodes that the autoscaler starts won't see it" in local.json["error"]
+
+    doodles.location.copy_to(dataset := bucket / "growing/dataset")
+    run = Run.named(bucket / "growing", "run")
+    where = ("--address", address, "--storage", bucket / "growing")
+    impatient = ("--set", "recovery.queue_timeout=5s", "--set", "resources.require_gpu=false")
+    failed = Command("train", dataset, "--name", "run", *SHORT, *impatient, *where).finish(1).json
+    assert "for 2 workers with 1 GPU and 1 CPU each" in failed["message"] and failed["step"] == 0
+
+    patient = ("--set", "recovery.queue_timeout=5m", "--minutes", 9)
+    with Command("resume", "run", *patient, *where) as command:
+        pending = command.wait_for(lambda: json.loads(order("state"))["pending"])
+        assert pending == [[{"CPU": 1, "GPU": 1}] * 2]
+        assert run.summary().status == "queued" and "Waiting for 2" in run.summary().message
+        cards = {"CUDA_VISIBLE_DEVICES": "0,1", "SKETCHRAY_CACHE": own_cache()}
+        node = order("add", json.dumps({"num_cpus": 2, "num_gpus": 2, "env": cards}))
+        command.wait_for(lambda: run.summary().step)
+        reports = run.last_attempt().reports(2)
+        assert sorted((r.node, r.visible_gpus) for r in reports) == [(node, "0"), (node, "1")]
+        assert what_others_see(address, node) == ["", ""]
+        call("stop", "run", "--storage", bucket / "growing")
+        command.finish()
+    wait_until(lambda: json.loads(order("state"))["free"].get("GPU") == 2, 30)
+
+
+def what_others_see(address, node):
+    """CUDA_VISIBLE_DEVICES in a driver that had both cards, and in its task on the GPU node."""
+    script = f"""
+import json, os
+from app.cluster import Cluster
+from app.terminal import Terminal
+with Cluster({address!r}, Terminal()) as cluster:
+    cluster.connect()
+    import ray
+    from trainers.ray_train import on_node
+    look = lambda: os.environ.get("CUDA_VISIBLE_DEVICES")
+    seen = [look(), ray.get(on_node({node!r}, look))]
+print(json.dumps(seen))
+"""
+    env = os.environ | {"CUDA_VISIBLE_DEVICES": "0,1"}
+    return json.loads(subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, env=env))
+
+
+def test_runs_are_sized_by_the_file_of_this_clusters_autoscaler():
+    flags = ["--autoscaling-config=cluster.yaml", "--gcs-address=127.0.0.1:4321"]
+    waiting = [sys.executable, "-c", "print(flush=True); input()", *flags]
+    with subprocess.Popen(
+        waiting, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=ROOT
+    ) as monitor:
+        monitor.stdout.readline()
+        workers, of_another = (growth.possible_workers(f"127.0.0.1:{p}") for p in (4321, 321))
+        monitor.kill()
+    sizing = fit(Resources(), [{"CPU": 8}, *workers])
+    assert (sizing.most, sizing.gpus, sizing.cpus, of_another) == (4, 1, 8, [])
+
+
+@pytest.mark.parametrize(
+    "file", ["cluster.yaml", "examples/cluster-aws.yaml", "examples/kuberay.yaml"]
+)
+def test_our_cluster_files_pass(file):
+    result = call("cluster", "check", ROOT / file)
+    assert (result.status, result.json["problems"]) == (0, [])
+    assert result.json["warnings"] == ["Fill in each CHANGE-ME before you use it."]
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "cause"),
+    [
+        ("cluster.yaml", "idle_timeout_minutes", "idle_minutes", "schema"),
+        ("cluster.yaml", "head_node_type: head", "head_node_type: boss", "head_node_type"),
+        ("cluster.yaml", "type: gcp", "type: gcq", "gcq"),
+        ("cluster.yaml", "host=127.0.0.1", "host=0.0.0.0", "listens on 0.0.0.0"),
+        ("cluster.yaml", "auth_mode: token", "auth_mode: disabled", "anyone"),
+        ("cluster.yaml", "\nsetup_commands:", "\ncluster_synced_files:", "Python 3.7"),
+        ("cluster.yaml", "ray==2.", "ray==1.", "installs Ray 1."),
+        ("cluster.yaml", "serviceAccounts", "accounts", "can't reach the bucket"),
+        ("cluster.yaml", "GPU: 1,", "GPU: 2,", "say otherwise"),
+        ("cluster.yaml", "TERMINATE", "MIGRATE", "onHostMaintenance"),
+        ("cluster.yaml", "app.cloud.spot", "nothing", "nothing hears its notice"),
+        ("cluster.yaml", "--autoscaling-config", "--x", "no worker ever will"),
+        ("examples/cluster-aws.yaml", "IamInstanceProfile", "X", "can't reach the bucket"),
+        ("examples/kuberay.yaml", "ClusterIP", "LoadBalancer", "open outside"),
+        (
+            "examples/kuberay.yaml",
+            "CHANGE-ME/sketchray:",
+            "rayproject/ray-ml:",
+            "ended at Ray 2.49",
+        ),
+        ("examples/kuberay.yaml", "headGroupSpec", "head", "headGroupSpec"),
+    ],
+)
+def test_each_trap_in_a_cluster_file_is_found(tmp_path, file, old, new, cause):
+    spoiled = write(tmp_path / "c.yaml", (ROOT / file).read_text().replace(old, new))
+    result = call("cluster", "check", spoiled)
+    assert result.status == 2 and cause in " ".join(result.json["problems"])
+
+
+def test_the_spot_watcher_reads_the_notice_of_aws():
+    def answer(request, status):
+        if request.command == "PUT":
+            return 200, "secret"
+        return status if request.headers["X-aws-ec2-metadata-token"] == "secret" else 401, ""
+
+    for status in (404, 200):
+        with serving(partial(answer, status=status)) as url:
+            assert spot.has_notice("aws", url) == (status == 200)

@@ -1,0 +1,106 @@
+"""What is checked and packed before a job starts. Small servers play the faulty clusters."""
+
+import io
+import json
+import os
+import subprocess
+import sys
+import zipfile
+from importlib.metadata import version
+
+import pytest
+
+from app.jobs import api, entry
+from app.jobs.request import Request, as_words, parse_command
+from tests.helpers import ROOT, free_port, refusal, serving, write
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "train a b --name x --set a=1 --set b=2 --minutes 0.5 --recognized-only --json",
+        "predict one two --data x --data y --out z --flip",
+        "train --seed 0 -- -odd",
+    ],
+)
+def test_a_command_survives_being_taken_apart(line):
+    parsed = parse_command(line.split())
+    assert parse_command(as_words(*parsed)) == parsed
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["trian", "x"], "Did you mean 'train'"),
+        (["dashboard"], "can't be a job"),
+        (["train", "x", "--minuts", "1"], "--minuts"),
+        (["train", "x", "--set", "model=gone.py"], "gone.py doesn't exist"),
+        (["train", "x", "--name", "a/b"], "can't name a run"),
+        (["train", "x", "--address", "127.0.0.1:6379"], "Jobs API"),
+    ],
+)
+def test_a_bad_command_is_refused_before_any_head_starts(words, cause):
+    assert cause in refusal("submit", "--json", "--", *words)
+
+
+def test_a_cluster_that_is_down_or_of_another_version_or_no_ray():
+    def refused(url):
+        return refusal("train", "@doodles", "--address", url)
+
+    assert "No Ray cluster answers" in refused(f"http://127.0.0.1:{free_port()}")
+    with serving(lambda _: (200, '{"ray_version": "2.9.0"}')) as url:
+        assert f"runs Ray 2.9.0, and this Sketchray needs {version('ray')}" in refused(url)
+    with serving(lambda _: (200, "<html>")) as url:
+        assert "isn't Ray" in refused(url)
+
+
+def test_a_request_whose_answer_is_lost_starts_one_job(monkeypatch):
+    monkeypatch.setattr(api, "RETRY_PAUSES", (0, 0))
+    started, posts = [], []
+
+    def answer(request):
+        if request.command == "GET":
+            return (200, '{"status": "RUNNING"}') if started else (404, "")
+        posts.append(id := json.loads(request.body)["submission_id"])
+        if id in started:
+            return 500, "ValueError: Job with submission_id x already exists."
+        started.append(id)
+        return None
+
+    with serving(answer) as url:
+        api.JobsApi(url).submit("x", entrypoint="true")
+    assert (started, posts) == (["x"], ["x", "x"])
+
+
+def test_the_parcel_holds_our_code_and_each_file_that_the_command_names(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("a/net.py", "b/net.py"):
+        write(tmp_path / name, f"def build(shape, classes): return {name!r}")
+    write(tmp_path / "space.yaml", "model: {grid: [a/net.py, small_cnn]}")
+    write(tmp_path / "names.txt", "cat")
+    words = "sweep in --space space.yaml --class-names names.txt --set model=b/net.py"
+    request = Request.of(*parse_command(words.split()), None)
+    archive, given = zipfile.ZipFile(io.BytesIO(request.parcel.archive())), request.given
+    assert {"trainers/data/categories.txt", "app/recipes/quick.yaml"} < set(archive.namelist())
+    assert given["data"] == [str(tmp_path / "in")]
+    assert archive.read(given["class_names"]) == b"cat"
+    assert b"b/net.py" in archive.read(given["assignments"][0].split("=")[1].split(":")[0])
+    assert b"inputs/0/net.py:build" in archive.read(given["space"])
+    assert b"a/net.py" in archive.read("inputs/0/net.py")
+
+
+def test_a_node_with_another_tensorflow_refuses_the_job():
+    terms = entry.Terms({"tensorflow": "2.1.0"}, [], {}, None, True)
+    job = subprocess.run(
+        [sys.executable, "-m", "app.jobs.entry", "runs"],
+        env=os.environ | {entry.VARIABLE: json.dumps(terms._asdict())},
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+    )
+    assert job.returncode == 2 and "this Sketchray needs 2.1.0" in job.stdout
+
+
+def test_an_output_that_would_vanish_with_the_job_is_refused(tmp_path, doodles_csv):
+    out = tmp_path / "runtime_resources/working_dir_files/_ray_pkg_1/out.csv"
+    assert "Ray deletes" in refusal("convert", doodles_csv, "--out", out)

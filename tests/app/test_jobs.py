@@ -1,0 +1,158 @@
+"""A real head with token auth, and jobs sent to it by both routes."""
+
+import csv
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import requests
+
+from app.jobs import head as local_head
+from tests.helpers import ROOT, Command, call, refusal, wait_until, write
+from trainers.runs.run import Run
+from trainers.storage import Location
+
+pytestmark = pytest.mark.slow
+MODELS = ROOT / "tests/trainers/training/user_models.py"
+
+
+@pytest.fixture(scope="module")
+def head(tmp_path_factory, own_cache, doodles_csv):
+    """The head that a first `submit` has started, and the run that it trained."""
+    folder = tmp_path_factory.mktemp("project")
+    write(folder / "parts.py", MODELS.read_text())
+    write(folder / "net.py", "from parts import dense as build\n")
+    write(folder / "mine.yaml", "model: net.py\nencoding: directions\nbatch_size: 32\n")
+    shutil.copy(doodles_csv, folder / "my doodles; $HOME.csv")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SKETCHRAY_CACHE", own_cache())
+        patch.setenv("SKETCHRAY_STORAGE", str(folder / "storage"))
+        patch.setenv("PYTHONPATH", str(ROOT))
+        words = ("train", "my doodles; $HOME.csv", "--recipe", "mine.yaml", "--steps", 150)
+        strace = [
+            "strace",
+            "-DDfqq",
+            "--seccomp-bpf",
+            "-e",
+            "trace=connect",
+            "-o",
+            folder / "trace",
+        ]
+        with Command("submit", "--id", "first", "--", *words, cwd=folder, prefix=strace) as command:
+            first = command.finish(leaves_a_head=True)
+            patch.delenv("PYTHONPATH")
+            api = local_head.find()
+            patch.setenv("RAY_AUTH_TOKEN", api.token)
+            storage = Location.of(folder / "storage")
+            yield SimpleNamespace(
+                api=api, first=first, command=command, folder=folder, storage=storage
+            )
+
+
+def test_submit_ships_the_users_files_and_follows(head):
+    summary = head.first.json
+    assert (summary["status"], summary["step"], summary["job"]) == ("finished", 150, "first")
+    assert summary["metrics"]["top1"] > 0.5 and "Run first: " in head.first.said
+    code = Run.open(head.storage, "first").folder / "code"
+    assert [file.name for file in code.children()] == ["net.py", "parts.py"]
+
+
+def test_asking_again_starts_no_second_job(head):
+    again = Command("submit", "--id", "first", "--", "train", "@doodles").finish().json
+    assert again == head.first.json
+    assert [job["submission_id"] for job in head.api.jobs()] == ["first"]
+
+
+def test_the_head_needs_its_token(head, monkeypatch):
+    assert (
+        requests.post(f"{head.api.url}/api/jobs/", json={"entrypoint": "true"}).status_code == 401
+    )
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "wrong")
+    assert "refuses this token" in refusal("train", "@doodles", "--address", head.api.url)
+
+
+def test_plain_ray_job_submit_then_stop(head, doodles):
+    ray = [Path(sys.executable).with_name("ray"), "job", "submit", "--address", head.api.url]
+    train = [sys.executable, "-m", "app", "train", doodles.location.uri, "--name", "plain"]
+    flags = ["--recipe", "demo", "--minutes", "9", "--storage", head.storage.uri]
+    with subprocess.Popen(
+        [*ray, "--working-dir", ".", "--", *train, *flags],
+        cwd=ROOT,
+        env=os.environ | {"RAY_AUTH_MODE": "token"},
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as job:
+        run = Run.named(head.storage, "plain")
+        wait_until(
+            lambda: job.poll() is not None or (run.folder.exists() and run.summary().step), 180
+        )
+        stopped = call("stop", "plain").json
+        log = job.communicate(timeout=60)[0]
+    assert job.returncode == 0 and "plain stopped at step" in log
+    assert run.checkpoints.origin(run.checkpoints.latest()) == (1, stopped["step"])
+
+
+def test_outputs_come_back_from_a_cluster_that_shares_no_disk(head, doodles_csv, tmp_path):
+    """The client gets a folder of its own, in a mount namespace."""
+    private, copies = tmp_path / "private", tmp_path / "copies"
+    private.mkdir()
+    script = f'mount -t tmpfs none {private} && touch {private}/in.csv && "$@"; s=$?; '
+    prefix = ["unshare", "-rm", "sh", "-c", f"{script}cp -rT {private} {copies}; exit $s", "sh"]
+    if subprocess.run([*prefix, "true"]).returncode:
+        pytest.skip("needs mount namespaces")
+
+    def remote(*words):
+        return Command(*words, "--address", head.api.url, prefix=prefix)
+
+    out, table = private / "new/out.csv", private / "p.csv"
+    words = ("predict", "first", "--out", out, "--probabilities", table, "--balance", "--flip")
+    assert remote(*words, "--data", doodles_csv).finish().json["out"] == str(out)
+    assert sorted(file.name for file in copies.iterdir()) == ["in.csv", "new", "p.csv"]
+    answers, rows = (list(csv.DictReader((copies / n).open())) for n in ("new/out.csv", "p.csv"))
+    assert len(answers) == len(rows) == 640
+    for answer, row in zip(answers, rows, strict=True):
+        assert row.pop("key_id") == answer["key_id"]
+        assert float(row[answer["word"].split()[0]]) == max(map(float, row.values()))
+    assert sum(float(row["sun"]) for row in rows) == pytest.approx(40, abs=0.5)
+
+    assert "can't see" in remote(*words, "--data", private / "in.csv").finish(2).json["error"]
+    unshared = remote("train", "@doodles", "--storage", private).finish(2)
+    assert "doesn't share the storage" in unshared.json["error"]
+
+
+def test_ctrl_c_stops_the_job_which_saves_first(head):
+    run = Run.open(head.storage, "plain")
+    before = run.summary().step
+    with Command("submit", "--", "resume", "plain") as command:
+        command.wait_for(lambda: run.summary().step > before)
+        command.process.send_signal(signal.SIGINT)
+        summary = command.finish().json
+    assert summary["status"] == "stopped"
+    assert run.checkpoints.origin(run.checkpoints.latest()) == (2, summary["step"])
+
+
+def test_the_head_listens_on_loopback_and_connects_to_nothing_else(head):
+    pids = {f"pid={process.pid}," for process in head.command.processes()}
+    sockets = [line.split()[4] for line in os.popen("ss -ltunpH") if any(p in line for p in pids)]
+    assert len(sockets) > 5 and [s for s in sockets if "127.0.0.1" not in s] == []
+    connects = [line for line in (head.folder / "trace").open() if "AF_INET" in line]
+    assert len(connects) > 10
+    assert [line for line in connects if not re.search(r'127\.0\.0\.1"|"::1"', line)] == []
+
+
+def test_cluster_down_saves_a_detached_run_and_leaves_nothing(head):
+    run = Run.open(head.storage, "plain")
+    before = run.summary().step
+    detached = Command("submit", "--detach", "--", "resume", "plain").finish().json
+    assert head.api.job(detached["job"])["status"] == "RUNNING"
+    wait_until(lambda: run.summary().step > before, 180)
+    assert Command("cluster", "down").finish().json == {"ended": True}
+    assert run.summary().status == "stopped" and run.checkpoints.latest().startswith("0003-")
+    wait_until(lambda: not head.command.processes(), 10)
+    assert call("cluster", "down").json == {"ended": False}

@@ -1,0 +1,137 @@
+import json
+
+import pytest
+
+from app.configure import build_config, read_recipe
+from app.sweeps.space import Space
+from tests.helpers import ROOT, Command, call, wait_until, write
+from trainers.runs.run import Run
+from trainers.runs.sweep import Sweep
+
+MODELS = ROOT / "tests/trainers/training/user_models.py"
+# Two good trials, one that fails, and then three that hardly learn.
+SPACE = """
+optimizer.learning_rate: {grid: [0.01, 0.02, 1e36, 1e-7, 2e-7, 3e-7]}
+augment:
+  rotate: {integer: [0, 5]}
+  shear: {uniform: [0, 0.1]}
+"""
+
+
+@pytest.mark.slow
+def test_six_trials_killed_halfway_and_resumed(nodes, doodles_csv, storage, tmp_path):
+    address, order = nodes
+    order("add", json.dumps({"num_cpus": 2}))
+    sweep, where = Sweep.named(storage, "s"), ("--address", address)
+    model = ("--recipe", "demo", "--set", f"model={MODELS}:unhurried", "--set", "validations=4")
+    flags = ("--name", "s", "--steps", 240, "--batch-size", 32, "--price", 1, *model, *where)
+
+    def is_all_free():
+        state = json.loads(order("state"))
+        held = [key for key, n in state["all"].items() if state["free"].get(key) != n]
+        return held in ([], ["object_store_memory"]) and not state["pending"]
+
+    with Command(
+        "sweep", doodles_csv, "--space", write(tmp_path / "s.yaml", SPACE), *flags
+    ) as command:
+        command.wait_for(lambda: sum(s.is_over for s in sweep.standings()) >= 2, 400)
+        command.wait_for(lambda: any(s.summary.status == "running" for s in sweep.standings()))
+    over = {s.run.name: s.summary for s in sweep.standings() if s.is_over}
+    assert call("runs", "s").json["status"] == "lost"
+    wait_until(is_all_free, 30)
+
+    result = Command("resume", "s", *where).finish(timeout=600).json
+    wait_until(is_all_free, 30)
+    trials = {trial["name"]: trial for trial in result["trials"]}
+    assert result["status"] == "finished" and sorted(trials) == [f"s-00{n}" for n in range(6)]
+    assert all(Run.open(storage, name).summary() == summary for name, summary in over.items())
+    assert "not finite" in trials["s-002"]["message"]
+    early = [trial for trial in trials.values() if trial["stopped_early"]]
+    assert len(early) >= 2 and all(t["status"] == "stopped" and t["step"] < 240 for t in early)
+    assert result["best"] in ("s-000", "s-001") and trials[result["best"]]["step"] == 240
+    assert result["cost"] == pytest.approx(sum(trial["cost"] for trial in trials.values()))
+    assert len((storage / "datasets").children()) == 1
+    assert set(trials) == {run["name"] for run in call("runs").json["runs"]}
+
+    best, recipe = Run.open(storage, result["best"]).config(), read_recipe(result["recipe"])
+    again = build_config(recipe, [])
+    assert (again.optimizer, again.augment, again.encoding) == (
+        best.optimizer,
+        best.augment,
+        best.encoding,
+    )
+    assert again.model == f"{sweep.run.folder}/code/user_models.py:unhurried"
+    assert call("delete", "s").status == 0 and call("runs").json == {"runs": [], "sweeps": []}
+
+
+@pytest.mark.slow
+def test_a_sweep_stops_on_request_and_keeps_to_its_cost(doodles, storage):
+    sweep = Sweep.named(storage, "s")
+    flags = ("--name", "s", "--recipe", "demo", "--minutes", 9, "--workers", 2, "--price", 3600)
+    with Command("sweep", doodles.location, *flags, "--max-cost", 1000) as command:
+        command.wait_for(lambda: any(standing.summary.step for standing in sweep.standings()))
+        stopped = call("stop", "s").json
+        assert command.finish().json == stopped
+    (trial,) = stopped["trials"]
+    assert (stopped["status"], trial["status"], trial["stopped_early"]) == (
+        "stopped",
+        "stopped",
+        False,
+    )
+    assert sweep.trial_run(0).checkpoints.latest().endswith(str(trial["step"]))
+
+    cap = stopped["cost"] + 100
+    result = Command("resume", "s", "--max-cost", cap).finish().json
+    assert [trial["status"] for trial in result["trials"]] == ["finished"]
+    assert cap - 30 < result["cost"] <= cap and "no money for 11 more trials" in result["message"]
+
+
+def test_each_kind_of_draw_stays_in_its_range(tmp_path):
+    import optuna
+
+    text = """
+    batch_size: {grid: [8, 16]}
+    encoding: [grey, {name: pen, size: 12}]
+    seed: {integer: [1, 3]}
+    optimizer: {learning_rate: {log-uniform: [1e-4, 1e-2]}, momentum: {uniform: [0.5, 0.6]}}
+    """
+    space = Space.read(str(write(tmp_path / "s.yaml", text)))
+    space.check(build_config(read_recipe("quick"), []))
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+    draws = [space.params(index, study.ask(space.distributions()).params) for index in range(60)]
+    values = {key: [draw[key] for draw in draws] for key in space.keys}
+    assert values["batch_size"] == [8, 16] * 30 and set(values["seed"]) == {1, 2, 3}
+    assert {"name": "pen", "size": 12} in values["encoding"] and "grey" in values["encoding"]
+    assert all(0.5 <= value <= 0.6 for value in values["optimizer.momentum"])
+    assert 20 < sum(rate < 1e-3 for rate in values["optimizer.learning_rate"]) < 40
+
+
+@pytest.mark.parametrize("recipe", ["quick", "demo", "gpu", "kaggle-mobilenet"])
+def test_the_default_space_suits_every_recipe(recipe):
+    config = build_config(read_recipe(recipe), [])
+    Space.around(config).check(config)
+    assert Space.around(config).trial_count(None) == 12
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "a line for each key"),
+        ("seed: 3", "how to choose seed"),
+        ("seed: {unifrom: [1, 2]}", "Did you mean 'uniform'"),
+        ("seed: {integer: [1.5, 2]}", "whole numbers"),
+        ("seed: {choice: []}", "a list of values"),
+        ("batch_size: {uniform: [8, 16]}", "batch_size"),
+        ("optimizer.lr: {uniform: [1, 2]}", "optimizer.learning_rate"),
+        ("optimizer.learning_rate: {log-uniform: [0, 1]}", "above 0"),
+        ("augment.flip: {uniform: [0, 2]}", "augment.flip"),
+        ("model_options.filtres: [8]", "Did you mean 'filters'"),
+        ("data.per_class: [5, 9]", "prepared once"),
+        ("seed: {grid: [1, 2, 3, 4]}", "at least that"),
+    ],
+)
+def test_a_bad_space_is_refused_at_once(tmp_path, storage, text, cause):
+    space = write(tmp_path / "s.yaml", text)
+    command = Command("sweep", "@doodles", "--space", space, "--trials", 3)
+    assert cause in command.finish(2).json["error"]
+    assert not storage.exists()

@@ -1,0 +1,126 @@
+"""A newcomer's way through the dashboard, in Chromium, with a real head and real runs."""
+
+import os
+import re
+import shutil
+import zipfile
+from urllib.parse import unquote
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from app import doodles
+from app.jobs import head
+from tests.dashboard.browser import chromium, draw, served
+from tests.helpers import as_ndjson, serving, wait_until
+from trainers.runs.run import Run
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium"),
+]
+expect.set_options(timeout=120_000)
+STAR = [(0.5 + 0.4 * np.sin(a), 0.5 - 0.4 * np.cos(a)) for a in np.arange(6) * 0.8 * np.pi]
+
+
+def bucket_of_generated_drawings(request):
+    name = unquote(request.path).rpartition("/")[2].removesuffix(".ndjson")
+    figure = name if name in doodles.FIGURES else list(doodles.FIGURES)[len(name)]
+    rng = np.random.default_rng(list(name.encode()))
+    rows = ({"word": name, "drawing": doodles.draw(figure, rng)} for _ in range(200))
+    return 200, as_ndjson(rows)
+
+
+def click(page, name):
+    page.get_by_role("button", name=re.compile(f"(^| ){name}$")).first.click()
+
+
+def plotted_steps(page):
+    return int(re.sub(r"\D", "", page.get_by_text("Up to step").inner_text()))
+
+
+def test_from_no_data_to_a_guess(storage, own_cache, monkeypatch, doodles_csv):
+    monkeypatch.setenv("SKETCHRAY_CACHE", own_cache())
+    with (
+        serving(bucket_of_generated_drawings) as bucket,
+        served(env={"SKETCHRAY_DOWNLOAD_URL": bucket}) as (url, server),
+        chromium() as page,
+    ):
+        asked = []
+        page.on("request", lambda request: asked.append(request.url))
+        page.goto(url)
+        page.get_by_label("Workers").fill("999")
+        expect(page.get_by_text("can never fit")).to_be_visible()
+        page.get_by_label("Workers").fill("1")
+        page.get_by_label("Name", exact=True).fill("mine")
+        page.get_by_label("How many").fill("0.7")
+        page.get_by_label("How many").press("Enter")
+        expect(page.locator("code")).to_contain_text(
+            "--name mine --recipe quick --minutes 0.7 --workers 1"
+        )
+        page.get_by_role("button", name="Launch run").dblclick()
+        expect(page.get_by_role("heading", name="Launching")).to_be_visible()
+        page.reload()
+
+        expect(page.get_by_role("heading", name="mine")).to_be_visible()
+        expect(page.get_by_text("Up to step")).to_be_visible()
+        first, curve = plotted_steps(page), page.locator(".mark-line path").first
+        shape = curve.get_attribute("d")
+        wait_until(lambda: plotted_steps(page) > first and curve.get_attribute("d") != shape)
+        assert len(head.find().jobs()) == 1
+
+        click(page, "Stop")
+        expect(page.locator(".badge")).to_have_text("stopped")
+        run = Run.open(storage, "mine")
+        stopped_at = run.summary().step
+        click(page, "Resume")
+        expect(page.locator(".badge")).to_have_text("running")
+        server.process.kill()  # The run goes on without its dashboard.
+        wait_until(lambda: run.summary().status == "finished", 240)
+        assert run.summary().step > stopped_at
+
+        with served(port=int(url.rpartition(":")[2])):
+            page.goto(f"{url}/runs?run=mine")
+            page.get_by_role("tab", name="Model").click()
+            click(page, "Export")
+            with page.expect_download(timeout=180_000) as download:
+                click(page, "Download as ONNX")
+            assert "onnx/model.onnx" in zipfile.ZipFile(download.value.path()).namelist()
+            page.locator("input[type=file]").set_input_files(doodles_csv)
+            click(page, "Predict")
+            expect(page.get_by_text("Guessed 640 drawings")).to_be_visible()
+
+            click(page, "Try it")
+            draw(page, STAR)
+            expect(page.locator(".guesses span").first).to_have_text("star")
+            click(page, "Clear")
+            expect(page.get_by_text("Its guesses will appear here")).to_be_visible()
+
+            page.get_by_role("link", name="Cluster").click()
+            expect(page.get_by_role("heading", name="Nodes")).to_be_visible()
+            expect(page.locator(".notice.error")).to_have_count(0)
+            click(page, "End the head")
+            click(page, "End it now")
+            expect(page.get_by_text("No head is up")).to_be_visible()
+            page.goto(f"{url}/runs?run=mine")
+            expect(page.get_by_text("Up to step")).to_be_visible()
+        assert [each for each in asked if not each.startswith((url, "data:", "blob:"))] == []
+
+
+def test_a_password_guards_every_page(storage):
+    with (
+        served(env={"SKETCHRAY_DASHBOARD_PASSWORD": "sesame"}) as (url, server),
+        chromium() as page,
+    ):
+        (line,) = [line for line in os.popen("ss -ltnpH") if f"pid={server.process.pid}," in line]
+        assert line.split()[3] == url.removeprefix("http://")
+        page.goto(f"{url}/runs")
+        for attempt, answer in {
+            "guess": "That is not the password",
+            "sesame": "no runs yet",
+        }.items():
+            expect(page.get_by_text("no runs yet")).to_have_count(0)
+            page.get_by_role("textbox", name="Password").fill(attempt)
+            click(page, "Sign in")
+            expect(page.get_by_text(answer)).to_be_visible()

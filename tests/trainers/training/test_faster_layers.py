@@ -1,0 +1,59 @@
+"""Our shortcuts against Keras's own layers and NumPy's SVD, in this process."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras import layers
+
+from trainers.training.faster_layers import speed_up
+from trainers.training.optimizers import orthogonalised
+from trainers.training.step import _cross_entropy
+
+
+@pytest.mark.parametrize(
+    ("shape", "make"),
+    [
+        ((14, 14, 3), lambda: layers.Conv2D(5, 4, 2, "same")),
+        ((7, 6, 3), lambda: layers.Conv2D(5, (3, 2), (2, 1), "same")),
+        ((8, 8, 3), lambda: layers.Conv2D(5, 3, 2, "valid")),
+        ((5, 5, 3), lambda: layers.Conv2D(5, 1, 2, "same")),
+        ((12, 3), lambda: layers.Conv1D(5, 5, 2, "same")),
+        ((12, 3), lambda: layers.Conv1D(5, 3, padding="causal")),
+        ((4, 4, 3), lambda: layers.BatchNormalization(momentum=0.5)),
+        ((6, 3), lambda: layers.BatchNormalization(momentum=0.5)),
+        ((3,), lambda: layers.BatchNormalization(momentum=0.5)),
+        ((3, 4), lambda: layers.BatchNormalization(axis=1)),
+    ],
+)
+def test_outputs_gradients_and_statistics_equal_those_of_keras(shape, make):
+    x, results = tf.random.stateless_normal((5, *shape), (0, 1), 1, 2), []
+    for faster in (False, True):
+        keras.utils.set_random_seed(0)
+        model = keras.Sequential([keras.Input(shape), make()])
+        if faster:
+            speed_up(model)
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = model(x, training=True)
+            loss = tf.reduce_sum(tf.sin(y))
+        results.append([y, *tape.gradient(loss, [x, *model.trainable_variables]), *model.weights])
+    for theirs, ours in zip(*results, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("shape", [(3, 3, 8, 16), (16, 64)])
+def test_orthogonalising_keeps_the_directions_and_evens_their_sizes(shape):
+    values = np.random.default_rng(0).normal(size=shape) * np.linspace(1, 8, shape[-1])
+    left, _, right = np.linalg.svd(values.reshape(-1, shape[-1]), full_matrices=False)
+    result = orthogonalised(tf.constant(values, tf.float32)).numpy().reshape(-1, shape[-1])
+    sizes = left.T @ result @ right.T
+    assert np.abs(sizes - np.diag(sizes.diagonal())).max() < 1e-3
+    assert 0.6 < sizes.diagonal().min() < sizes.diagonal().max() < 1.25
+    assert not orthogonalised(tf.zeros(shape)).numpy().any()
+
+
+def test_label_smoothing_equals_that_of_keras():
+    logits, labels = tf.random.stateless_normal((4, 7), (0, 1)), tf.constant([0, 3, 3, 6])
+    expected = keras.losses.categorical_crossentropy(tf.one_hot(labels, 7), logits, True, 0.2)
+    np.testing.assert_allclose(_cross_entropy(labels, logits, 0.2), expected, rtol=1e-5)
