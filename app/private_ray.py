@@ -68,6 +68,8 @@ def private_ray(cpus: int, gpu_uuids: Sequence[str], api_port: int | None = None
                 _temp_dir=folder,
                 _system_config={"enable_metrics_collection": False},
             )
+        if api_port:  # Without this file, a job may join any other Ray on the machine.
+            Path(folder, "ray_current_cluster").write_text(ray.get_runtime_context().gcs_address)
         yield
     finally:
         with _uninterrupted():

@@ -129,7 +129,7 @@ def _run(command: Callable[[], Result], common: Common) -> int:
         result = command()
         data, status = result.data, result.status
         if result.view is not None and (not common.json or result.status):
-            terminal.show(result.view)
+            common.terminal.show(result.view)
     except (SketchrayError, OSError) as error:
         data, status = {"error": str(error)}, getattr(error, "exit_status", 1)
         terminal.note(f"Error: {error}", "red")

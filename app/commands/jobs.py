@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from app.commands.frame import Common, Result
+from app.terminal import Terminal
 
 
 def submit(
@@ -23,8 +24,9 @@ def submit(
     """Run a command as a Ray job. With no address, on a head on this machine that stays up."""
     from app.jobs.request import parse_command
 
+    if "--json" in command:
+        common.json, common.terminal = True, Terminal(results_to_stderr=True)
     name, given = parse_command(command)
-    common.json = common.json or given.get("json", False)
     common.storage = given.get("storage") or common.storage
     common.address = given.get("address") or common.address
     return run_as_job(name, given, common, detach, id)

@@ -70,7 +70,7 @@ def _objection(terms: Terms, unshared: list[str]) -> str | None:
     remedy = "Use a bucket (s3:// or gs://), or a folder that the nodes mount."
     for path in terms.inputs:
         if not Path(path).exists() and not glob.glob(path, recursive=True):  # noqa: PTH207
-            return f"{here} can't see {path}. Check the path. If it is right: {remedy}"
+            return f"{here} can't see {path}. Check the path, or move the data. {remedy}"
     if terms.storage and not Path(terms.storage[1]).exists():
         return f"{here} doesn't share the storage {terms.storage[0]}. {remedy}"
     if unshared and not terms.can_copy_back:

@@ -125,7 +125,7 @@ class Request:
         )
         words = as_words(self.name, given)
         variables |= {
-            entry.VARIABLE: json.dumps(terms._asdict()),
+            entry.VARIABLE: json.dumps(terms._asdict()).replace("$", r"\u0024"),  # Ray expands it.
             "RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS),  # Ray would allow 3 s to save.
         }
         api.submit(

@@ -28,7 +28,8 @@ def main(folder):
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
     small, nodes = {"object_store_memory": 100_000_000, "temp_dir": folder}, {}
-    with only_what_we_need():
+    # The address would go to a file that every Ray on the machine reads.
+    with only_what_we_need(), patch("ray._private.utils.write_ray_address"):
         cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, **small})
         print(cluster.address, file=replies)
         for line in sys.stdin:

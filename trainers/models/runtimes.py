@@ -45,7 +45,7 @@ def from_saved_model(path: Path, _: Encoding) -> Forward:
     import tensorflow as tf
 
     model = tf.saved_model.load(path)
-    return lambda inputs: model.serve(inputs).numpy()
+    return lambda inputs: model.serve(list(inputs) if isinstance(inputs, tuple) else inputs).numpy()
 
 
 def from_litert(path: Path, _: Encoding) -> Forward:
