@@ -66,7 +66,7 @@ class Terminal:
             sooner = 1 + (now - began) / 4 if text != said else PLAIN_LINE_SECONDS
             if now - last >= min(PLAIN_LINE_SECONDS, sooner):
                 last, said = now, text
-                share = "" if done is None or "%" in text else f"{done:.0%}  "
+                share = "" if not done or "%" in text else f"{done:.0%}  "
                 self.note(f"{title}: {share}{text.strip()}")
 
         return update

@@ -1,5 +1,7 @@
 """The real drawings, and ways to run and time things."""
 
+import csv
+import json
 import os
 import subprocess
 import sys
@@ -9,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 from trainers.data.chunks import read_in_order
 from trainers.data.options import ReadOptions
@@ -23,6 +26,10 @@ def real_data() -> Path:
     if "SKETCHRAY_TEST_DATA" not in os.environ:
         sys.exit("Set SKETCHRAY_TEST_DATA to the folder that holds train_simplified.")
     return Path(os.environ["SKETCHRAY_TEST_DATA"])
+
+
+def test_answers() -> dict[str, str]:
+    return dict(csv.reader((real_data() / "test_answers.csv").read_text().splitlines()[1:]))  # type: ignore[arg-type]
 
 
 @contextmanager
@@ -40,6 +47,14 @@ def prepare_real(out: Path) -> Path:
 def sketchray(*arguments: object) -> subprocess.Popen[str]:
     command = [*SKETCHRAY, *map(str, arguments), "--json"]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
+
+
+def result_of(*arguments: object) -> dict[str, Any]:
+    process = sketchray(*arguments)
+    result = json.loads(process.communicate()[0])
+    if process.returncode:
+        sys.exit(f"sketchray {arguments[0]} failed: {result}")
+    return result
 
 
 def race(contenders: dict[str, Callable[[], int]], rounds: int = 9) -> dict[str, float]:

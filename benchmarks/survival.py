@@ -1,6 +1,7 @@
 """One long run with a killed worker: time to recover, the cost of checkpoints, and memory.
 
-The argument is the run's length in minutes, 30 by default.
+The run is also the test of accuracy for the recipe `thorough`. The argument is its length in
+minutes, 30 by default.
 """
 
 import json
@@ -12,14 +13,15 @@ import time
 import numpy as np
 import psutil
 
+from benchmarks import accuracy
 from benchmarks.common import prepare_real, scratch, sketchray
 from trainers.runs.records import WorkerReport
 from trainers.runs.run import Attempt, Run
 from trainers.storage import Location
 
 
-def wait_for_a_step(attempt: Attempt) -> list[WorkerReport]:
-    while len(reports := attempt.reports(2)) < 2 or reports[0].loss is None:
+def wait_for_a_step(attempt: Attempt, workers: int = 2) -> list[WorkerReport]:
+    while len(reports := attempt.reports(workers)) < workers or reports[0].loss is None:
         time.sleep(0.1)
     return reports
 
@@ -30,7 +32,7 @@ def main() -> None:
         data, run = prepare_real(folder / "dataset"), Run.named(Location.of(folder), "run")
         started = time.perf_counter()
         flags = ("--name", "run", "--workers", 2, "--minutes", minutes, "--storage", folder)
-        process = sketchray("train", data, *flags)
+        process = sketchray("train", data, "--recipe", "thorough", *flags)
         victim = wait_for_a_step(Attempt(run, 1))[1]
         cold = time.perf_counter() - started
 
@@ -50,13 +52,14 @@ def main() -> None:
             )
             time.sleep(5)
         summary = json.loads(process.communicate()[0])
+        accuracy.report(folder, summary)
 
     for name, series in zip(watched, np.transpose(samples), strict=True):
         sixths = " ".join(f"{np.median(part):.0f}" for part in np.array_split(series, 6))
         print(f"{name}: MB in each sixth of the run: {sixths}")
     seconds = summary["per_worker"][0]["seconds"]
     print(f"checkpoints take {seconds['checkpoint'] / sum(seconds.values()):.2%} of the run")
-    print(f"{summary['step']:,} steps, {summary['restarts']} restart, {summary['metrics']}")
+    print(f"{summary['restarts']} restart")
 
 
 if __name__ == "__main__":

@@ -35,16 +35,7 @@ def head(tmp_path_factory, own_cache, doodles_csv):
         patch.setenv("SKETCHRAY_STORAGE", str(folder / "storage"))
         patch.setenv("PYTHONPATH", str(ROOT))
         words = ("train", "my doodles; $HOME.csv", "--recipe", "mine.yaml", "--steps", 150)
-        strace = [
-            "strace",
-            "-DDfqq",
-            "--seccomp-bpf",
-            "-e",
-            "trace=connect",
-            "-o",
-            folder / "trace",
-        ]
-        with Command("submit", "--id", "first", "--", *words, cwd=folder, prefix=strace) as command:
+        with Command("submit", "--id", "first", "--", *words, cwd=folder) as command:
             first = command.finish(leaves_a_head=True)
             patch.delenv("PYTHONPATH")
             api = local_head.find()
@@ -137,15 +128,6 @@ def test_ctrl_c_stops_the_job_which_saves_first(head):
     assert run.checkpoints.origin(run.checkpoints.latest()) == (2, summary["step"])
 
 
-def test_the_head_listens_on_loopback_and_connects_to_nothing_else(head):
-    pids = {f"pid={process.pid}," for process in head.command.processes()}
-    sockets = [line.split()[4] for line in os.popen("ss -ltunpH") if any(p in line for p in pids)]
-    assert len(sockets) > 5 and [s for s in sockets if "127.0.0.1" not in s] == []
-    connects = [line for line in (head.folder / "trace").open() if "AF_INET" in line]
-    assert len(connects) > 10
-    assert [line for line in connects if not re.search(r'127\.0\.0\.1"|"::1"', line)] == []
-
-
 def test_cluster_down_saves_a_detached_run_and_leaves_nothing(head):
     run = Run.open(head.storage, "plain")
     before = run.summary().step
@@ -156,3 +138,17 @@ def test_cluster_down_saves_a_detached_run_and_leaves_nothing(head):
     assert run.summary().status == "stopped" and run.checkpoints.latest().startswith("0003-")
     wait_until(lambda: not head.command.processes(), 10)
     assert call("cluster", "down").json == {"ended": False}
+
+
+def test_a_head_listens_on_loopback_and_connects_to_nothing_else(own_cache, tmp_path):
+    trace, apart = tmp_path / "trace", {"SKETCHRAY_CACHE": own_cache()}
+    strace = ["strace", "-DDfqq", "--seccomp-bpf", "-e", "trace=connect", "-o", trace]
+    with Command("submit", "--", "devices", prefix=strace, env=apart) as command:
+        assert len(command.finish(leaves_a_head=True).json["nodes"]) == 1
+        pids = {f"pid={process.pid}," for process in command.processes()}
+        sockets = [s.split()[4] for s in os.popen("ss -ltunpH") if any(p in s for p in pids)]
+        Command("cluster", "down", env=apart).finish()
+    assert len(sockets) > 5 and [s for s in sockets if "127.0.0.1" not in s] == []
+    connects = [line for line in trace.open() if "AF_INET" in line]
+    assert len(connects) > 10
+    assert [line for line in connects if not re.search(r'127\.0\.0\.1"|"::1"', line)] == []

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import zipfile
+from contextlib import contextmanager
 from urllib.parse import unquote
 
 import numpy as np
@@ -12,8 +13,8 @@ from playwright.sync_api import expect
 
 from app import doodles
 from app.jobs import head
-from tests.dashboard.browser import chromium, draw, served
-from tests.helpers import as_ndjson, serving, wait_until
+from benchmarks.browser import chromium, draw, is_listening
+from tests.helpers import Command, as_ndjson, free_port, serving, wait_until
 from trainers.runs.run import Run
 
 pytestmark = [
@@ -22,6 +23,15 @@ pytestmark = [
 ]
 expect.set_options(timeout=120_000)
 STAR = [(0.5 + 0.4 * np.sin(a), 0.5 - 0.4 * np.cos(a)) for a in np.arange(6) * 0.8 * np.pi]
+
+
+@contextmanager
+def served(*flags, port=None, **options):
+    """Gives the URL and the command. Whatever it has started is killed at the end."""
+    port = port or free_port()
+    with Command("dashboard", "--port", port, *flags, **options) as command:
+        command.wait_for(lambda: is_listening(port))
+        yield f"http://127.0.0.1:{port}", command
 
 
 def bucket_of_generated_drawings(request):

@@ -56,7 +56,7 @@ class Loop:
             known = ModelCard.read(self.run.folder / "parent/model.json").classes
             inherit(self.step.model, dataset.classes, parent, known)
         held_out_steps = self.held_out.drawings / config.batch_size / 2  # It has no backward pass.
-        self.pilot = Pilot(config, len(self.batches), self.position, plan.deadline, held_out_steps)
+        self.pilot = Pilot(config, len(self.batches), self.position, plan, held_out_steps)
         journal.report.step = self.position.step
         journal.report.progress = self.pilot.progress(self.position.step)
         self._report: ValidationReport | None = None  # of the present weights

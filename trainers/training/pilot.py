@@ -4,10 +4,8 @@ import time
 
 from trainers.config import Config
 from trainers.runs.checkpoints import Position
-from trainers.runs.records import Ending
+from trainers.runs.records import Ending, Plan
 from trainers.training.step import Orders
-
-CLOSING_SECONDS = 4  # to write the model and free the workers
 
 
 class Pilot:
@@ -16,12 +14,12 @@ class Pilot:
         config: Config,
         steps_per_epoch: int,
         start: Position,
-        deadline: float | None = None,
+        plan: Plan | None = None,
         validation_steps: float = 0,
     ) -> None:
-        """By `deadline` the workers must be gone. A validation takes about `validation_steps`."""
+        """A validation takes about as long as `validation_steps`."""
         self._config, self._steps_per_epoch = config, steps_per_epoch
-        self._deadline, self._validation_steps = deadline, validation_steps
+        self._plan, self._validation_steps = plan, validation_steps
         self._earlier_seconds = self._saved_seconds = start.seconds
         self._clock_zero: float | None = None
         self.validations = int(self.progress(start.step) * config.validations + 1e-9)
@@ -38,10 +36,13 @@ class Pilot:
     def progress(self, step: int, seconds: float | None = None) -> float:
         seconds = self.seconds if seconds is None else seconds
         spent = self._config.budget.progress(step, seconds, self._steps_per_epoch)
-        if self._deadline is None or self._clock_zero is None:  # Until then all ranks must agree.
+        plan = self._plan
+        if not (plan and plan.deadline and self._clock_zero):  # Until then all ranks must agree.
             return spent
-        closing = CLOSING_SECONDS + self._validation_steps * seconds / max(step, 1)
-        left = self._deadline - time.time() - closing
+        # Writing the model and freeing the workers takes longer where starting them did.
+        startup = time.time() - (time.monotonic() - self._clock_zero) - plan.created
+        closing = 3 + min(startup / 3, 30) + self._validation_steps * seconds / max(step, 1)
+        left = plan.deadline - time.time() - closing
         return max(spent, seconds / (seconds + left)) if left > 0 else 1.0
 
     def orders(self, step: int, requested: Ending | None) -> Orders:

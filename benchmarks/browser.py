@@ -2,31 +2,36 @@
 
 import shutil
 import socket
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import Page, sync_playwright
 
-from tests.helpers import Command, free_port
+from benchmarks.common import sketchray
 
 QUIET = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
 
 
-@contextmanager
-def served(*flags, port=None, **options):
-    """Gives the URL and the command. Whatever it has started is killed at the end."""
-    port = port or free_port()
-    with Command("dashboard", "--port", port, *flags, **options) as command:
-
-        def is_up():
-            with socket.socket() as probe:
-                return probe.connect_ex(("127.0.0.1", port)) == 0
-
-        command.wait_for(is_up)
-        yield f"http://127.0.0.1:{port}", command
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @contextmanager
-def chromium(**options):
+def served(storage: object, port: int = 8599) -> Iterator[str]:
+    with sketchray("dashboard", "--storage", storage, "--port", port) as server:
+        try:
+            while not is_listening(port) and server.poll() is None:
+                time.sleep(0.1)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            server.kill()
+
+
+@contextmanager
+def chromium(**options: Any) -> Iterator[Page]:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
         page = browser.new_page(viewport={"width": 1360, "height": 900}, **options)
@@ -35,9 +40,10 @@ def chromium(**options):
         browser.close()
 
 
-def draw(page, stroke):
+def draw(page: Page, stroke: Sequence[tuple[float, float]]) -> None:
     """`stroke` is points from 0 to 1."""
     box = page.get_by_label("Drawing area").bounding_box()
+    assert box
     first, *rest = ((box["x"] + box["height"] * x, box["y"] + box["height"] * y) for x, y in stroke)
     page.mouse.move(*first)
     page.mouse.down()
