@@ -29,8 +29,9 @@ def test_six_trials_killed_halfway_and_resumed(nodes, doodles_csv, storage, tmp_
     def is_all_free():
         state = json.loads(order("state"))
         held = [key for key, n in state["all"].items() if state["free"].get(key) != n]
-        print(state)
-        return held in ([], ["object_store_memory"]) and not state["pending"]
+        # Ray's own long-lived actors keep a token share of the head, and some objects.
+        rays_own = {"node:__internal_head__", "object_store_memory"}
+        return set(held) <= rays_own and not state["pending"]
 
     with Command(
         "sweep", doodles_csv, "--space", write(tmp_path / "s.yaml", SPACE), *flags
