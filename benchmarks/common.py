@@ -29,7 +29,7 @@ def real_data() -> Path:
 
 
 def test_answers() -> dict[str, str]:
-    return dict(csv.reader((real_data() / "test_answers.csv").read_text().splitlines()[1:]))  # type: ignore[arg-type]
+    return dict(csv.reader((real_data() / "test_answers.csv").read_text().splitlines()[1:]))
 
 
 @contextmanager

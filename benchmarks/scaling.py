@@ -22,7 +22,7 @@ SECONDS, BATCH_SIZE = 15, 2048
 
 
 def bare(data: Path) -> float:
-    script = ["-m", "benchmarks.bare", data, str(SECONDS), f"batch_size={BATCH_SIZE}"]
+    script = ["-m", "benchmarks.bare", str(data), str(SECONDS), f"batch_size={BATCH_SIZE}"]
     return float(subprocess.check_output([sys.executable, *script], stderr=subprocess.DEVNULL))
 
 

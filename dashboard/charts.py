@@ -13,7 +13,7 @@ _TITLES = {"step": "Step", "minutes": "Minutes", "dollars": "Dollars"}
 def _show(table: pd.DataFrame, title: str, spec: dict[str, Any], height: int = 300) -> None:
     with st.container(border=True):
         st.subheader(title, anchor=False)
-        st.vega_lite_chart(table, spec | {"height": height}, width="stretch")
+        st.vega_lite_chart(table, spec | {"height": height, "padding": 4}, width="stretch")
 
 
 def _colour(field: str, order: Sequence[Any]) -> dict[str, Any]:
@@ -21,7 +21,7 @@ def _colour(field: str, order: Sequence[Any]) -> dict[str, Any]:
         "field": field,
         "type": "nominal",
         "scale": {"domain": list(order), "range": COLOURS},
-        "legend": {"title": None, "orient": "bottom", "labelLimit": 320, "columns": 4},
+        "legend": {"title": None, "orient": "top", "labelLimit": 320, "padding": 0, "offset": 14},
     }
 
 
@@ -70,14 +70,16 @@ def shares(table: pd.DataFrame, title: str) -> None:
             "axis": {"format": "%", "tickCount": 5},
             "scale": {"domain": [0, 1]},
         },
-        "color": _colour("part", parts) | {"legend": {"title": None, "orient": "bottom"}},
+        "color": _colour("part", parts),
         "order": {"field": "order"},
         "tooltip": [{"field": "part"}, {"field": "value", "format": ".1%"}],
     }
-    _show(long, title, {"mark": "bar", "encoding": encoding}, 100 + 32 * len(table))
+    _show(long, title, {"mark": "bar", "encoding": encoding}, 76 + 32 * len(table))
 
 
-def columns(table: pd.DataFrame, title: str, x: str, y: str, by: str | None = None) -> None:
+def columns(
+    table: pd.DataFrame, title: str, x: str, y: str, by: str | None = None, height: int = 300
+) -> None:
     """Rows with a true `estimated` are pale."""
     encoding = {
         "x": {"field": x, "type": "nominal", "sort": None, "axis": {"labelOverlap": True}},
@@ -92,7 +94,7 @@ def columns(table: pd.DataFrame, title: str, x: str, y: str, by: str | None = No
             "xOffset": {"field": by, "sort": None},
         }
     mark = {"type": "bar", "color": COLOURS[0], "cornerRadiusEnd": 3}
-    _show(table, title, {"mark": mark, "encoding": encoding})
+    _show(table, title, {"mark": mark, "encoding": encoding}, height)
 
 
 def parallel_coordinates(table: pd.DataFrame, title: str) -> None:
@@ -110,7 +112,7 @@ def parallel_coordinates(table: pd.DataFrame, title: str) -> None:
         points.append(rows.reset_index(names="trial"))
         shown = rows[rows["height"].isin([0, 1])] if numeric else rows
         ticks.append(shown.drop_duplicates("label").assign(tick=True))
-    labels_on_top = {"labelAngle": 0, "orient": "top", "labelLimit": 200, "labelPadding": 14}
+    labels_on_top = {"labelAngle": 0, "orient": "top", "labelLimit": 200, "labelPadding": 22}
     position = {
         "x": {
             "field": "axis",

@@ -12,17 +12,23 @@ _ONE_GUESS_AT_A_TIME = threading.Lock()
 
 
 def admits() -> bool:
-    guard = serving.guard(st.get_option("server.address"))
-    if guard == "none" or st.session_state.get("admitted"):
-        return True
-    if guard == "login" and st.user.is_logged_in:
-        verified = st.user.get("email_verified") is not False
-        if verified and serving.is_user(str(st.user.get("email") or "")):
-            return True
+    guard = _guard()
+    if guard == "login" and st.user.is_logged_in and st.user.get("email_verified") is not False:
+        return serving.is_user(str(st.user.get("email") or ""))
+    return guard == "none" or st.session_state.get("admitted", False)
+
+
+def ask() -> None:
     with st.columns([1, 1.2, 1])[1].container(border=True):
         heading("Sketchray", "Sign in to launch and watch runs.")
-        _ask_for_password() if guard == "password" else _ask_for_login()
-    return False
+        if _guard() == "password":
+            _ask_for_password()
+        else:
+            _ask_for_login()
+
+
+def _guard() -> str:
+    return serving.guard(st.get_option("server.address"))
 
 
 def _ask_for_password() -> None:

@@ -11,6 +11,10 @@ HERE = Path(__file__).parent
 
 st.set_page_config("Sketchray", str(HERE / "icon.svg"), layout="wide")
 st.html(HERE / "style.css")
-if guarded(gate.admits)():
-    st.logo(str(HERE / "logo.svg"), size="large")
-    st.navigation(list(navigation.pages().values()), position="top").run()
+st.logo(str(HERE / "logo.svg"), size="large")
+admitted = guarded(gate.admits)()  # None if no visitor can be admitted
+page = st.navigation(list(navigation.pages().values()), position="top" if admitted else "hidden")
+if admitted:
+    page.run()
+elif admitted is not None:
+    gate.ask()

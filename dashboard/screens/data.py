@@ -33,7 +33,7 @@ def page() -> None:
     left, right = st.columns(2)
     with left:
         table = pd.DataFrame(manifest["class_counts"].items(), columns=["Class", "Drawings"])
-        charts.columns(table, "Drawings in each class", "Class", "Drawings")
+        charts.columns(table, "Drawings in each class", "Class", "Drawings", height=372)
     with right.container(border=True):
         guarded(_gallery)(place, manifest)
     st.subheader("Rejected rows", anchor=False)

@@ -61,7 +61,7 @@ def _review(words: list[str]) -> bool:
         stand_ins = "Generated examples, until yours are downloaded" if source == QUICKDRAW else ""
         quiet(stand_ins or "From your data")
         st.image(gallery.contact_sheet(drawings[:6], 6), width="stretch")
-        quiet(f"What {config.model} will see, in the encoding {config.encoding.name}")
+        quiet(f"What the model will see ({' and '.join(v.name for v in config.encoding.views)})")
         st.image(gallery.model_view((drawings * 6)[:6], config), width="stretch")
     if checked.doubt:
         notice(checked.doubt, "warning")

@@ -62,7 +62,7 @@ def table(rows: pd.DataFrame) -> None:
         rows,
         hide_index=True,
         column_config=COLUMNS,
-        height=min(640, 38 + 35 * len(rows)),
+        height="content" if len(rows) < 18 else 640,
         placeholder="",
         on_select="rerun",
         selection_mode="single-cell",

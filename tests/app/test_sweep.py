@@ -24,7 +24,20 @@ def test_six_trials_killed_halfway_and_resumed(nodes, doodles_csv, storage, tmp_
     order("add", json.dumps({"num_cpus": 2}))
     sweep, where = Sweep.named(storage, "s"), ("--address", address)
     model = ("--recipe", "demo", "--set", f"model={MODELS}:unhurried", "--set", "validations=4")
-    flags = ("--name", "s", "--steps", 240, "--batch-size", 32, "--price", 1, *model, *where)
+    flags = (
+        "--name",
+        "s",
+        "--steps",
+        240,
+        "--batch-size",
+        32,
+        "--price",
+        1,
+        "--trials",
+        6,
+        *model,
+        *where,
+    )
 
     def is_all_free():
         state = json.loads(order("state"))
