@@ -57,8 +57,9 @@ def run_on_workers(
 
 @functools.cache
 def _trainer_class() -> Any:
-    """TensorflowTrainer, less two waits that each start of a worker group would pay."""
+    """TensorflowTrainer, less the waits that each start of a worker group would pay."""
     from ray.train import tensorflow  # This imports TensorFlow.
+    from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
     from ray.train.v2._internal.callbacks.placement_group_callback import (
         PlacementGroupCleanerCallback,
     )
@@ -68,11 +69,10 @@ def _trainer_class() -> Any:
 
     class Trainer(tensorflow.TensorflowTrainer):
         def _create_default_callbacks(self) -> list[Any]:
-            callbacks = super()._create_default_callbacks()
-            if ray._private.worker.get_dashboard_url():
-                return callbacks
-            # The cleaner asks the dashboard. With none, all it does is time out at the end.
-            return [c for c in callbacks if not isinstance(c, PlacementGroupCleanerCallback)]
+            unused = [DatasetsCallback]  # It starts a process to deal out Ray datasets.
+            if not ray._private.worker.get_dashboard_url():
+                unused.append(PlacementGroupCleanerCallback)  # It would only time out, asking it.
+            return [c for c in super()._create_default_callbacks() if type(c) not in unused]
 
     return Trainer
 

@@ -13,13 +13,14 @@ from typing import Any, Literal
 import numpy as np
 import psutil
 from filelock import FileLock
+from numba import carray
 
 from trainers.data.arrays import copy_bytes
 from trainers.errors import InputError
 from trainers.storage import Location, cache_folder, check_version
 from trainers.strokes.jit import kernel
 from trainers.strokes.packed import Packed, measure
-from trainers.strokes.simd import prefetch
+from trainers.strokes.simd import bytes_at, prefetch
 
 VERSION = 1
 MANIFEST = "sketchray-dataset.json"
@@ -88,6 +89,7 @@ class Dataset:
         self._check(folder, sums=local and (verify or size <= VERIFIED_ON_OPENING))
         fits = size < psutil.virtual_memory().available
         self._shards = tuple(_map(folder / name, fits) for name in self.manifest["shards"])
+        self._extents = np.array([(shard.ctypes.data, len(shard)) for shard in self._shards])
         self._index = {split: _map(folder / f"{split}.index", fits).view("<u8") for split in SPLITS}
 
     def size(self, split: Split) -> int:
@@ -99,7 +101,7 @@ class Dataset:
         starts, shards = entries["offset"].astype(np.int64), entries["shard"].astype(np.int64)
         labels = entries["label"].astype(np.int32)
         if shards.max(initial=0) < len(self._shards) and labels.max(initial=0) < len(self.classes):
-            drawings = Packed(*_gather(self._shards, shards, starts))
+            drawings = Packed(*_gather(self._extents[shards], starts))
             if len(drawings.offsets) > len(rows):
                 return drawings, labels
         raise damaged(self.location, f"{split}.index leads to something that is no drawing")
@@ -157,21 +159,27 @@ def _map(path: Path, fits_in_memory: bool) -> np.ndarray:
 
 
 @kernel
-def _gather(
-    shards: tuple[np.ndarray, ...], numbers: np.ndarray, starts: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Copy out drawings. At the first that isn't well-formed, the offsets end early."""
+def _gather(shards: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Copy out drawings. At the first that isn't well-formed, the offsets end early.
+
+    `shards` has the address and the size of each drawing's shard. Picking from a tuple of arrays
+    would be slower, and compile anew for each number of shards.
+    """
+
+    def shard(row: int) -> np.ndarray:
+        return carray(bytes_at(shards[row, 0]), shards[row, 1])
+
     offsets = np.zeros(len(starts) + 1, np.int64)
     for row in range(len(starts)):  # Drawings lie far apart. Ask for all before waiting for one.
         for line in range(3):
-            prefetch(shards[numbers[row]], starts[row] + 64 * line)
+            prefetch(shard(row), starts[row] + 64 * line)
     for row in range(len(starts)):
-        end, whole = measure(shards[numbers[row]], starts[row])
+        end, whole = measure(shard(row), starts[row])
         if end < 0 or not whole:
             return np.empty(0, np.uint8), offsets[: row + 1]
         offsets[row + 1] = offsets[row] + end - starts[row]
     data = np.empty(offsets[-1], np.uint8)
     for row in range(len(starts)):
         end = starts[row] + offsets[row + 1] - offsets[row]
-        copy_bytes(shards[numbers[row]], starts[row], end, data, offsets[row])
+        copy_bytes(shard(row), starts[row], end, data, offsets[row])
     return data, offsets

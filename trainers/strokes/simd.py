@@ -1,4 +1,4 @@
-"""Vector operations that Numba can't express, in LLVM's portable vector types.
+"""Operations that Numba can't express, in LLVM's portable vector types.
 
 Arrays are one-dimensional and contiguous, and no bounds are checked.
 """
@@ -112,3 +112,13 @@ def prefetch(typing: Any, array: Any, at: Any) -> Any:
         builder.call(function, [address, _I32(0), _I32(2), _I32(1)])  # read, into L2, data
 
     return types.void(array, types.intp), generate
+
+
+@intrinsic
+def bytes_at(typing: Any, address: Any) -> Any:
+    """A pointer for `numba.carray`. The caller keeps the memory alive."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], _I8.as_pointer())
+
+    return types.CPointer(types.uint8)(types.int64), generate
