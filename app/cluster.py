@@ -175,6 +175,8 @@ class Cluster:
         # A job has brought its code along. Any other driver sends its own.
         code = {} if in_job() else {"py_modules": [str(folder) for folder in own_packages()]}
         variables = _ENVIRONMENT | {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1"}
+        if address != "auto":  # Else Ray Train's helpers may ask another Ray on their machine.
+            variables["RAY_ADDRESS"] = address
         try:
             ray.init(address, runtime_env={"env_vars": variables, **code})
         except ray.exceptions.AuthenticationError as error:

@@ -14,9 +14,13 @@ from trainers.runs.sweep import Sweep
 from trainers.storage import Location, cache_folder
 
 
+def find(storage: Location, name: str) -> Run | None:
+    either = (Sweep.named(storage, name).run, Run.named(storage, name))
+    return next((run for run in either if run.folder.exists()), None)
+
+
 def run_or_sweep(storage: Location, name: str) -> Run:
-    sweep = Sweep.find(storage, name)
-    return sweep.run if sweep else Run.open(storage, name)
+    return find(storage, name) or Run.open(storage, name)  # The second raises, with a suggestion.
 
 
 def stop(run: Run) -> Summary:

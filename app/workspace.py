@@ -49,7 +49,7 @@ class Workspace:
         return remote_api(self.address) or head.find()
 
     def launch(self, id: str, words: Sequence[str]) -> None:
-        """Send a command as a job, in the background. An id is sent only once."""
+        """Send a command as a job, in the background. An id starts only one job."""
         request = Request.of(*parse_command(words), self.storage.uri, True, id, detached=True)
 
         def send() -> None:
@@ -58,7 +58,7 @@ class Workspace:
             request.send(api)
 
         with self._lock:
-            if id not in self._sending:
+            if id not in self._sending or self._sending[id].done():
                 self._sending[id] = in_thread(send)
 
     def job(self, id: str) -> JobState:

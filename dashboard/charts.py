@@ -13,7 +13,9 @@ _TITLES = {"step": "Step", "minutes": "Minutes", "dollars": "Dollars"}
 def _show(table: pd.DataFrame, title: str, spec: dict[str, Any], height: int = 300) -> None:
     with st.container(border=True):
         st.subheader(title, anchor=False)
-        st.vega_lite_chart(table, spec | {"height": height, "padding": {"bottom": 2}}, width="stretch")
+        st.vega_lite_chart(
+            table, spec | {"height": height, "padding": {"bottom": 2}}, width="stretch"
+        )
 
 
 def _colour(field: str, order: Sequence[Any]) -> dict[str, Any]:

@@ -76,8 +76,14 @@ def logs(
 def stop(name: RunName, common: Common) -> Result:
     """Save a checkpoint and end a run, or every trial of a sweep."""
     from app import housekeeping
+    from app.jobs.connection import call_off
 
     with common.terminal.progress("Stopping"):
+        run = housekeeping.find(common.location, name)
+        is_live = run and run.summary().is_live
+        called_off = not is_live and call_off(name, common.location, common.jobs_url)
+        if called_off and not housekeeping.find(common.location, name):
+            return Result({"name": name, "status": "stopped"}, f"Stopped {name} before it began.")
         housekeeping.stop(housekeeping.run_or_sweep(common.location, name))
     return runs(common, name)
 

@@ -16,6 +16,7 @@ import requests
 from trainers.errors import InputError, SketchrayError
 
 ENDED = ("SUCCEEDED", "FAILED", "STOPPED")
+STOP_SECONDS = 120  # how long a stopped job may take to save
 RETRY_PAUSES = (1.0, 2.0, 4.0, 8.0)
 
 
@@ -68,6 +69,15 @@ class JobsApi:
 
     def log(self, id: str) -> str:
         return (self._get(f"/api/jobs/{quote(id, safe='')}/logs") or {}).get("logs", "")
+
+    def stop_and_wait(self, jobs: list[dict[str, Any]]) -> None:
+        ids = [job["submission_id"] for job in jobs if job["status"] not in ENDED]
+        for id in ids:
+            self.stop(id)
+        deadline = time.monotonic() + STOP_SECONDS
+        while ids and time.monotonic() < deadline:
+            time.sleep(0.5)
+            ids = [id for id in ids if (job := self.job(id)) and job["status"] not in ENDED]
 
     def stop(self, id: str) -> None:
         self._expect(self._send("POST", f"/api/jobs/{quote(id, safe='')}/stop"))

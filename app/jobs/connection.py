@@ -1,12 +1,14 @@
 """Which Jobs API a command or the dashboard talks to."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from app.jobs import head
-from app.jobs.api import JobsApi
+from app.jobs.api import ENDED, JobsApi
 from app.terminal import Terminal
-from trainers.errors import InputError
+from trainers.errors import InputError, SketchrayError
+from trainers.storage import Location
 
 
 def remote_api(address: str | None) -> JobsApi | None:
@@ -30,6 +32,18 @@ def connect(address: str | None, terminal: Terminal) -> JobsApi:
         terminal.note(f"A local head is up at {api.url}, until `sketchray cluster down`.")
     api.check()
     return api
+
+
+def call_off(name: str, storage: Location, url: str | None) -> bool:
+    """Stop the jobs that are yet to start or resume a run. False if there are none to be found."""
+    with suppress(SketchrayError):
+        if api := remote_api(url) if url else head.find():
+            wanted = {"run": name, "storage": storage.uri}.items()
+            live = (job for job in api.jobs() if job["status"] not in ENDED)
+            jobs = [job for job in live if wanted <= (job.get("metadata") or {}).items()]
+            api.stop_and_wait(jobs)
+            return bool(jobs)
+    return False
 
 
 def _token() -> str | None:

@@ -17,13 +17,13 @@ from filelock import FileLock
 
 from app import private_ray
 from app.cards import take_cards
-from app.jobs.api import ENDED, JobsApi
+from app.jobs.api import JobsApi
 from trainers.config import Resources
 from trainers.errors import InputError, SketchrayError
 from trainers.runs.records import Process, Record
 from trainers.storage import Location, cache_folder
 
-START_SECONDS = STOP_SECONDS = 120
+START_SECONDS = 120
 _MARK = "SKETCHRAY_HEAD_MARK"  # in the environment of every process of the head
 _NOT_INHERITED = ("RAY_ADDRESS", "SKETCHRAY_STORAGE", "SKETCHRAY_DASHBOARD_PASSWORD")
 
@@ -72,15 +72,11 @@ def end() -> bool:
     with FileLock(_folder() / "lock"):
         head, api = _read(), find()
         if head and api:
-            deadline = time.monotonic() + STOP_SECONDS
             with suppress(SketchrayError):
-                for job in (jobs := [j for j in api.jobs() if j["status"] not in ENDED]):
-                    api.stop(job["submission_id"])
-                while jobs and time.monotonic() < deadline:
-                    time.sleep(0.5)
-                    jobs = [job for job in api.jobs() if job["status"] not in ENDED]
+                api.stop_and_wait(api.jobs())
+            deadline = time.monotonic() + 30
             os.kill(head.process.pid, signal.SIGTERM)
-            while head.process.is_alive() and time.monotonic() < deadline + 30:
+            while head.process.is_alive() and time.monotonic() < deadline:
                 time.sleep(0.1)
         _sweep_up()
         return api is not None

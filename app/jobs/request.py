@@ -16,8 +16,7 @@ from typing import Any, Self
 import typer
 
 from app.jobs import entry
-from app.jobs.api import JobsApi
-from app.jobs.head import STOP_SECONDS
+from app.jobs.api import STOP_SECONDS, JobsApi
 from app.jobs.parcel import Parcel
 from app.training import new_name
 from trainers.errors import InputError, did_you_mean
@@ -132,7 +131,11 @@ class Request:
             self.id,
             entrypoint=f"{_python()} -m {entry.__name__} {shlex.join(words)}",
             runtime_env={"working_dir": api.upload(self.parcel.archive()), "env_vars": variables},
-            metadata={"command": shlex.join(words), "run": self.run_name or ""},
+            metadata={
+                "command": shlex.join(words),
+                "run": self.run_name or "",
+                "storage": given["storage"] or "",
+            },
         )
 
     def remove_marks(self) -> None:

@@ -128,6 +128,12 @@ def test_ctrl_c_stops_the_job_which_saves_first(head):
     assert run.checkpoints.origin(run.checkpoints.latest()) == (2, summary["step"])
 
 
+def test_stop_reaches_a_job_whose_run_has_yet_to_begin(head):
+    job = Command("submit", "--detach", "--", "train", "@doodles", "--name", "early").finish().json
+    assert call("stop", "early").json["status"] == "stopped"
+    assert head.api.job(job["job"])["status"] == "STOPPED"
+
+
 def test_cluster_down_saves_a_detached_run_and_leaves_nothing(head):
     run = Run.open(head.storage, "plain")
     before = run.summary().step
