@@ -1,6 +1,7 @@
 """Batches as a function of (seed, step): any of them, in any order, from any thread."""
 
 import copy
+import functools
 import math
 import os
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from trainers.strokes.place import Distortion
 from trainers.strokes.settings import Augment, Encoding
 
 _SHUFFLE, _AUGMENT = 0, 1
+_epoch_key = functools.lru_cache(derive_key)  # Every batch of an epoch asks for the same ones.
 
 
 class Share(NamedTuple):
@@ -107,7 +109,7 @@ class Batches:
         positions = (index * self.batch_size + slots) % self.drawings
         if self.split == "validation":
             return positions
-        return permute(positions, self.drawings, derive_key(self.seed, epoch, _SHUFFLE))
+        return permute(positions, self.drawings, _epoch_key(self.seed, epoch, _SHUFFLE))
 
     def share(self, step: int, index: int, shares: int) -> Share:
         """One of `shares` equally long parts of a step's batch.
@@ -120,6 +122,6 @@ class Batches:
 
     def _draw(self, step: int, rows: np.ndarray) -> tuple[Inputs, np.ndarray]:
         drawings, labels = self.dataset.take(self.split, rows)
-        key = derive_key(self.seed, step // len(self), _AUGMENT)
+        key = _epoch_key(self.seed, step // len(self), _AUGMENT)
         distortion = Distortion(self.augment, key, rows)
         return encode(drawings, self.encoding, self.dtype, distortion), labels
