@@ -32,8 +32,8 @@ Source = str | os.PathLike[str] | Run
 class Predictor:
     """One model, or the mean of the probabilities of several with the same classes.
 
-    A source is a run's name, its folder, or what `sketchray export` wrote. With `flip`, each model
-    also sees the drawing's mirror image. With `best`, runs use their best checkpoint.
+    A source is a run's name, its folder, a copy of its `model` folder, or what `export` wrote.
+    With `flip`, each model also sees the mirror image. With `best`, runs use their best checkpoint.
     """
 
     def __init__(self, *sources: Source, flip: bool = False, best: bool = False) -> None:
@@ -107,9 +107,11 @@ def card_beside(export: Location) -> Location:
 def _load(source: Source, best: bool) -> tuple[ModelCard, runtimes.Forward]:
     if not isinstance(source, Run):
         location = Location.of(source)
-        if location.is_local and location.exists() and card_beside(location).exists():
-            card = ModelCard.read(card_beside(location))
-            return card, runtimes.LOADERS[card.format](location.path, card.encoding)
+        as_downloaded = (location / "model.keras", location / "model.json")
+        for model, beside in ((location, card_beside(location)), as_downloaded):
+            if location.is_local and model.path.exists() and beside.path.exists():
+                card = ModelCard.read(beside)
+                return card, runtimes.LOADERS[card.format](model.path, card.encoding)
         if (location / "run.json").exists():
             source = Run(location)
         elif "/" in str(source) or location.is_file():

@@ -86,8 +86,8 @@ def _launcher(config: dict[str, Any]) -> Findings:
         yield PROBLEM, f"The dashboard, which runs any code, listens on {host[1]}. Use 127.0.0.1."
     if start and "--autoscaling-config" not in start:
         yield PROBLEM, "The head starts without --autoscaling-config, so no worker ever will."
-    if config.get("auth_mode", "token") != "token":
-        yield PROBLEM, "The cluster takes jobs from anyone who reaches it. Set `auth_mode: token`."
+    if config.get("auth_mode", "token" if "RAY_AUTH_MODE=token" in start else None) != "token":
+        yield PROBLEM, "It may take jobs from anyone who reaches it. Set `auth_mode: token`."
     for name, kind in config.get("available_node_types", {}).items():
         is_head = name == config.get("head_node_type")
         for level, text in _node_type(config, kind, is_head):

@@ -36,7 +36,8 @@ def served(*flags, port=None, **options):
 
 def bucket_of_generated_drawings(request):
     name = unquote(request.path).rpartition("/")[2].removesuffix(".ndjson")
-    figure = name if name in doodles.FIGURES else list(doodles.FIGURES)[len(name)]
+    others = {"apple": "clock", "bicycle": "arrow", "cat": "spiral", "lightning": "zigzag"}
+    figure = name if name in doodles.FIGURES else others.get(name, "face")
     rng = np.random.default_rng(list(name.encode()))
     rows = ({"word": name, "drawing": doodles.draw(figure, rng)} for _ in range(200))
     return 200, as_ndjson(rows)

@@ -90,6 +90,8 @@ def test_each_export_guesses_as_the_run_does(joint, tmp_path):
         np.testing.assert_allclose(
             Predictor(tmp_path / name).probabilities(RAW), expected, atol=1e-4
         )
+    (joint.folder / "model").copy_to(Location.of(tmp_path / "copy"))
+    assert np.array_equal(Predictor(tmp_path / "copy").probabilities(RAW), expected)
     with pytest.raises(InputError, match="exists"):
         export(joint, "onnx", Location.of(tmp_path / "m.onnx"))
 
