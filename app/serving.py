@@ -88,6 +88,7 @@ def serve(host: str, port: int, storage: Location, address: str | None, terminal
         "logger.hideWelcomeMessage": "true",  # It would look up this machine's outside address.
         "logger.level": "warning",
         "runner.magicEnabled": "false",
+        "runner.postScriptGC": "false",  # With TensorFlow loaded, it delays every guess by 0.4 s.
     }
     flags = [f"--{name}={value}" for name, value in options.items()]
     # With no login, a web page could otherwise reach it by pointing a name of its own at loopback.

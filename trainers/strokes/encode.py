@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import DTypeLike
 
 from trainers.strokes.directions import draw_directions
@@ -42,12 +43,12 @@ def encode(
 def _draw(points: Points, encoding: Encoding, dtype: DTypeLike) -> np.ndarray:
     count, size = len(points.drawings) - 1, encoding.size
     if encoding.name == "order":
-        planes = np.empty((3, count, size * size), dtype)
+        planes = _empty((3, count, size * size), dtype)
         for shading, plane in zip((EVENLY, BY_STROKE, BY_PROGRESS), planes, strict=True):
             draw_grey(*points, size, encoding.line_width, shading, plane)
         return np.stack(list(planes), axis=-1).reshape(count, *encoding.shape)
 
-    out = np.empty((count, math.prod(encoding.shape)), dtype)
+    out = _empty((count, math.prod(encoding.shape)), dtype)
     if encoding.name == "grey":
         draw_grey(*points, size, encoding.line_width, BY_STROKE, out)
     elif encoding.name == "directions":
@@ -57,3 +58,9 @@ def _draw(points: Points, encoding: Encoding, dtype: DTypeLike) -> np.ndarray:
     else:
         draw_points(*points, encoding.points, out)
     return out.reshape(count, *encoding.shape)
+
+
+def _empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Arrow's allocator reuses large blocks. NumPy's has the kernel clear new pages every time."""
+    buffer = pa.allocate_buffer(math.prod(shape) * np.dtype(dtype).itemsize)
+    return np.frombuffer(buffer, dtype).reshape(shape)
