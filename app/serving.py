@@ -88,17 +88,21 @@ def serve(host: str, port: int, storage: Location, address: str | None, terminal
         "logger.hideWelcomeMessage": "true",  # It would look up this machine's outside address.
         "logger.level": "warning",
         "runner.magicEnabled": "false",
-        "runner.postScriptGC": "false",  # With TensorFlow loaded, it delays every guess by 0.4 s.
+        "runner.postScriptGC": "false",  # With TensorFlow loaded, it delays each guess by 0.3 s.
     }
     flags = [f"--{name}={value}" for name, value in options.items()]
     # With no login, a web page could otherwise reach it by pointing a name of its own at loopback.
     flags += [f"--server.allowedHosts={name}" for name in {host, "localhost"} if is_open]
 
     from streamlit import net_util
+    from streamlit.runtime.scriptrunner import script_runner
     from streamlit.web import cli
 
     # It does the same on meeting a foreign Origin header.
     vars(net_util).update(get_external_ip=lambda: None, get_internal_ip=lambda: None)
+    # It would clear Keras's session after every rerun. That takes another 0.3 s, and resets the
+    # state under any visitor who is loading or exporting a model just then.
+    vars(script_runner).update(_clean_problem_modules=lambda: None)
     script = Path(__file__).parents[1] / "dashboard/main.py"
     terminal.note(f"The dashboard is at http://{host}:{port}. Ending it stops no run.", "bold")
     cli.main(["run", str(script), *flags], standalone_mode=False)
