@@ -2,7 +2,7 @@
 #
 #   sketchray train train_simplified --minutes 5
 #
-# Two cores, five minutes, 338 classes of 1,000 drawings: test top-1 0.769, MAP@3 0.838.
+# Two cores, five minutes, 338 classes of 1,000 drawings: test top-1 0.766, MAP@3 0.836.
 model: joint
 encoding: {name: both, size: 12, points: 48}
 augment: {stretch: 0.12, shear: 0.12, rotate: 5}
