@@ -1,9 +1,13 @@
 """Run a function on a group of workers under Ray Train's TensorflowTrainer."""
 
 import functools
+import gc
+import importlib.util
 import os
 import signal
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import ray
@@ -31,8 +35,11 @@ def run_on_workers(
     """
     for name, value in TRAIN_ENVIRONMENT.items():
         os.environ.setdefault(name, value)
+    from ray.data._internal.cluster_autoscaler import default_autoscaling_coordinator
     from ray.train import FailureConfig, RunConfig, ScalingConfig
 
+    # Left to the controller, this actor would start after it and not beside it.
+    default_autoscaling_coordinator.get_or_create_autoscaling_coordinator()
     filesystem, path = scratch.parent.arrow
     gpus = {"GPU": plan.gpus_per_worker} if plan.gpus_per_worker else {}
     trainer = _trainer_class()(
@@ -58,16 +65,15 @@ def run_on_workers(
 @functools.cache
 def _trainer_class() -> Any:
     """TensorflowTrainer, less the waits that each start of a worker group would pay."""
-    from ray.train import tensorflow  # This imports TensorFlow.
     from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
     from ray.train.v2._internal.callbacks.placement_group_callback import (
         PlacementGroupCleanerCallback,
     )
+    from ray.train.v2.tensorflow.tensorflow_trainer import TensorflowTrainer
 
-    # The controller would import all of TensorFlow just to unpickle this small module.
-    ray.cloudpickle.register_pickle_by_value(tensorflow.config)
+    _leave_tensorflow_to_the_workers()
 
-    class Trainer(tensorflow.TensorflowTrainer):
+    class Trainer(TensorflowTrainer):
         def _create_default_callbacks(self) -> list[Any]:
             unused = [DatasetsCallback]  # It starts a process to deal out Ray datasets.
             if not ray._private.worker.get_dashboard_url():
@@ -77,16 +83,43 @@ def _trainer_class() -> Any:
     return Trainer
 
 
+def _leave_tensorflow_to_the_workers() -> None:
+    """The trainer needs one small module of a package whose `__init__` imports all of TensorFlow.
+
+    So the driver loads that module alone, and the controller is sent its code.
+    """
+    name = "ray.train.tensorflow"
+    spec = importlib.util.find_spec(name)
+    assert spec
+    package = sys.modules.setdefault(name, importlib.util.module_from_spec(spec))
+    config = importlib.import_module(f"{name}.config")
+    vars(package).update(TensorflowConfig=config.TensorflowConfig)
+    ray.cloudpickle.register_pickle_by_value(config)
+
+
 def train_worker(attempt: Attempt) -> None:
-    from trainers.training.worker import work
+    with _never_collected():
+        from trainers.training.worker import work
 
     work(attempt, ray.get_runtime_context().get_node_id())
 
 
 def rehearsal_worker(attempts: Sequence[Attempt]) -> None:
-    from trainers.training.worker import rehearse
+    with _never_collected():
+        from trainers.training.worker import rehearse
 
     rehearse(attempts)
+
+
+@contextmanager
+def _never_collected() -> Iterator[None]:
+    """Importing TensorFlow makes so many objects that each full collection takes 0.3 s."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def on_node(node: str, function: Callable[..., Any], *arguments: Any) -> ray.ObjectRef:

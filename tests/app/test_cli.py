@@ -18,6 +18,16 @@ def test_help_imports_neither_ray_nor_tensorflow(arguments):
     assert not {"ray", "tensorflow", "keras", "numba"} & imported
 
 
+def test_the_driver_makes_a_trainer_without_importing_tensorflow():
+    script = (
+        "import sys; from trainers.ray_train import _trainer_class;"
+        "trainer = _trainer_class()(lambda: None);"
+        "print(type(trainer).__base__.__name__, 'tensorflow' in sys.modules)"
+    )
+    said = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=ROOT)
+    assert said.split() == ["TensorflowTrainer", "False"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
