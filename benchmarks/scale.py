@@ -46,6 +46,7 @@ def private_megabytes() -> float:
 
 
 def beyond_memory(real: Dataset, folder: Path) -> None:
+    Batches(real)[0]  # Load the kernels before the clock starts.
     drawings = int(1.25 * psutil.virtual_memory().total / 120)
     batches, indices = Batches(generate(real, drawings, folder)), itertools.count()
     for threads in (1, 8):
