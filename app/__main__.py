@@ -1,4 +1,4 @@
-from app.cli import main
+from sketchray.__main__ import main
 
 if __name__ == "__main__":
     main()

@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks.common import real_data, result_of, scratch, test_answers
 from trainers import scores
-from trainers.predictor import Predictor
+from trainers.inference.predictor import Predictor
 
 
 def train(folder: Path, name: str, *flags: object) -> dict[str, Any]:

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import numpy as np
 
-from app.configure import build_config, parse_assignments, read_recipe
+from app.config.build import build_config, parse_assignments, read_recipe
 from trainers.data import Batches
 from trainers.models.factory import ModelFactory
 from trainers.storage import Location
-from trainers.training.devices import join_team
+from trainers.training.devices import join_replicas
 from trainers.training.feed import Feed, prefetched
 from trainers.training.step import Orders, Step
 
@@ -24,15 +24,15 @@ from trainers.training.step import Orders, Step
 def main() -> None:
     dataset, seconds, *assignments = sys.argv[1:]
     config = build_config(read_recipe("quick"), parse_assignments(assignments))
-    team = join_team(config.resources, config.resources.cpus_per_worker or 1, gpus=0)
+    replicas = join_replicas(config.resources, config.resources.cpus_per_worker or 1, gpus=0)
     batches = Batches(
         dataset, config.encoding, None, config.batch_size, augment=config.augment, dtype=np.uint8
     )
     no_code = Location.of(Path(dataset) / "code")
-    step = Step(team, ModelFactory(config, len(batches.classes), no_code), config)
+    step = Step(replicas, ModelFactory(config, len(batches.classes), no_code), config)
     started, drawn = 0.0, 0
     for parts, count in prefetched(
-        Feed(team, batches, config.batch_size).slice, itertools.count(), 1
+        Feed(replicas, batches, config.batch_size).slice, itertools.count(), 1
     ):
         step.apply(step.reduce(step.gradients(parts, 1.0, Orders())), 0.001)
         started, drawn = started or time.perf_counter(), drawn + count * bool(started)

@@ -19,7 +19,7 @@ from trainers.data.prepare import write_dataset
 from trainers.data.survey import survey
 from trainers.storage import Location
 
-SKETCHRAY = [sys.executable, "-m", "app"]
+SKETCHRAY = [sys.executable, "-m", "sketchray"]
 
 
 def real_data() -> Path:

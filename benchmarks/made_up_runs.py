@@ -4,7 +4,7 @@ import math
 import time
 
 from trainers.config import Config
-from trainers.runs.records import PHASES, Plan, RunRecord, Summary
+from trainers.runs.records import PHASES, Plan, RunRecord, Summary, WorkerSpeed
 from trainers.runs.run import Run
 from trainers.runs.series import SeriesWriter
 from trainers.storage import Location
@@ -19,8 +19,8 @@ def make_up(storage: Location, name: str, steps: int, config: Config | None = No
     plan = Plan(
         workers=1, cpus_per_worker=1, gpus_per_worker=0, micro_batch_size=1, checkpoint=None
     )
-    (attempt.folder / "plan.json").write(plan.encode())
-    history, checks = (SeriesWriter(attempt.folder / kind) for kind in ("steps", "validations"))
+    attempt.save_plan(plan)
+    history, checks = SeriesWriter(attempt.steps), SeriesWriter(attempt.validations)
     for step in range(1, steps + 1):
         clocks = {"step": step, "seconds": step / 10, "worker_seconds": step / 10}
         loss = 1 + 4 / math.sqrt(step)
@@ -31,15 +31,12 @@ def make_up(storage: Location, name: str, steps: int, config: Config | None = No
         if step % 150 == 0 or step == steps:  # every 15 s, as a run does
             history.flush()
     checks.flush()
-    worker = {
-        "rank": 0,
-        "samples_per_s": 2560,
-        "input_wait": 0.01,
-        "seconds": dict.fromkeys(PHASES, 1),
-    }
+    worker = WorkerSpeed(
+        rank=0, samples_per_s=2560, input_wait=0.01, seconds=dict.fromkeys(PHASES, 1)
+    )
     summary = Summary(
         name=name, status="finished", created=time.time(), attempt=1, step=steps, progress=1,
         loss=loss, metrics=metrics, workers=1, samples_per_s=2560, per_worker=[worker],
     )  # fmt: skip
-    (run.folder / "summary.json").write(summary.encode())
+    run.save_summary(summary)
     return run

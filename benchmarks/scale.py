@@ -18,8 +18,9 @@ import pyarrow as pa
 
 from benchmarks.common import prepare_real, race, scratch
 from benchmarks.encode import through_batches
-from trainers.data import Batches, Dataset, dataset
+from trainers.data import Batches, Dataset
 from trainers.data.arrays import to_arrow
+from trainers.data.manifest import MANIFEST, content_id
 from trainers.data.options import ReadOptions
 from trainers.data.writer import DatasetWriter
 from trainers.storage import Location
@@ -34,9 +35,9 @@ def generate(real: Dataset, drawings: int, folder: Path) -> Path:
         sides = rng.integers(0, 2**64, len(labels), np.uint64)
         table = pa.table({"strokes": to_arrow(*packed), "key": keys, "side": sides})
         writer.add(table[: drawings - done], labels[: drawings - done], is_validation=False)
-    manifest = real.manifest | writer.finish(np.arange(len(real.classes)))
-    manifest["id"] = dataset.content_id(manifest)
-    Location.of(folder / dataset.MANIFEST).write_json(manifest)
+    layout = writer.finish(np.arange(len(real.classes)))
+    manifest = {**real.manifest, **layout, "id": content_id(real.classes, layout)}
+    Location.of(folder / MANIFEST).write_json(manifest)
     return folder
 
 

@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from app import housekeeping
+from app.runs import manage
 from dashboard import jobs
 from dashboard.frame import go, quiet, workspace
 from trainers.runs.records import Summary
@@ -31,7 +31,7 @@ def delete(run: Run, summary: Summary, page: str, what: str) -> None:
     with st.popover("Delete", icon=":material/delete:", disabled=summary.is_live):
         quiet(f"This removes {run.name}, with {what}. It can't be undone.")
         if st.button("Delete for good", type="primary"):
-            housekeeping.delete_folders(housekeeping.with_trials(run))
+            manage.delete_folders(manage.with_trials(run))
             go(page)
 
 

@@ -5,7 +5,6 @@ or through `st.code` and tables, and so stay text.
 """
 
 import functools
-import logging
 import os
 from collections.abc import Callable, Sequence
 from html import escape
@@ -13,8 +12,9 @@ from typing import Any, Literal, ParamSpec, TypeVar
 
 import streamlit as st
 
-from app.serving import ADDRESS
-from app.workspace import Workspace
+from app.cli.dashboard_server import ADDRESS
+from app.cluster.address import Address
+from app.web.workspace import Workspace
 from trainers.errors import SketchrayError
 from trainers.storage import default_storage
 
@@ -22,16 +22,20 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Tone = Literal["info", "good", "warning", "error"]
 REFRESH_SECONDS = 2
+PAGES = "pages"  # where main.py leaves them in the session's state
 _TONES = {"finished": "good", "running": "info", "failed": "error", "lost": "error"}
 
 
 @st.cache_resource(show_spinner=False)
 def workspace() -> Workspace:
-    return Workspace(default_storage(), os.environ.get(ADDRESS) or None)
+    return Workspace(default_storage(), Address.resolve(os.environ.get(ADDRESS)))
 
 
 def guarded(function: Callable[P, T]) -> Callable[P, T | None]:
-    """An error becomes a notice in its place, and the rest of the page goes on."""
+    """Bad input or a bad file becomes a notice in its place, and the rest of the page goes on.
+
+    A fault of ours is not caught, so that it fails the page's test.
+    """
 
     @functools.wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> T | None:
@@ -39,10 +43,8 @@ def guarded(function: Callable[P, T]) -> Callable[P, T | None]:
             return function(*args, **kwargs)
         except SketchrayError as error:
             notice(str(error), "error")
-        except Exception as error:
-            logging.getLogger(__name__).exception("%s failed", function.__name__)
-            cause = " ".join(str(error).split())[:300]
-            notice(f"This part can't be shown. A file may be missing or damaged: {cause}", "error")
+        except OSError as error:
+            notice(f"This part can't be shown. A file may be missing or damaged: {error}", "error")
         return None
 
     return run
@@ -92,9 +94,7 @@ def figures(values: dict[str, str | None]) -> None:
 
 
 def go(page: str, **query: str) -> None:
-    from dashboard.navigation import pages
-
-    st.switch_page(pages()[page], query_params=query)
+    st.switch_page(st.session_state[PAGES][page], query_params=query)
 
 
 def empty(text: str, action: str = "Launch a run") -> None:

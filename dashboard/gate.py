@@ -5,7 +5,7 @@ import time
 
 import streamlit as st
 
-from app import serving
+from app.cli import dashboard_server
 from dashboard.frame import heading, notice
 
 _ONE_GUESS_AT_A_TIME = threading.Lock()
@@ -14,7 +14,7 @@ _ONE_GUESS_AT_A_TIME = threading.Lock()
 def admits() -> bool:
     guard = _guard()
     if guard == "login" and st.user.is_logged_in and st.user.get("email_verified") is not False:
-        return serving.is_user(str(st.user.get("email") or ""))
+        return dashboard_server.is_user(str(st.user.get("email") or ""))
     return guard == "none" or st.session_state.get("admitted", False)
 
 
@@ -28,7 +28,7 @@ def ask() -> None:
 
 
 def _guard() -> str:
-    return serving.guard(st.get_option("server.address"))
+    return dashboard_server.guard(st.get_option("server.address"))
 
 
 def _ask_for_password() -> None:
@@ -37,7 +37,7 @@ def _ask_for_password() -> None:
         if not st.form_submit_button("Sign in", type="primary"):
             return
     with _ONE_GUESS_AT_A_TIME:
-        if not serving.is_password(attempt):
+        if not dashboard_server.is_password(attempt):
             time.sleep(1)
             notice("That is not the password.", "error")
             return
@@ -47,7 +47,7 @@ def _ask_for_password() -> None:
 
 def _ask_for_login() -> None:
     if st.user.is_logged_in:
-        notice(f"{st.user.get('email')} isn't listed in {serving.USERS}.", "error")
+        notice(f"{st.user.get('email')} isn't listed in {dashboard_server.USERS}.", "error")
         st.button("Sign out", on_click=st.logout)
     else:
         st.button("Sign in", on_click=st.login, type="primary")

@@ -6,7 +6,7 @@ from typing import Any
 
 import streamlit as st
 
-from app.workspace import JobState
+from app.web.workspace import JobState
 from dashboard.frame import bars, live, notice, workspace
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import streamlit as st
 
 from dashboard import gate, navigation
-from dashboard.frame import guarded
+from dashboard.frame import PAGES, guarded
 
 HERE = Path(__file__).parent
 
@@ -13,7 +13,8 @@ st.set_page_config("Sketchray", str(HERE / "icon.svg"), layout="wide")
 st.html(HERE / "style.css")
 st.logo(str(HERE / "logo.svg"), size="large")
 admitted = guarded(gate.admits)()  # None if no visitor can be admitted
-page = st.navigation(list(navigation.pages().values()), position="top" if admitted else "hidden")
+st.session_state[PAGES] = pages = navigation.pages()
+page = st.navigation(list(pages.values()), position="top" if admitted else "hidden")
 if admitted:
     page.run()
 elif admitted is not None:

@@ -6,6 +6,7 @@ WORKDIR /sketchray
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY app app
 COPY dashboard dashboard
+COPY sketchray sketchray
 COPY trainers trainers
 RUN pip install --no-cache-dir --constraint constraints.txt '.[gpu]'
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility RAY_USAGE_STATS_ENABLED=0

@@ -1,5 +1,6 @@
 import os
 import threading
+import uuid
 from pathlib import Path
 
 import boto3
@@ -7,8 +8,14 @@ import pytest
 from hypothesis import HealthCheck, settings
 from moto.server import ThreadedMotoServer
 
-from app.doodles import write_doodles
-from tests.helpers import prepare
+from app.config.build import build_config, read_recipe
+from app.data.doodles import write_doodles
+from tests.helpers import ROOT, prepare
+from tests.members import Members
+from trainers.models.catalogue import BUILT_IN
+from trainers.models.source import ModelSource
+from trainers.runs.records import RunRecord
+from trainers.runs.run import Run
 from trainers.storage import Location, cache_folder
 
 settings.register_profile(
@@ -94,3 +101,48 @@ def own_cache(tmp_path_factory):
         return str(folder)
 
     return make
+
+
+@pytest.fixture(scope="session")
+def pair():
+    members = Members(2)
+    yield members
+    members.close()
+
+
+@pytest.fixture(scope="session")
+def solo():
+    members = Members(1)
+    yield members
+    members.close()
+
+
+@pytest.fixture
+def new_run(storage, doodles):
+    """`model` may name a function of user_models.py. Double underscores in a key are dots."""
+
+    def create(model="small_cnn", dataset=doodles, **changes):
+        if model not in BUILT_IN and "." not in str(model):
+            model = f"{ROOT}/tests/trainers/training/user_models.py:{model}"
+        changes = {
+            "model": str(model),
+            "batch_size": 33,
+            "budget__steps": 20,
+            "validations": 1,
+        } | changes
+        config = build_config(
+            read_recipe("demo"), [(k.replace("__", "."), v) for k, v in changes.items()]
+        )
+        run = Run.named(storage, uuid.uuid4().hex)
+        run.create(
+            RunRecord(
+                config=config,
+                dataset=dataset.location.uri,
+                dataset_id=dataset.manifest["id"],
+                classes=dataset.classes,
+            )
+        )
+        ModelSource.parse(config.model).copy_to(run.code)
+        return run
+
+    return create

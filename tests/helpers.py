@@ -20,7 +20,7 @@ import numpy as np
 import psutil
 from typer.testing import CliRunner
 
-from app.cli import build_cli
+from app.cli.main import build_cli
 from trainers.data import Dataset
 from trainers.data.chunks import read_in_order
 from trainers.data.options import ReadOptions
@@ -52,7 +52,7 @@ class Command:
     """`sketchray ... --json` as its own process, whose descendants can always be found."""
 
     def __init__(
-        self, *arguments, prefix=(), program=(sys.executable, "-m", "app"), cwd=ROOT, env=None
+        self, *arguments, prefix=(), program=(sys.executable, "-m", "sketchray"), cwd=ROOT, env=None
     ):
         self._mark = uuid.uuid4().hex
         self._out, self._err = tempfile.TemporaryFile("w+"), tempfile.TemporaryFile("w+")  # noqa: SIM115

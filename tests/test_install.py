@@ -10,28 +10,34 @@ import pytest
 from tests.helpers import ROOT, Command, write
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("route", ["wheel", "git"])
-def test_installs_and_runs_the_demo(route, tmp_path, storage):
-    environment = tmp_path / "venv"
+def install(target, environment):
+    """Gives the folder of packages."""
     venv.create(environment)
     packages = next(environment.glob("lib/*/site-packages"))
     write(packages / "borrowed.pth", sysconfig.get_path("purelib"))
-    target = f"git+file://{ROOT}"
-    if route == "wheel":
-        subprocess.run(
-            [sys.executable, "-m", "build", "--no-isolation", "-o", tmp_path, ROOT], check=True
-        )
-        target = next(tmp_path.glob("*.whl"))
     offline = ["--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed"]
     subprocess.run(
         [environment / "bin/python", "-m", "pip", "install", *offline, target], check=True
     )
+    return packages
 
-    write(tmp_path / "project/trainers/__init__.py", "raise ImportError('the user has one too')")
-    program = [environment / "bin/sketchray"]
-    summary = (
-        Command("demo", "--epochs", 2, program=program, cwd=tmp_path / "project").finish().json
+
+def files(packages):
+    found = (file.relative_to(packages) for file in packages.rglob("*") if file.is_file())
+    return {file for file in found if not file.parts[0].endswith("dist-info")}
+
+
+@pytest.mark.slow
+def test_a_wheel_and_git_install_the_same_files_which_run_the_demo(tmp_path, storage):
+    subprocess.run(
+        [sys.executable, "-m", "build", "--no-isolation", "-o", tmp_path, ROOT], check=True
     )
+    packages = install(next(tmp_path.glob("*.whl")), tmp_path / "wheel")
+    assert files(packages) == files(install(f"git+file://{ROOT}", tmp_path / "git"))
+
+    for name in ("trainers/__init__.py", "app.py"):
+        write(tmp_path / "project" / name, "raise ImportError('the user has one too')")
+    program, project = [tmp_path / "wheel/bin/sketchray"], tmp_path / "project"
+    summary = Command("demo", "--epochs", 2, program=program, cwd=project).finish().json
     assert summary["status"] == "finished" and summary["metrics"]["top1"] > 0.8
     assert (packages / "trainers/training/__pycache__").exists()

@@ -46,26 +46,26 @@ def try_all_reduce(resources: Resources, plan: Plan) -> dict[str, Any]:
     import numpy as np
     import tensorflow as tf
 
-    from trainers.training.devices import choose_communication, join_team
-    from trainers.training.team import all_reduce
+    from trainers.training.devices import choose_communication, join_replicas
+    from trainers.training.replicas import all_reduce
 
-    team = join_team(resources, plan.cpus_per_worker, plan.gpus_per_worker)
+    replicas = join_replicas(resources, plan.cpus_per_worker, plan.gpus_per_worker)
     cards = len(tf.config.get_visible_devices("GPU"))
-    make = tf.function(lambda value: team.strategy.run(tf.fill, ([FLOATS], value)))
-    reduce = tf.function(lambda values: team.strategy.run(all_reduce, (values,)))
-    values = make(team.spread([tf.constant(replica + 1.0) for replica in team.local_replicas]))
-    sums = team.gather(reduce(values))
-    wrong = sum(np.any(s.numpy() != team.replicas * (team.replicas + 1) / 2) for s in sums)
+    make = tf.function(lambda value: replicas.strategy.run(tf.fill, ([FLOATS], value)))
+    reduce = tf.function(lambda values: replicas.strategy.run(all_reduce, (values,)))
+    values = make(replicas.spread([tf.constant(replica + 1.0) for replica in replicas.local]))
+    sums = replicas.gather(reduce(values))
+    wrong = sum(np.any(s.numpy() != replicas.count * (replicas.count + 1) / 2) for s in sums)
 
     started = time.perf_counter()
     for _ in range(ROUNDS):
-        team.gather(reduce(values))[0][0].numpy()
+        replicas.gather(reduce(values))[0][0].numpy()
     seconds = time.perf_counter() - started
-    all_wrong, all_cards = team.sum(np.array([wrong, cards]))
+    all_wrong, all_cards = replicas.sum(np.array([wrong, cards]))
     return {
         "right": not all_wrong,
         "gpus": int(all_cards),
-        "replicas": team.replicas,
+        "replicas": replicas.count,
         "kind": choose_communication(resources, cards, plan.gpus_per_worker),
         "megabytes_per_s": 4 * FLOATS * ROUNDS / seconds / 1e6,
     }

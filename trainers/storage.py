@@ -1,11 +1,9 @@
 """Files on a local disk, in S3 or in Google Cloud Storage, behind one small interface."""
 
 import functools
-import gzip
 import json
 import os
 import shutil
-import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,15 +11,26 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, ParamSpec, TextIO, TypeVar
 
+from platformdirs import user_cache_path
 from pyarrow import fs
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
+from xopen import xopen
 
 from trainers.errors import InputError, StorageError
 
 SCHEMES = ("s3://", "gs://")
-RETRY_PAUSES = (0.5, 1.0, 2.0, 4.0, 8.0)
+TRIES, FIRST_PAUSE = 6, 0.5  # The pauses double, to 15 s in all.
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+
+_ANSWERS = (FileNotFoundError, FileExistsError)
+_BAD_PATHS = (PermissionError, NotADirectoryError, IsADirectoryError)
+
+
+def _may_pass(error: BaseException) -> bool:
+    return isinstance(error, OSError) and not isinstance(error, _ANSWERS + _BAD_PATHS)
 
 
 def retried(operation: Callable[P, T]) -> Callable[P, T]:
@@ -29,23 +38,25 @@ def retried(operation: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(operation)
     def retry(*args: P.args, **kwargs: P.kwargs) -> T:
-        pauses = iter(RETRY_PAUSES)
-        while True:
-            try:
-                return operation(*args, **kwargs)
-            except (FileNotFoundError, FileExistsError):
-                raise
-            except (PermissionError, NotADirectoryError, IsADirectoryError) as error:
-                raise InputError(
-                    f"Can't use {args[0]}: {error.strerror}. Choose another path."
-                ) from error
-            except OSError as error:
-                if (pause := next(pauses, None)) is None:
-                    raise StorageError(
-                        f"Storage failed {len(RETRY_PAUSES) + 1} times at {args[0]}: "
-                        f"{error.strerror or error}. Check its free space and your access to it."
-                    ) from error
-                time.sleep(pause)
+        retrying = Retrying(
+            retry=retry_if_exception(_may_pass),
+            wait=wait_exponential(multiplier=FIRST_PAUSE),
+            stop=stop_after_attempt(TRIES),
+            reraise=True,
+        )
+        try:
+            return retrying(operation, *args, **kwargs)
+        except _ANSWERS:
+            raise
+        except _BAD_PATHS as error:
+            raise InputError(
+                f"Can't use {args[0]}: {error.strerror}. Choose another path."
+            ) from error
+        except OSError as error:
+            raise StorageError(
+                f"Storage failed {TRIES} times at {args[0]}: {error.strerror or error}. Check its "
+                "free space and your access to it."
+            ) from error
 
     return retry
 
@@ -229,8 +240,8 @@ class Location:
         """Stream text, packed if the name ends in .gz. After an error, no file appears."""
         staged = (self if self.is_local else Location.of(cache_folder()) / "upload")._stage()
         try:
-            opener: Any = gzip.open if self.name.lower().endswith(".gz") else open
-            with opener(staged, "wt", encoding="utf-8", newline="") as file:
+            packing = "gz" if self.name.lower().endswith(".gz") else None
+            with xopen(staged, "wt", threads=0, newline="", format=packing) as file:
                 yield file
             if self.is_local:
                 staged.replace(self.path)
@@ -276,9 +287,7 @@ def default_storage() -> Location:
 
 def cache_folder() -> Path:
     """Where this machine keeps what can be made again: compiled kernels, downloaded datasets."""
-    if chosen := os.environ.get("SKETCHRAY_CACHE"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sketchray"
+    return Path(os.environ.get("SKETCHRAY_CACHE") or user_cache_path("sketchray"))
 
 
 def check_version(record: dict[str, Any], newest: int, what: str) -> None:

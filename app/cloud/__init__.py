@@ -1,1 +1,1 @@
-"""Cloud clusters: checking their files, and hearing their spot notices."""
+"""What runs on a cloud's nodes beside Ray."""

@@ -9,6 +9,8 @@ from contextlib import suppress
 
 import requests
 
+from ..cluster import ray_compat
+
 METADATA = {"gcp": "http://metadata.google.internal", "aws": "http://169.254.169.254"}
 NOTICE_SECONDS = {"gcp": 30, "aws": 120}
 
@@ -35,15 +37,14 @@ def main() -> None:
     given = parser.parse_args()
 
     import ray
-    from ray.scripts.scripts import drain_node
 
+    drain = ray_compat.node_drainer()
     if not (node := given.node_id):  # Found now, since every second counts later.
         with ray.init(given.address, log_to_driver=False):
             node = ray.get_runtime_context().get_node_id()
     while not has_notice(given.cloud, given.server or METADATA[given.cloud]):
         time.sleep(1)
-    seconds = NOTICE_SECONDS[given.cloud]
-    drain_node.callback(given.address, node, "DRAIN_NODE_REASON_PREEMPTION", "spot notice", seconds)
+    drain(given.address, node, "spot notice", NOTICE_SECONDS[given.cloud])
 
 
 if __name__ == "__main__":

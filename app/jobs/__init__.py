@@ -1,1 +1,1 @@
-"""Commands as Ray jobs: `request` sends one, `entry` runs it, and `following` watches it."""
+"""Commands as Ray jobs: `request` sends one, `entry` runs it, and `follow` watches it."""

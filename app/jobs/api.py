@@ -12,12 +12,12 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 import requests
+from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_exponential
 
 from trainers.errors import InputError, SketchrayError
 
 ENDED = ("SUCCEEDED", "FAILED", "STOPPED")
 STOP_SECONDS = 120  # how long a stopped job may take to save
-RETRY_PAUSES = (1.0, 2.0, 4.0, 8.0)
 
 
 class Unreachable(InputError):
@@ -48,18 +48,17 @@ class JobsApi:
             self._expect(self._send("PUT", f"/api/packages/gcs/{name}", data=archive, timeout=600))
         return f"gcs://{name}"
 
+    @retry(  # The answer may be lost, or a new head not yet ready for jobs.
+        retry=retry_if_exception_type(SketchrayError),
+        wait=wait_exponential(),
+        stop=stop_after_attempt(5),
+        reraise=True,
+    )
     def submit(self, id: str, **job: Any) -> None:
         """Safe to repeat: Ray refuses an id that it has, and then there is nothing more to do."""
-        for pause in (*RETRY_PAUSES, None):
-            try:
-                response = self._send("POST", "/api/jobs/", json={"submission_id": id, **job})
-                if response.ok or self.job(id):
-                    return
-                self._expect(response)
-            except SketchrayError:  # The answer was lost, or a new head isn't ready for jobs.
-                if pause is None:
-                    raise
-                time.sleep(pause)
+        response = self._send("POST", "/api/jobs/", json={"submission_id": id, **job})
+        if not (response.ok or self.job(id)):
+            self._expect(response)
 
     def job(self, id: str) -> dict[str, Any] | None:
         return self._get(f"/api/jobs/{quote(id, safe='')}")

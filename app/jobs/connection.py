@@ -4,40 +4,41 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from app.jobs import head
-from app.jobs.api import ENDED, JobsApi
-from app.terminal import Terminal
 from trainers.errors import InputError, SketchrayError
 from trainers.storage import Location
 
+from ..cluster.address import Address
+from ..console.terminal import Terminal
+from . import local_head
+from .api import ENDED, JobsApi
 
-def remote_api(address: str | None) -> JobsApi | None:
-    """None if neither `address` nor RAY_ADDRESS names a cluster."""
-    address = address or os.environ.get("RAY_ADDRESS")
-    if not address or address == "local":
+
+def remote_api(address: Address) -> JobsApi | None:
+    """None for this machine."""
+    if address.is_this_machine:
         return None
-    if not address.startswith(("http://", "https://")):
+    if not address.is_jobs_api:
         raise InputError(
             f"Jobs go to a cluster's Jobs API, as in http://127.0.0.1:8265, not to {address}. "
             "Change --address or RAY_ADDRESS."
         )
-    return JobsApi(address, _token())
+    return JobsApi(address.text, _token())
 
 
-def connect(address: str | None, terminal: Terminal) -> JobsApi:
+def connect(address: Address, terminal: Terminal) -> JobsApi:
     """With no address, the local head, which is started if need be."""
-    if not (api := remote_api(address) or head.find()):
+    if not (api := remote_api(address) or local_head.find()):
         with terminal.progress("Starting a local head"):
-            api = head.start()
+            api = local_head.start()
         terminal.note(f"A local head is up at {api.url}, until `sketchray cluster down`.")
     api.check()
     return api
 
 
-def call_off(name: str, storage: Location, url: str | None) -> bool:
+def call_off(name: str, storage: Location, address: Address) -> bool:
     """Stop the jobs that are yet to start or resume a run. False if there are none to be found."""
     with suppress(SketchrayError):
-        if api := remote_api(url) if url else head.find():
+        if api := remote_api(address) if address.is_jobs_api else local_head.find():
             wanted = {"run": name, "storage": storage.uri}.items()
             live = (job for job in api.jobs() if job["status"] not in ENDED)
             jobs = [job for job in live if wanted <= (job.get("metadata") or {}).items()]

@@ -1,7 +1,7 @@
 """Where a submitted job begins: it checks the node against the client's terms, then runs.
 
-A job's log is the only way back to a client that shares no disk with it, so notices and output
-files travel there as lines that start with PREFIX. Until the versions are checked, this imports
+A job's log is the only way back to a client that shares no disk with it, so progress and output
+files travel there as notices. Until the versions are checked, this imports
 only the standard library.
 """
 
@@ -10,6 +10,7 @@ import glob
 import io
 import json
 import os
+import runpy
 import socket
 import sys
 import tempfile
@@ -18,8 +19,10 @@ from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
+from ..console import notices
+
 VARIABLE = "SKETCHRAY_JOB"
-PREFIX = "::sketchray "
+PROGRAM = "sketchray"
 MUST_MATCH = ("keras", "numba", "ray", "tensorflow")
 
 
@@ -40,22 +43,21 @@ def main() -> None:
     if why:
         _tell("refused", why)
         sys.exit(2)
-    _tell("accepted", "")
-
-    from app import cli
+    _tell("accepted", None)
+    os.environ[notices.VARIABLE] = "1"
 
     with tempfile.TemporaryDirectory(prefix="sketchray-job-") as scratch:
         stand_ins = {
             path: Path(scratch, str(n), Path(path).name) for n, path in enumerate(unshared)
         }
         for path, stand_in in stand_ins.items():
-            _tell("alias", json.dumps([str(stand_in), path]))
+            _tell("alias", [str(stand_in), path])
         sys.argv[1:] = [str(stand_ins.get(word, word)) for word in sys.argv[1:]]
         try:
-            cli.main()
+            runpy.run_module(PROGRAM, run_name="__main__")
         finally:
             for path, stand_in in stand_ins.items():
-                _tell("files", json.dumps([path, _zipped(stand_in.parent)]))
+                _tell("files", [path, _zipped(stand_in.parent)])
 
 
 def _objection(terms: Terms, unshared: list[str]) -> str | None:
@@ -89,8 +91,8 @@ def _zipped(folder: Path) -> str:
     return base64.b64encode(buffer.getvalue()).decode()
 
 
-def _tell(kind: str, text: str) -> None:
-    print(f"{PREFIX}{kind} {text}", flush=True)
+def _tell(kind: str, value: object) -> None:
+    print(notices.encode(kind, value), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,72 +1,80 @@
 """Start a sweep, or continue one."""
 
 import re
-from collections.abc import Sequence
 from concurrent.futures import wait
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from app import training
-from app.cluster import Cluster
-from app.configure import Changes, as_recipe
-from app.groundwork import Groundwork
-from app.heartbeat import Heartbeat
-from app.sizing import Node, Sizing, counted, fit
-from app.sweeps.space import Space
-from app.terminal import Terminal
-from app.threads import in_thread, noting_signals
 from trainers.config import Config
 from trainers.errors import InputError, StorageError
 from trainers.models.source import ModelSource
 from trainers.runs.records import Summary
 from trainers.runs.run import Attempt, Run
-from trainers.runs.sweep import Search, Standing, Sweep
+from trainers.runs.sweep import Search, Standing, Sweep, best_of
 from trainers.storage import Location
+
+from ..cluster.session import Cluster
+from ..cluster.sizing import Capacity, Node, Sizing, fit
+from ..config.build import Changes, as_recipe
+from ..console.format import counted
+from ..console.signals import in_thread, noting_signals
+from ..console.terminal import Terminal
+from ..runs.heartbeat import Heartbeat
+from ..runs.inputs import RunInputs
+from ..runs.launch import Launch
+from ..runs.resume import check_resumable, reach
+from .space import Space
 
 NOT_IN_A_RECIPE = ("data", "max_cost", "price", "recovery", "resources")
 
 
-def start(
-    sweep: Sweep,
-    data: Sequence[str],
-    config: Config,
-    search: Search,
-    storage: Location,
-    cluster: Cluster,
-    terminal: Terminal,
-) -> None:
-    name, space = sweep.run.name, Space(search.space)
-    training.check_name(name, storage)
-    Run.named(storage, sweep.trial_run(search.trials).name)
-    if taken := [
-        r for r in Run.all(storage) if re.fullmatch(rf"{re.escape(name)}-\d{{3,}}", r.name)
-    ]:
-        raise InputError(f"A trial would be named as the run {taken[0].name!r}. Change --name.")
-    ModelSource.parse(config.model).check(config.model_options)
-    space.check(config)
-    size_trials(config, cluster)
-    groundwork = Groundwork.lay(data, config, storage, cluster, terminal)
-    groundwork.create(sweep.run, config)
-    for model in space.models():
-        ModelSource.parse(model).copy_to(sweep.run.folder / "code")
-    (sweep.run.folder / "search.json").write(search.encode())
-    terminal.note(f"Sweep {name}: {groundwork.describe()}.")
+@dataclass(frozen=True)
+class SweepLaunch(Launch):
+    search: Search
+
+    def check(self, capacity: Capacity) -> Sizing:
+        Space(self.search.space).check(self.config)
+        return super().check(capacity)
+
+    def check_name(self) -> None:
+        super().check_name()
+        last_trial = Sweep.named(self.storage, self.name).trial_run(self.search.trials)
+        Run.named(self.storage, last_trial.name)  # It may be too long.
+        for run in Run.all(self.storage):
+            if re.fullmatch(rf"{re.escape(self.name)}-\d{{3,}}", run.name):
+                raise InputError(f"A trial would be named as the run {run.name!r}. Change --name.")
+
+    def size(self, capacity: Capacity) -> Sizing:
+        return size_trials(self.config, capacity)[0]
+
+
+def start(launch: SweepLaunch, cluster: Cluster, terminal: Terminal) -> Sweep:
+    sweep, config = Sweep.named(launch.storage, launch.name), launch.config
+    launch.check(cluster.capacity)
+    inputs = RunInputs.gather(launch.data, config, launch.storage, cluster, terminal)
+    inputs.create(sweep.run, config)
+    for model in Space(launch.search.space).models():
+        ModelSource.parse(model).copy_to(sweep.run.code)
+    sweep.save_search(launch.search)
+    terminal.note(f"Sweep {launch.name}: {inputs.describe()}.")
     _drive(sweep.run.claim_attempt(0, config), config, cluster, terminal)
+    return sweep
 
 
 def resume(sweep: Sweep, changes: Changes, cluster: Cluster, terminal: Terminal) -> None:
     sweep.search()
-    after, config = training.check_resumable(sweep.run, changes)
-    size_trials(config, cluster)
-    training.reach(sweep.run, cluster)
+    after, config = check_resumable(sweep.run, changes)
+    size_trials(config, cluster.capacity)
+    reach(sweep.run, cluster)
     _drive(sweep.run.claim_attempt(after, config), config, cluster, terminal)
 
 
-def size_trials(config: Config, cluster: Cluster) -> tuple[Sizing, list[Node]]:
+def size_trials(config: Config, capacity: Capacity) -> tuple[Sizing, list[Node]]:
     """By default a trial is one worker, with one GPU and its share of the CPUs, or with one CPU."""
     resources = config.resources
     everything = resources.model_copy(update={"workers": None})
-    nodes = cluster.capacity(everything)
+    nodes = capacity(everything)
     whole = fit(everything, nodes)
     cpus = resources.cpus_per_worker or (whole.cpus if whole.gpus else 1)
     each = {"workers": resources.workers or (1, 1), "cpus_per_worker": cpus}
@@ -74,9 +82,9 @@ def size_trials(config: Config, cluster: Cluster) -> tuple[Sizing, list[Node]]:
 
 
 def _drive(attempt: Attempt, config: Config, cluster: Cluster, terminal: Terminal) -> None:
-    sweep, heart = Sweep(attempt.run), Heartbeat(attempt, cluster.chatter, terminal)
+    sweep, heart = Sweep(attempt.run), Heartbeat(attempt, cluster.capture, terminal)
     search, summary = sweep.search(), heart.summary
-    sizing, nodes = size_trials(config, cluster)
+    sizing, nodes = size_trials(config, cluster.capacity)
     fits = max(1, sizing.room(nodes) // sizing.most)
     concurrency = min(fits, search.concurrency or fits, search.trials)
     each = {"workers": (sizing.fewest, sizing.most), "cpus_per_worker": sizing.cpus}
@@ -87,8 +95,8 @@ def _drive(attempt: Attempt, config: Config, cluster: Cluster, terminal: Termina
     )
 
     def tune() -> None:  # These import Ray, which must wait for `Cluster`.
-        from app.sweeps.trial import Setting
-        from app.sweeps.tuner import run_trials
+        from .trial import Setting
+        from .tuner import run_trials
 
         run_trials(Setting(attempt, config, nodes), concurrency, sizing.most)
 
@@ -150,15 +158,11 @@ def _conclude(sweep: Sweep, heart: Heartbeat, error: BaseException | None) -> No
     heart.publish()
 
 
-def best_of(ranking: list[Standing]) -> Standing | None:
-    return ranking[0] if ranking and ranking[0].score is not None else None
-
-
 def write_recipe(run: Run, recipe: Location) -> None:
     """The recipe lies in the sweep's folder, beside the copy of any model file of the user's."""
     config = run.config()
     source = ModelSource.parse(config.model, Path())
     if not source.is_built_in:
-        config = config.model_copy(update={"model": source.named_in("code")})
+        config = config.model_copy(update={"model": source.named_in(run.code.name)})
     text = f"# The config of {run.name}, the best trial.\n{as_recipe(config, *NOT_IN_A_RECIPE)}"
     recipe.write(text.encode())

@@ -4,11 +4,12 @@ import itertools
 from dataclasses import dataclass
 from typing import Any, Self
 
-from app.configure import build_config, parse_yaml
 from trainers.config import Config
 from trainers.errors import InputError, did_you_mean
 from trainers.models.source import ModelSource
 from trainers.storage import Location
+
+from ..config.build import build_config, parse_yaml
 
 LISTS, RANGES = ("choice", "grid"), ("uniform", "log-uniform", "integer")
 _SPELLINGS = {"loguniform": "log-uniform", "log_uniform": "log-uniform", "int": "integer"}

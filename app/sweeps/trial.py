@@ -6,16 +6,18 @@ from typing import Any
 
 from ray import tune
 
-from app.cluster import Cluster
-from app.configure import build_config
-from app.sizing import Node, fit
-from app.supervisor import Supervisor
-from app.terminal import Terminal
 from trainers.config import Config
 from trainers.errors import SketchrayError
 from trainers.runs.records import Summary
 from trainers.runs.run import Attempt, Run
 from trainers.runs.sweep import Sweep, Trial
+
+from ..cluster.session import Cluster
+from ..cluster.sizing import Node, fit
+from ..config.build import build_config
+from ..console.terminal import Terminal
+from ..runs.launcher import RayLauncher
+from ..runs.supervisor import Supervisor
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,8 @@ def run_trial(suggestion: dict[str, Any], setting: Setting) -> None:
 
     with Cluster.from_within(terminal) as cluster:
         print(f"What the workers say is in the sweep's log: sketchray logs {sweep.run.name}")
-        Supervisor(attempt, config, cluster, sizing, terminal, report).supervise()
+        launcher = RayLauncher(cluster, sizing.accelerator_type)
+        Supervisor(attempt, config, cluster, sizing, launcher, terminal, report).supervise()
 
 
 def stage_scores(run: Run) -> list[tuple[int, float]]:
@@ -59,11 +62,11 @@ def stage_scores(run: Run) -> list[tuple[int, float]]:
 
 
 def _claim(run: Run, sweep: Run, config: Config) -> Attempt:
-    if (run.folder / "run.json").exists():
+    if run.is_created():
         while run.last_attempt().number and run.summary().is_live:  # Its driver is not yet missed.
             time.sleep(1)
     else:
-        for part in ("code", "parent"):
-            (sweep.folder / part).copy_to(run.folder / part)
+        sweep.code.copy_to(run.code)
+        sweep.parent_model.folder.copy_to(run.parent_model.folder)
         run.create(sweep.record.model_copy(update={"config": config, "created": time.time()}))
     return run.claim_attempt(run.last_attempt().number, config)

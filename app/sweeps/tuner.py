@@ -12,13 +12,14 @@ from typing import Any
 import optuna
 import ray
 from ray import tune
-from ray.tune.schedulers import ASHAScheduler
+from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
 from ray.tune.search import Searcher
 from ray.tune.search.optuna import OptunaSearch
 
-from app.sweeps.space import Space
-from app.sweeps.trial import Setting, run_trial, stage_scores
 from trainers.runs.sweep import Standing, Sweep, Trial
+
+from .space import Space
+from .trial import Setting, run_trial, stage_scores
 
 RANDOM_TRIALS = 5  # before Optuna starts to use the results
 SHORTEST_SECONDS = 20  # Money for less than this wouldn't get a trial past its start.
@@ -44,9 +45,9 @@ def run_trials(setting: Setting, concurrency: int, workers: int) -> None:
             tune.with_resources(partial(run_trial, setting=setting), here),
             tune_config=tune.TuneConfig(
                 search_alg=_Planner(setting, concurrency, workers),
-                scheduler=_GentleASHA(sweep, setting.config.validations),
+                scheduler=GentleASHA(sweep, setting.config.validations),
                 num_samples=-1,
-                reuse_actors=True,  # A new one would import TensorFlow again.
+                reuse_actors=True,  # A new one would import Ray Train again.
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(name=sweep.run.name, storage_path=folder, verbose=0),
@@ -120,32 +121,29 @@ class _Planner(Searcher):
         return max(free / starting, least) if free >= least else 0
 
 
-class _GentleASHA(ASHAScheduler):
-    """Asks a trial to stop, where Tune would kill its driver and leave its workers running.
+class GentleASHA(FIFOScheduler):
+    """Asks a trial to stop on ASHA's verdict. Tune would kill its driver, but not its workers.
 
-    Its time is the number of validations so far, which is a fraction of the trial's budget.
+    ASHA's time is the number of validations so far, which is a fraction of the trial's budget.
     """
 
     def __init__(self, sweep: Sweep, stages: int) -> None:
-        super().__init__("stage", "map3", "max", max_t=stages, reduction_factor=2)
+        super().__init__()
         self._sweep, self._stages = sweep, stages
+        self._asha = ASHAScheduler("stage", "map3", "max", max_t=stages, reduction_factor=2)
         for standing in sweep.standings():
             for stage, score in stage_scores(standing.run):
-                self._keeps(standing.trial, stage, score)
+                self.keeps(standing.trial.index, stage, score)
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         ours = Trial.model_validate_json(trial.config["trial"])
-        if "stage" in result and not self._keeps(ours, result["stage"], result["map3"]):
+        if "stage" in result and not self.keeps(ours.index, result["stage"], result["map3"]):
             self._sweep.save(ours.model_copy(update={"outrun": True}))
             self._sweep.trial_run(ours.index).last_attempt().request_stop()
         return self.CONTINUE
 
-    def on_trial_complete(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> None:
-        self.on_trial_remove(tune_controller, trial)
-
-    def _keeps(self, trial: Trial, stage: int, score: float) -> bool:
-        known_as = SimpleNamespace(trial_id=trial.index)  # Tune's own ids change on resuming.
-        return (
-            stage >= self._stages
-            or self._brackets[0].on_result(known_as, stage, score) != self.STOP
-        )
+    def keeps(self, index: int, stage: int, score: float) -> bool:
+        known_as = SimpleNamespace(trial_id=index)  # Tune's own ids change on resuming.
+        self._asha.on_trial_add(None, known_as)
+        verdict = self._asha.on_trial_result(None, known_as, {"stage": stage, "map3": score})
+        return stage >= self._stages or verdict != self.STOP

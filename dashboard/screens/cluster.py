@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from app.jobs import head
+from app.jobs import local_head
 from app.jobs.api import ENDED, JobsApi
 from dashboard.frame import empty, figures, heading, live, quiet, workspace
 
@@ -36,7 +36,7 @@ def _head_buttons(api: JobsApi) -> None:
         quiet("Its runs save and stop first. You can resume them later.")
         if st.button("End it now", type="primary"):
             with st.spinner("Ending"):
-                head.end()
+                local_head.end()
             st.rerun()
 
 

@@ -3,14 +3,14 @@
 import pandas as pd
 import streamlit as st
 
-from app import curves
+from app.web import history
 from dashboard import charts
 from dashboard.frame import empty, heading, live, notice, quiet, workspace
 from trainers.errors import SketchrayError
-from trainers.runs.run import Run
+from trainers.runs.run import Run, Series
 
 AXES = {"Steps": "step", "Time": "minutes", "Dollars": "dollars"}
-CHARTS = {
+CHARTS: dict[str, tuple[Series, str]] = {
     "Validation MAP@3": ("validations", "map3"),
     "Validation top-1": ("validations", "top1"),
     "Training loss": ("steps", "loss"),
@@ -34,14 +34,14 @@ def page() -> None:
 
 
 def _overlay(runs: list[Run], axis: str) -> None:
-    tables: dict[str, list[pd.DataFrame]] = {"steps": [], "validations": []}
+    tables: dict[Series, list[pd.DataFrame]] = {"steps": [], "validations": []}
     readable = []
     for run in runs:
         try:
             if run.config().price is None and axis == "dollars":
                 notice(f"{run.name} has no price, so it has no curve against dollars.", "warning")
             for series, found in tables.items():
-                table = curves.history(run, series)
+                table = history.table(run, series)
                 found += [table.assign(run=run.name)] if axis in table else []
             readable.append(run)
         except SketchrayError as error:
@@ -53,7 +53,7 @@ def _overlay(runs: list[Run], axis: str) -> None:
                 charts.lines(pd.concat(tables[series]), title, axis, value, "run", height=270)
     if len(readable) < 2:
         quiet("Choose two or more runs.")
-    elif (differences := curves.differences(readable)).empty:
+    elif (differences := history.differences(readable)).empty:
         quiet("Their configs are the same.")
     else:
         st.subheader("Where their configs differ", anchor=False)

@@ -1,13 +1,12 @@
 """Data: what is in each prepared dataset, and what was left out."""
 
-from typing import Any
-
 import pandas as pd
 import streamlit as st
 
-from app import gallery
+from app.web import gallery
 from dashboard import charts
 from dashboard.frame import empty, figures, guarded, heading, notice, pick, quiet, workspace
+from trainers.data.manifest import Manifest
 from trainers.data.prepare import read_bad_rows
 from trainers.storage import Location
 
@@ -46,12 +45,12 @@ def page() -> None:
     quiet(place.uri)
 
 
-def _label(place: Location, manifest: dict[str, Any]) -> str:
+def _label(place: Location, manifest: Manifest) -> str:
     names = ", ".join(manifest["class_names"][:3]) + "…" * (manifest["classes"] > 3)
     return f"{manifest['drawings']:,} of {names} ({place.name[:10]})"
 
 
-def _gallery(place: Location, manifest: dict[str, Any]) -> None:
+def _gallery(place: Location, manifest: Manifest) -> None:
     st.subheader("Gallery", anchor=False)
     classes = manifest["class_names"]
     name = st.selectbox("Class", classes, label_visibility="collapsed")

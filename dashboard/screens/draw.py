@@ -5,8 +5,7 @@ from pathlib import Path
 import streamlit as st
 
 from dashboard.frame import bars, chips, empty, guarded, heading, pick, quiet, workspace
-from trainers.predictor import Predictor, keep_to_the_cpu
-from trainers.runs.model_card import read_model_card
+from trainers.inference.predictor import Predictor, keep_to_the_cpu
 
 HERE = Path(__file__).parent
 
@@ -18,7 +17,7 @@ def page() -> None:
         empty("There is no model yet. A run writes one when it finishes or is stopped.")
         return
     name = pick("Model", names, "model")
-    predictor = _load(name, read_model_card(workspace().run(name)).file_sha256)
+    predictor = _load(name, workspace().run(name).model_card().file_sha256)
     st.fragment(guarded(_sketch))(predictor)
     st.subheader(f"It knows {len(predictor.classes):,} classes", anchor=False)
     chips(predictor.classes)

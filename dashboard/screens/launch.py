@@ -4,16 +4,16 @@ import shlex
 
 import streamlit as st
 
-from app import gallery, preflight
-from app.offered import QUICKDRAW
-from app.profiling import saved_profiles
-from app.sizing import Node
-from app.views import dollars
+from app.cluster.sizing import Node
+from app.console.format import dollars
+from app.data.builtin import QUICKDRAW
+from app.web import gallery, launch_check
 from dashboard import jobs
 from dashboard.frame import go, guarded, heading, live, notice, quiet, workspace
 from dashboard.screens import launch_form
 from trainers.config import Config
 from trainers.errors import SketchrayError
+from trainers.runs.profile import saved_profiles
 from trainers.runs.run import Run
 from trainers.runs.sweep import Sweep
 from trainers.strokes.packed import Drawing
@@ -55,7 +55,7 @@ def _was_launched(id: str) -> bool:
 
 
 def _review(words: list[str]) -> bool:
-    checked = preflight.check(words, workspace(), _nodes())
+    checked = launch_check.check(words, workspace(), _nodes())
     config, source = checked.config, words[1]
     if drawings := _sample(source, config.model_dump_json(include={"data"})):
         stand_ins = "Generated examples, until yours are downloaded" if source == QUICKDRAW else ""
@@ -74,7 +74,7 @@ def _review(words: list[str]) -> bool:
 
 @st.cache_data(ttl=5, show_spinner=False)
 def _nodes() -> list[Node]:
-    return preflight.nodes_of(workspace().api())
+    return launch_check.nodes_of(workspace().api())
 
 
 @st.cache_data(ttl=60, max_entries=16, show_spinner="Looking at the data")
@@ -83,7 +83,8 @@ def _sample(source: str, reading: str) -> list[Drawing]:
 
 
 def _command_line(words: list[str]) -> str:
-    cluster = ["--address", address] if (address := workspace().address) else []
+    address = workspace().address
+    cluster = [] if address.is_this_machine else ["--address", address.text]
     return shlex.join(["sketchray", *words, "--storage", workspace().storage.uri, *cluster])
 
 

@@ -4,11 +4,11 @@ from typing import Any
 
 import streamlit as st
 
-from app.configure import recipe_names
-from app.download import CREDIT
-from app.offered import DOODLES, QUICKDRAW
+from app.config.build import recipe_names
+from app.data.builtin import DOODLES, QUICKDRAW
+from app.data.download import CREDIT
+from app.runs.launch import new_name
 from app.sweeps.space import EXAMPLE
-from app.training import new_name
 from dashboard.frame import quiet, workspace
 from trainers.data.categories import google_classes
 

@@ -3,10 +3,10 @@
 import pandas as pd
 import streamlit as st
 
-from app.profiling import saved_profiles
-from app.sizing import counted
+from app.console.format import counted
 from dashboard import charts
 from dashboard.frame import empty, heading, notice, pick, quiet, workspace
+from trainers.runs.profile import saved_profiles
 
 
 def page() -> None:

@@ -6,10 +6,9 @@ import pandas as pd
 import streamlit as st
 import yaml
 
-from app import curves
-from app.limits import limit_of
-from app.sizing import counted
-from app.views import dollars, duration
+from app.console.format import counted, dollars, duration
+from app.runs.bottleneck import bottleneck_of
+from app.web import history
 from dashboard import charts, controls
 from dashboard.frame import bars, figures, go, guarded, heading, live, notice, quiet, workspace
 from dashboard.screens import run_mistakes, run_model
@@ -52,7 +51,7 @@ def page(name: str) -> None:
 
 def _buttons(run: Run, summary: Summary) -> None:
     controls.stop_or_resume(run, summary)
-    has_model = (run.folder / "model/model.json").exists()
+    has_model = run.model.card_file.exists()
     if has_model and st.button(
         "Try it",
         icon=":material/draw:",
@@ -85,11 +84,11 @@ def _overview(run: Run, shown: Summary) -> None:
         }
     )
     if summary.per_worker:
-        notice(limit_of(summary.per_worker).sentence)
+        notice(bottleneck_of(summary.per_worker).sentence)
 
 
 def _curves(run: Run) -> None:
-    steps, checks = curves.history(run, "steps"), curves.history(run, "validations")
+    steps, checks = history.table(run, "steps"), history.table(run, "validations")
     if steps.empty:
         quiet("The curves appear a few seconds after the first step.")
         return
@@ -106,11 +105,11 @@ def _curves(run: Run) -> None:
 
 
 def _speed(run: Run) -> None:
-    summary, (speeds, cards) = run.summary(), curves.usage(run)
+    summary, (speeds, cards) = run.summary(), history.usage(run)
     if not summary.per_worker:
         quiet("Speeds appear after the first steps.")
         return
-    split = {f"Worker {worker['rank']}": worker["seconds"] for worker in summary.per_worker}
+    split = {f"Worker {worker.rank}": worker.seconds for worker in summary.per_worker}
     charts.shares(pd.DataFrame(split).T, "Where each worker's time goes")
     if not speeds.empty:
         charts.lines(

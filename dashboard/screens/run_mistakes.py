@@ -2,10 +2,9 @@
 
 import streamlit as st
 
-from app import gallery
+from app.web import gallery
 from dashboard.frame import notice, quiet
-from trainers.data.dataset import read_manifest
-from trainers.runs.records import ValidationReport
+from trainers.data.manifest import read_manifest
 from trainers.runs.run import Run
 from trainers.storage import Location
 
@@ -13,7 +12,7 @@ ROWS, DRAWINGS = 6, 6
 
 
 def show(run: Run) -> None:
-    if not (report := ValidationReport.find(run.folder / "validation.json")):
+    if not (report := run.validation_report()):
         quiet("Mistakes appear when the run finishes or is stopped.")
         return
     if not report.confusions:

@@ -8,9 +8,8 @@ import streamlit as st
 
 from dashboard import jobs
 from dashboard.frame import notice, quiet, workspace
-from trainers.export import SUFFIXES
-from trainers.predictor import card_beside
-from trainers.runs.model_card import ModelCard
+from trainers.inference.export import SUFFIXES
+from trainers.runs.model_card import ModelCard, card_beside
 from trainers.runs.run import Run
 from trainers.storage import Location
 
@@ -18,14 +17,14 @@ FORMATS = {"onnx": "ONNX", "litert": "LiteRT", "saved-model": "SavedModel", "ker
 
 
 def show(run: Run) -> None:
-    if not (card := ModelCard.find(run.folder / "model/model.json")):
+    if not (card := run.model.card()):
         quiet("The model is written when the run finishes or is stopped.")
         return
     left, right = st.columns(2)
     with left.container(border=True):
         st.subheader("Download", anchor=False)
         quiet(f"The Keras model of step {card.step:,}, with its classes and encoding.")
-        _download("Download the model", run.name, [run.folder / "model", run.folder / "code"])
+        _download("Download the model", run.name, [run.model.folder, run.code])
     with left.container(border=True):
         _export(run, card)
     with right.container(border=True):
@@ -35,7 +34,7 @@ def show(run: Run) -> None:
 def _export(run: Run, card: ModelCard) -> None:
     st.subheader("Export", anchor=False)
     format = st.selectbox("Format", list(FORMATS), format_func=FORMATS.__getitem__)
-    out = run.folder / f"exports/{card.file_sha256[:12]}/{format}/model{SUFFIXES[format]}"
+    out = run.exports(card) / f"{format}/model{SUFFIXES[format]}"
     slot = f"export/{out}"
     if card_beside(out).exists():
         notice("Its outputs match those of the Keras model.", "good")
@@ -52,7 +51,7 @@ def _predict(run: Run) -> None:
     upload = st.file_uploader("Or upload them")
     flags = {"--flip": "Also look at mirror images", "--balance": "The classes are equally common"}
     chosen = [flag for flag, label in flags.items() if st.checkbox(label)]
-    slot, out = f"predict/{run.name}", run.folder / "submission.csv"
+    slot, out = f"predict/{run.name}", run.submission
     if st.button("Predict", icon=":material/online_prediction:", disabled=not (path or upload)):
         source = workspace().stage({upload.name: upload.getvalue()}).uri if upload else path
         jobs.start(slot, ["predict", run.name, "--data", source, "--out", out.uri, *chosen])

@@ -3,9 +3,7 @@
 import pandas as pd
 import streamlit as st
 
-from app.sweeps.driver import best_of
-from app.sweeps.report import shown
-from app.views import dollars
+from app.console.format import dollars, shown
 from dashboard import charts, controls
 from dashboard.frame import bars, empty, figures, guarded, heading, live, notice, pick, workspace
 from dashboard.screens import runs
@@ -32,7 +30,7 @@ def page() -> None:
 
 def _buttons(sweep: Sweep, summary: Summary) -> None:
     controls.stop_or_resume(sweep.run, summary)
-    best = best_of(sweep.ranking())
+    best = sweep.best()
     if (
         st.button("Train the best", type="primary", icon=":material/trophy:", disabled=not best)
         and best

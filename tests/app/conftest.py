@@ -6,14 +6,14 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from app import private_ray
+from app.cluster import local
 from tests.helpers import ROOT
 
 
 @pytest.fixture
 def nodes(monkeypatch):
     """The address of a head with no CPUs, and a way to give orders to nodes.py."""
-    for name, value in (private_ray.ENVIRONMENT | {"RAY_AUTH_TOKEN": "t" * 32}).items():
+    for name, value in (local.ENVIRONMENT | {"RAY_AUTH_TOKEN": "t" * 32}).items():
         monkeypatch.setenv(name, value)
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:
         command, pipe = [sys.executable, "-m", "tests.app.nodes", folder], subprocess.PIPE

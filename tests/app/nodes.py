@@ -14,7 +14,7 @@ import psutil
 import ray
 from ray.cluster_utils import Cluster
 
-from app.private_ray import only_what_we_need
+from app.cluster import ray_compat
 
 
 def state(address):
@@ -29,7 +29,7 @@ def main(folder):
     os.dup2(2, 1)
     small, nodes = {"object_store_memory": 100_000_000, "temp_dir": folder}, {}
     # The address would go to a file that every Ray on the machine reads.
-    with only_what_we_need(), patch("ray._private.utils.write_ray_address"):
+    with ray_compat.services(), patch("ray._private.utils.write_ray_address"):
         cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, **small})
         print(cluster.address, file=replies)
         for line in sys.stdin:

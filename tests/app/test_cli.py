@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.helpers import ROOT, Command, as_csv, kaggle_rows, prepare, write
+from tests.helpers import ROOT, as_csv, call, kaggle_rows, prepare, write
 from tests.trainers.runs.test_run import new_run
 
 
@@ -16,16 +16,6 @@ def test_help_imports_neither_ray_nor_tensorflow(arguments):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "Usage" in done.stdout and "typer" in imported
     assert not {"ray", "tensorflow", "keras", "numba"} & imported
-
-
-def test_the_driver_makes_a_trainer_without_importing_tensorflow():
-    script = (
-        "import sys; from trainers.ray_train import _trainer_class;"
-        "trainer = _trainer_class()(lambda: None);"
-        "print(type(trainer).__base__.__name__, 'tensorflow' in sys.modules)"
-    )
-    said = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=ROOT)
-    assert said.split() == ["TensorflowTrainer", "False"]
 
 
 @pytest.mark.parametrize(
@@ -61,6 +51,7 @@ def test_mistake(arguments, message, tmp_path, storage, doodles):
     before = storage.files()
 
     arguments = arguments.format(tmp=tmp_path, data=doodles.location).split()
-    result = Command(*arguments).finish(status=2)
+    result = call(*arguments)
+    assert result.status == 2
     assert message in result.json["error"] and result.said == f"Error: {result.json['error']}\n"
     assert storage.files() == before

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from app import growth
 from app.cloud import spot
-from app.sizing import fit
+from app.cluster import autoscaler
+from app.cluster.sizing import fit
 from tests.helpers import ROOT, Command, call, serving, wait_until, write
 from trainers.config import Resources
 from trainers.runs.run import Run
@@ -64,7 +64,7 @@ def test_a_run_waits_for_gpu_nodes_and_each_worker_gets_one_gpu(
     address, order = nodes
     order("add", json.dumps({"env": {"SKETCHRAY_CACHE": own_cache()}}))  # a CPU to fall back on
     kinds = "available_node_types: {gpu: {max_workers: 1, resources: {CPU: 2, GPU: 2}}}"
-    monkeypatch.setenv(growth.VARIABLE, kinds)
+    monkeypatch.setenv(autoscaler.VARIABLE, kinds)
     local = Command("train", doodles.location, "--address", address).finish(2)
     assert "the nodes that the autoscaler starts won't see it" in local.json["error"]
 
@@ -95,12 +95,13 @@ def what_others_see(address, node):
     """CUDA_VISIBLE_DEVICES in a driver that had both cards, and in its task on the GPU node."""
     script = f"""
 import json, os
-from app.cluster import Cluster
-from app.terminal import Terminal
-with Cluster({address!r}, Terminal()) as cluster:
+from app.cluster.address import Address
+from app.cluster.session import Cluster
+from app.console.terminal import Terminal
+with Cluster(Address({address!r}), Terminal()) as cluster:
     cluster.connect()
     import ray
-    from trainers.ray_train import on_node
+    from app.cluster.worker_group import on_node
     look = lambda: os.environ.get("CUDA_VISIBLE_DEVICES")
     seen = [look(), ray.get(on_node({node!r}, look))]
 print(json.dumps(seen))
@@ -116,7 +117,7 @@ def test_runs_are_sized_by_the_file_of_this_clusters_autoscaler():
         waiting, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=ROOT
     ) as monitor:
         monitor.stdout.readline()
-        workers, of_another = (growth.possible_workers(f"127.0.0.1:{p}") for p in (4321, 321))
+        workers, of_another = (autoscaler.possible_workers(f"127.0.0.1:{p}") for p in (4321, 321))
         monitor.kill()
     sizing = fit(Resources(), [{"CPU": 8}, *workers])
     assert (sizing.most, sizing.gpus, sizing.cpus, of_another) == (4, 1, 8, [])

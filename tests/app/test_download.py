@@ -4,7 +4,7 @@ from urllib.parse import unquote
 
 import pytest
 
-from app import download
+from app.data import download
 from tests.helpers import as_ndjson, call, kaggle_rows, refusal
 
 # Google's files end without a newline.
@@ -39,7 +39,8 @@ def bucket(monkeypatch):
         server.faults, server.starts, server.handle_error = [], [], lambda *_: None
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         monkeypatch.setenv("SKETCHRAY_DOWNLOAD_URL", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setattr(download, "RETRY_PAUSES", (0, 0, 0))
+        monkeypatch.setattr(download, "TRIES", 4)
+        monkeypatch.setattr(download, "FIRST_PAUSE", 0)
         yield server
         server.shutdown()
 

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from tests.helpers import Command, as_csv, call, kaggle_rows, prepare, write
+from tests.helpers import Command, as_csv, call, kaggle_rows, prepare, refusal, write
 from trainers.runs.run import Attempt, Run
 from trainers.storage import Location
 
@@ -48,6 +48,7 @@ def demo(tmp_path_factory):
         command.wait_for(lambda: run.summary().step)
         pids = {f"pid={process.pid}," for process in command.processes()}
         sockets = [line for line in os.popen("ss -ltunpH") if any(pid in line for pid in pids)]
+        programs = [" ".join(process.cmdline()) for process in command.processes()]
         result = command.finish()
     return SimpleNamespace(
         run=run,
@@ -55,6 +56,7 @@ def demo(tmp_path_factory):
         trace=trace,
         joins=joins,
         sockets=sockets,
+        programs=programs,
         **vars(result),
     )
 
@@ -74,7 +76,7 @@ def test_the_demo_learns_on_two_workers(demo):
     assert "sketchray download" in demo.said
 
 
-def test_chatter_goes_to_the_log_and_not_the_terminal(demo):
+def test_capture_goes_to_the_log_and_not_the_terminal(demo):
     log = call("logs", "demo", *demo.storage).json["log"]
     for noise in ("Started a local Ray instance", "RayTrainWorker", "MultiWorkerMirroredStrategy"):
         assert noise in log and noise not in demo.said
@@ -84,6 +86,16 @@ def test_the_cluster_listens_on_loopback_only(demo):
     addresses = [line.split()[4] for line in demo.sockets]
     assert len(addresses) > 5
     assert [a for a in addresses if not re.search(r"127\.0\.0\.1\]?:|%lo:", a)] == []
+
+
+def test_the_cluster_runs_only_the_parts_of_ray_that_it_needs(demo):
+    def running(name):
+        return [program for program in demo.programs if name in program]
+
+    assert len(running("ray::RayTrainWorker")) == 2
+    assert not running("autoscaler/") and not running("dashboard/dashboard.py")
+    assert not running("ray::DatasetManager") and not running("ray::PlacementGroupCleaner")
+    assert running("dashboard/agent.py") and all("--minimal" in p for p in running("/agent.py"))
 
 
 def test_the_cluster_needs_its_token(demo):
@@ -145,24 +157,22 @@ def test_predict_and_evaluate_at_the_same_time(demo, doodles_csv, tmp_path):
 def test_a_class_unknown_to_the_model(demo, tmp_path):
     source = write(tmp_path / "a.csv", as_csv(kaggle_rows(words=["sun", "walrus"])))
     data = prepare(source, tmp_path / "data").location
-    assert (
-        "'walrus'"
-        in Command("evaluate", "demo", "--data", data, *demo.storage).finish(2).json["error"]
-    )
+    assert "'walrus'" in refusal("evaluate", "demo", "--data", data, *demo.storage)
 
 
-def test_ctrl_c_saves_and_leaves_no_process(doodles, storage):
-    run = Run.named(storage, "run")
-    with Command(
-        "train", doodles.location, "--name", "run", "--minutes", 9, "--batch-size", 32
-    ) as command:
+def test_fine_tuning_until_ctrl_c_which_saves_and_leaves_no_process(demo, doodles, storage):
+    demo.run.folder.copy_to(Run.named(storage, "demo").folder)
+    run, flags = Run.named(storage, "run"), ("--minutes", 9, "--set", "init_from=demo")
+    with Command("train", doodles.location, "--name", "run", "--batch-size", 32, *flags) as command:
         command.wait_for(lambda: run.folder.exists() and run.summary().step > 5)
-        assert "still running" in Command("resume", "run").finish(2).json["error"]
+        assert "still running" in refusal("resume", "run")
         os.killpg(command.process.pid, signal.SIGINT)  # to the whole group, as a terminal does
         summary = command.finish().json
     assert (summary["status"], summary["workers"]) == ("stopped", 1)
     assert run.checkpoints.origin(run.checkpoints.latest()) == (1, summary["step"])
     assert (run.folder / "model/model.json").read_json()["step"] == summary["step"]
+    assert (run.config().model, run.config().encoding) == ("small_cnn", demo.run.config().encoding)
+    assert run.history()[0]["top1"] > 0.8
 
 
 def test_prepare_survives_a_kill_and_equals_one_process(tmp_path):

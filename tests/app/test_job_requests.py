@@ -7,11 +7,17 @@ import subprocess
 import sys
 import zipfile
 from importlib.metadata import version
+from types import SimpleNamespace
 
 import pytest
 
+from app.cli.as_job import request_for
+from app.console import notices
+from app.console.notices import Stage
+from app.console.terminal import Terminal
 from app.jobs import api, entry
-from app.jobs.request import Request, as_words, parse_command
+from app.jobs.follow import Transcript
+from app.web.workspace import parse
 from tests.helpers import ROOT, free_port, refusal, serving, write
 
 
@@ -24,8 +30,8 @@ from tests.helpers import ROOT, free_port, refusal, serving, write
     ],
 )
 def test_a_command_survives_being_taken_apart(line):
-    parsed = parse_command(line.split())
-    assert parse_command(as_words(*parsed)) == parsed
+    parsed = parse(line.split())
+    assert parse(parsed.words()) == parsed
 
 
 @pytest.mark.parametrize(
@@ -55,7 +61,7 @@ def test_a_cluster_that_is_down_or_of_another_version_or_no_ray():
 
 
 def test_a_request_whose_answer_is_lost_starts_one_job(monkeypatch):
-    monkeypatch.setattr(api, "RETRY_PAUSES", (0, 0))
+    monkeypatch.setattr(api.JobsApi.submit.retry, "sleep", lambda _: None)
     started, posts = [], []
 
     def answer(request):
@@ -72,17 +78,20 @@ def test_a_request_whose_answer_is_lost_starts_one_job(monkeypatch):
     assert (started, posts) == (["x"], ["x", "x"])
 
 
-def test_the_parcel_holds_our_code_and_each_file_that_the_command_names(tmp_path, monkeypatch):
+def test_the_working_dir_holds_our_code_and_each_file_that_the_command_names(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("a/net.py", "b/net.py"):
         write(tmp_path / name, f"def build(shape, classes): return {name!r}")
     write(tmp_path / "space.yaml", "model: {grid: [a/net.py, small_cnn]}")
     write(tmp_path / "names.txt", "cat")
     words = "sweep in --space space.yaml --class-names names.txt --set model=b/net.py"
-    request = Request.of(*parse_command(words.split()), None)
-    archive, given = zipfile.ZipFile(io.BytesIO(request.parcel.archive())), request.given
+    request = request_for(parse(words.split()), None)
+    archive, given = (
+        zipfile.ZipFile(io.BytesIO(request.working_dir.archive())),
+        parse(request.words).given,
+    )
     assert {"trainers/data/categories.txt", "app/recipes/quick.yaml"} < set(archive.namelist())
-    assert given["data"] == [str(tmp_path / "in")]
+    assert list(given["data"]) == [str(tmp_path / "in")]
     assert archive.read(given["class_names"]) == b"cat"
     assert b"b/net.py" in archive.read(given["assignments"][0].split("=")[1].split(":")[0])
     assert b"inputs/0/net.py:build" in archive.read(given["space"])
@@ -104,3 +113,26 @@ def test_a_node_with_another_tensorflow_refuses_the_job():
 def test_an_output_that_would_vanish_with_the_job_is_refused(tmp_path, doodles_csv):
     out = tmp_path / "runtime_resources/working_dir_files/_ray_pkg_1/out.csv"
     assert "Ray deletes" in refusal("convert", doodles_csv, "--out", out)
+
+
+def test_progress_reaches_a_follower_as_data(monkeypatch, capfd):
+    monkeypatch.setenv(notices.VARIABLE, "1")
+    clock = iter(range(0, 1000, 20))
+    monkeypatch.setattr("app.console.terminal.time", SimpleNamespace(monotonic=clock.__next__))
+    terminal, log = Terminal(), ""
+
+    def transcript():
+        nonlocal log
+        log += capfd.readouterr().err
+        answers = {"/api/jobs/x": {"status": "RUNNING"}, "/api/jobs/x/logs": {"logs": log}}
+        with serving(lambda request: (200, json.dumps(answers[request.path]))) as url:
+            return Transcript.fetch(api.JobsApi(url), "x")
+
+    with terminal.progress("Downloading") as update:
+        update("11 of 12 classes", 0.92)
+        terminal.note("Preparing: 50%  is only prose")
+        assert transcript().stage == Stage("Downloading", "update", "11 of 12 classes", 0.92)
+    assert transcript().stage is None
+    with terminal.progress("Starting Ray"):
+        assert transcript().stage == Stage("Starting Ray", "start")
+    assert transcript().lines == ["Preparing: 50%  is only prose"]

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -13,12 +14,14 @@ from types import SimpleNamespace
 import pytest
 import requests
 
-from app.jobs import head as local_head
+from app.jobs import local_head
+from app.jobs.follow import Transcript
 from tests.helpers import ROOT, Command, call, refusal, wait_until, write
 from trainers.runs.run import Run
 from trainers.storage import Location
 
 pytestmark = pytest.mark.slow
+USUAL_AGENT_PORT = 52365
 MODELS = ROOT / "tests/trainers/training/user_models.py"
 
 
@@ -54,10 +57,25 @@ def test_submit_ships_the_users_files_and_follows(head):
     assert [file.name for file in code.children()] == ["net.py", "parts.py"]
 
 
+def test_a_job_tells_the_start_and_the_end_of_each_stage(head):
+    stages = Transcript.fetch(head.api, "first").stages
+    titles = ["Looking at the files", "Joining Ray", "Preparing", "Training"]
+    assert sorted((s.title, s.event) for s in stages if s.event != "update") == sorted(
+        (title, event) for title in titles for event in ("start", "end")
+    )
+    assert "Training: " in head.first.said and "::sketchray" not in head.first.said
+
+
+def test_the_head_lists_its_node(head):
+    (node,) = wait_until(head.api.nodes)
+    assert node["raylet"]["resourcesTotal"]["CPU"] >= 2
+
+
 def test_asking_again_starts_no_second_job(head):
+    before = sorted(job["submission_id"] for job in head.api.jobs())
     again = Command("submit", "--id", "first", "--", "train", "@doodles").finish().json
     assert again == head.first.json
-    assert [job["submission_id"] for job in head.api.jobs()] == ["first"]
+    assert sorted(job["submission_id"] for job in head.api.jobs()) == before
 
 
 def test_the_head_needs_its_token(head, monkeypatch):
@@ -117,15 +135,18 @@ def test_outputs_come_back_from_a_cluster_that_shares_no_disk(head, doodles_csv,
     assert "doesn't share the storage" in unshared.json["error"]
 
 
-def test_ctrl_c_stops_the_job_which_saves_first(head):
-    run = Run.open(head.storage, "plain")
-    before = run.summary().step
-    with Command("submit", "--", "resume", "plain") as command:
-        command.wait_for(lambda: run.summary().step > before)
+def endless(doodles, name):
+    return ("--", "train", doodles.location, "--name", name, "--recipe", "demo", "--minutes", 9)
+
+
+def test_ctrl_c_stops_the_job_which_saves_first(head, doodles):
+    run = Run.named(head.storage, "interrupted")
+    with Command("submit", *endless(doodles, run.name)) as command:
+        command.wait_for(lambda: run.is_created() and run.summary().step)
         command.process.send_signal(signal.SIGINT)
         summary = command.finish().json
     assert summary["status"] == "stopped"
-    assert run.checkpoints.origin(run.checkpoints.latest()) == (2, summary["step"])
+    assert run.checkpoints.origin(run.checkpoints.latest()) == (1, summary["step"])
 
 
 def test_stop_reaches_a_job_whose_run_has_yet_to_begin(head):
@@ -134,26 +155,31 @@ def test_stop_reaches_a_job_whose_run_has_yet_to_begin(head):
     assert head.api.job(job["job"])["status"] == "STOPPED"
 
 
-def test_cluster_down_saves_a_detached_run_and_leaves_nothing(head):
-    run = Run.open(head.storage, "plain")
-    before = run.summary().step
-    detached = Command("submit", "--detach", "--", "resume", "plain").finish().json
-    assert head.api.job(detached["job"])["status"] == "RUNNING"
-    wait_until(lambda: run.summary().step > before, 180)
-    assert Command("cluster", "down").finish().json == {"ended": True}
-    assert run.summary().status == "stopped" and run.checkpoints.latest().startswith("0003-")
-    wait_until(lambda: not head.command.processes(), 10)
-    assert call("cluster", "down").json == {"ended": False}
-
-
-def test_a_head_listens_on_loopback_and_connects_to_nothing_else(own_cache, tmp_path):
-    trace, apart = tmp_path / "trace", {"SKETCHRAY_CACHE": own_cache()}
+def test_a_head_keeps_to_loopback_and_its_end_saves_a_detached_run(
+    own_cache, doodles, storage, tmp_path, monkeypatch
+):
+    """Another Ray on the machine would hold the agent's usual port, as the test does."""
+    monkeypatch.setenv("SKETCHRAY_CACHE", own_cache())
+    run, trace = Run.named(storage, "run"), tmp_path / "trace"
     strace = ["strace", "-DDfqq", "--seccomp-bpf", "-e", "trace=connect", "-o", trace]
-    with Command("submit", "--", "devices", prefix=strace, env=apart) as command:
-        assert len(command.finish(leaves_a_head=True).json["nodes"]) == 1
+    with (
+        socket.create_server(("127.0.0.1", USUAL_AGENT_PORT)),
+        Command("submit", "--detach", *endless(doodles, "run"), prefix=strace) as command,
+    ):
+        job = command.finish(leaves_a_head=True).json["job"]
+        assert local_head.find().job(job)["status"] == "RUNNING"
+        wait_until(lambda: run.is_created() and run.summary().step, 180)
         pids = {f"pid={process.pid}," for process in command.processes()}
         sockets = [s.split()[4] for s in os.popen("ss -ltunpH") if any(p in s for p in pids)]
-        Command("cluster", "down", env=apart).finish()
+        (gcs,) = [process for process in command.processes() if process.name() == "gcs_server"]
+        (port,) = {c.laddr.port for c in gcs.net_connections() if c.status == "LISTEN"}
+        temp_dir = Path(re.search(r"--log_dir=(\S+)", " ".join(gcs.cmdline()))[1]).parents[1]
+        assert (temp_dir / "ray_current_cluster").read_text() == f"127.0.0.1:{port}"
+
+        assert call("cluster", "down").json == {"ended": True}
+        assert run.summary().status == "stopped" and run.checkpoints.latest()
+        wait_until(lambda: not command.processes(), 10)
+    assert call("cluster", "down").json == {"ended": False}
     assert len(sockets) > 5 and [s for s in sockets if "127.0.0.1" not in s] == []
     connects = [line for line in trace.open() if "AF_INET" in line]
     assert len(connects) > 10

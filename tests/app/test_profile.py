@@ -1,8 +1,9 @@
 import pytest
 
-from app.limits import limit_of
-from app.profiling import saved_profiles
+from app.runs.bottleneck import bottleneck_of
 from tests.helpers import ROOT, Command
+from trainers.runs.profile import saved_profiles
+from trainers.runs.records import WorkerSpeed
 
 MODELS = ROOT / "tests/trainers/training/user_models.py"
 
@@ -10,7 +11,13 @@ MODELS = ROOT / "tests/trainers/training/user_models.py"
 def workers(*splits):
     phases = ("input", "compute", "sync")
     return [
-        {"input_wait": s[0] / sum(s), "seconds": dict(zip(phases, s, strict=True))} for s in splits
+        WorkerSpeed(
+            rank=0,
+            samples_per_s=1,
+            input_wait=s[0] / sum(s),
+            seconds=dict(zip(phases, s, strict=True)),
+        )
+        for s in splits
     ]
 
 
@@ -27,7 +34,7 @@ def workers(*splits):
     ],
 )
 def test_what_limits_a_run(splits, efficiency, cause):
-    assert limit_of(workers(*splits), efficiency).cause == cause
+    assert bottleneck_of(workers(*splits), efficiency).cause == cause
 
 
 @pytest.mark.slow

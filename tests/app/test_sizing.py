@@ -1,6 +1,6 @@
 import pytest
 
-from app.sizing import fit
+from app.cluster.sizing import fit
 from trainers.config import Resources
 from trainers.errors import InputError
 

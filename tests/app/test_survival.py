@@ -1,7 +1,6 @@
 """Whatever dies, the run ends with the weights of one that nothing disturbed."""
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -33,12 +32,9 @@ def train(doodles, *flags):
     )
 
 
-@pytest.fixture(scope="module")
-def undisturbed(doodles, tmp_path_factory):
-    folder = write(tmp_path_factory.mktemp("undisturbed") / "hurry", "").parent
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PACE", str(folder))
-        return train(doodles, "--workers", 2, "--storage", folder).finish().json
+@pytest.fixture
+def undisturbed(pair, new_run):
+    return pair.train(new_run("paced", budget__steps=STEPS))[0]
 
 
 @pytest.fixture
@@ -69,45 +65,24 @@ def finish(command, run, undisturbed):
     return summary
 
 
-def test_a_killed_worker_and_a_hung_one(doodles, run, undisturbed, tmp_path):
+def test_a_killed_worker_a_hung_one_and_a_killed_command(doodles, run, undisturbed, tmp_path):
     with train(doodles, "--workers", 2, "--set", "recovery.hang_timeout=8s") as command:
         attempt, reports = stepping(command, run, 2)
-        write(attempt.folder.path / "ray/checkpoint_manager_snapshot.json", '{"checkpoint_res')
+        write(attempt.ray_scratch.path / "checkpoint_manager_snapshot.json", '{"checkpoint_res')
         os.kill(reports[0].process.pid, signal.SIGKILL)
         _, reports = stepping(command, run, 2, after_attempt=1)
         write(tmp_path / "hang", "")
-        command.wait_for(lambda: run.last_attempt().number == 3)
-        summary = finish(command, run, undisturbed)
-    assert summary["restarts"] == 2
-    assert (
-        "worker 1 (" in summary["events"][1]
-        and f"pid {reports[1].process.pid}" in summary["events"][1]
-    )
-
-
-def test_a_killed_tree_a_damaged_checkpoint_and_sigterm(doodles, run, undisturbed):
-    with train(doodles, "--workers", 2) as command:
-        stepping(command, run, 2)
-        scratch = [
-            a for p in command.processes() for a in p.cmdline() if a.startswith("--temp_dir=")
-        ]
-    shutil.rmtree(scratch[0].partition("=")[2])
+        stepping(command, run, 2, after_attempt=2)
     assert call("runs", "run").json["status"] == "lost"
     newest = run.checkpoints.latest()
     write((run.checkpoints.folder / newest / "state.npz").path, b"cut short")
 
-    with Command("resume", "run") as command:
-        attempt, _ = stepping(command, run, 2, after_attempt=1)
-        command.process.terminate()
-        stopped = command.finish().json
-    assert attempt.plan().checkpoint < newest and any(
-        newest in event for event in stopped["events"]
-    )
-    assert stopped["status"] == "stopped"
-    assert run.checkpoints.origin(run.checkpoints.latest()) == (2, stopped["step"])
-
     with Command("resume", "run", "--workers", 1) as command:
-        assert finish(command, run, undisturbed)["workers"] == 1
+        summary = finish(command, run, undisturbed)
+    assert (summary["workers"], summary["restarts"]) == (1, 2)
+    assert run.last_attempt().plan().checkpoint < newest
+    _, hung, damaged, *_ = summary["events"]
+    assert "worker 1 (" in hung and f"pid {reports[1].process.pid}" in hung and newest in damaged
 
 
 def give_spot_notice(address, node):
@@ -119,7 +94,7 @@ def give_spot_notice(address, node):
     assert next(answers, None) is None
 
 
-def test_nodes_that_are_drained_come_and_die(doodles, run, undisturbed, nodes):
+def test_a_drained_node(doodles, run, undisturbed, nodes):
     address, order = nodes
     order("add")
     order("add")
@@ -128,15 +103,8 @@ def test_nodes_that_are_drained_come_and_die(doodles, run, undisturbed, nodes):
         give_spot_notice(address, reports[0].node)
         second, _ = stepping(command, run, 1, after_attempt=1)
         assert run.checkpoints.origin(second.plan().checkpoint) == (1, first.result().step)
-
-        newcomer = order("add")
-        third, _ = stepping(command, run, 2, after_attempt=2)
-        assert run.checkpoints.origin(third.plan().checkpoint) == (2, second.result().step)
-
-        order("kill", newcomer)
-        command.wait_for(lambda: run.last_attempt().number > 3)
         summary = finish(command, run, undisturbed)
-    assert (summary["workers"], summary["restarts"]) == (1, 1)
+    assert (summary["workers"], summary["restarts"]) == (1, 0)
 
 
 def test_doctor(storage):

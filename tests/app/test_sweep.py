@@ -2,11 +2,12 @@ import json
 
 import pytest
 
-from app.configure import build_config, read_recipe
+from app.config.build import build_config, read_recipe
 from app.sweeps.space import Space
-from tests.helpers import ROOT, Command, call, wait_until, write
+from benchmarks.made_up_runs import make_up
+from tests.helpers import ROOT, Command, call, refusal, wait_until, write
 from trainers.runs.run import Run
-from trainers.runs.sweep import Sweep
+from trainers.runs.sweep import Sweep, Trial
 
 MODELS = ROOT / "tests/trainers/training/user_models.py"
 # Two good trials, one that fails, and then three that hardly learn.
@@ -147,6 +148,18 @@ def test_the_default_space_suits_every_recipe(recipe):
 )
 def test_a_bad_space_is_refused_at_once(tmp_path, storage, text, cause):
     space = write(tmp_path / "s.yaml", text)
-    command = Command("sweep", "@doodles", "--space", space, "--trials", 3)
-    assert cause in command.finish(2).json["error"]
+    assert cause in refusal("sweep", "@doodles", "--space", space, "--trials", 3)
     assert not storage.exists()
+
+
+def test_asha_remembers_the_trials_of_earlier_commands(storage):
+    from app.sweeps.tuner import GentleASHA
+
+    sweep = Sweep.named(storage, "s")
+    assert GentleASHA(sweep, stages=5).keeps(0, stage=1, score=0.01)
+    for index in range(2):
+        sweep.save(Trial(index=index, params={}, draw={}))
+        make_up(storage, sweep.trial_run(index).name, steps=5)  # MAP@3 is 0.2 at the first stage.
+    asha = GentleASHA(sweep, stages=5)
+    assert [asha.keeps(2, 1, 0.19), asha.keeps(3, 1, 0.21)] == [False, True]
+    assert asha.keeps(3, 5, 0.0)  # Its budget is spent anyway.

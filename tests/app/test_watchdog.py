@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from app import watchdog
+from app.runs import watchdog
 from trainers.config import Recovery
 from trainers.runs.records import WorkerReport
 

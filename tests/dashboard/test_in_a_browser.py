@@ -9,12 +9,13 @@ from urllib.parse import unquote
 
 import numpy as np
 import pytest
+import requests
 from playwright.sync_api import expect
 
-from app import doodles
-from app.jobs import head
+from app.data import doodles
+from app.jobs import local_head
 from benchmarks.browser import chromium, draw, is_listening
-from tests.helpers import Command, as_ndjson, free_port, serving, wait_until
+from tests.helpers import ROOT, Command, as_ndjson, free_port, serving, wait_until, write
 from trainers.runs.run import Run
 
 pytestmark = [
@@ -79,7 +80,7 @@ def test_from_no_data_to_a_guess(storage, own_cache, monkeypatch, doodles_csv):
         first, curve = plotted_steps(page), page.locator(".mark-line path").first
         shape = curve.get_attribute("d")
         wait_until(lambda: plotted_steps(page) > first and curve.get_attribute("d") != shape)
-        assert len(head.find().jobs()) == 1
+        assert len(local_head.find().jobs()) == 1
 
         click(page, "Stop")
         expect(page.locator(".badge")).to_have_text("stopped")
@@ -135,3 +136,28 @@ def test_a_password_guards_every_page(storage):
             page.get_by_role("textbox", name="Password").fill(attempt)
             click(page, "Sign in")
             expect(page.get_by_text(answer)).to_be_visible()
+
+
+def test_with_no_password_it_answers_only_to_its_own_names(storage, tmp_path):
+    """A web page could point a name of its own at loopback. The project has an `app` too."""
+    write(tmp_path / "app.py", "raise ImportError('the user has one too')")
+    with (
+        served(cwd=tmp_path, env={"PYTHONPATH": f"{tmp_path}:{ROOT}"}) as (url, _),
+        chromium() as page,
+    ):
+
+        def status(host):
+            upgrade = {
+                "Connection": "Upgrade",
+                "Upgrade": "websocket",
+                "Sec-WebSocket-Version": "13",
+            }
+            headers = upgrade | {"Sec-WebSocket-Key": "A" * 22 + "==", "Host": host}
+            with requests.get(f"{url}/_stcore/stream", headers=headers, stream=True) as response:
+                return response.status_code
+
+        assert [status(host) for host in ("localhost", "127.0.0.1")] == [101, 101]
+        assert status("rebound.example") in (400, 403)
+        page.goto(f"{url}/runs")
+        click(page, "Launch a run")
+        expect(page.get_by_role("heading", name="Check and launch")).to_be_visible()

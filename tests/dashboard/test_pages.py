@@ -4,9 +4,11 @@ import pytest
 import streamlit as st
 from streamlit.testing.v1 import AppTest
 
-from app import gallery, serving
-from app.configure import build_config, read_recipe
-from app.workspace import Workspace
+from app.cli import dashboard_server
+from app.cluster.address import Address
+from app.config.build import build_config, read_recipe
+from app.web import gallery
+from app.web.workspace import Workspace
 from benchmarks.made_up_runs import make_up
 from tests.helpers import as_csv, free_port, kaggle_rows, prepare, refusal, write
 from trainers.config import Config
@@ -26,13 +28,15 @@ def fresh(storage, own_cache, monkeypatch):
     st.cache_data.clear()
 
 
-def visit(page, state=None, **query):
+def visit(page, state=None, errors=False, **query):
+    """Fails on any exception, and on an error notice unless `errors` are expected."""
     script = f"from dashboard import frame, screens; import dashboard.screens.{page}\n"
     app = AppTest.from_string(f"{script}frame.guarded(screens.{page}.page)()", default_timeout=120)
     app.query_params.update(query)
     for key, value in (state or {}).items():
         app.session_state[key] = value
     assert not app.run().exception
+    assert errors or "notice error" not in html(app)
     return app
 
 
@@ -40,10 +44,15 @@ def html(app):
     return "\n".join(element.proto.body for element in app.get("html"))
 
 
+def test_a_fault_in_a_page_fails_its_test(monkeypatch):
+    monkeypatch.setattr(Workspace, "summaries", lambda *_: 1 / 0)
+    with pytest.raises(AssertionError, match="division by zero"):
+        visit("runs", errors=True)
+
+
 @pytest.mark.parametrize("page", PAGES)
 def test_an_empty_page_says_what_to_do(page):
     app = visit(page)
-    assert "notice error" not in html(app)
     assert any(button.label.startswith("Launch") and not button.disabled for button in app.button)
 
 
@@ -61,11 +70,13 @@ def test_an_empty_page_says_what_to_do(page):
         ({"classes": ["cat"]}, "at least two"),
         ({"source": "Path or URI", "path": "/nowhere"}, "/nowhere doesn"),
         ({"kind": "Sweep", "space": "seed: 1"}, "how to choose seed"),
+        ({"kind": "Sweep", "name": "old"}, "A trial would be named"),
     ],
 )
 def test_the_form_is_checked_before_launching(storage, state, cause):
     make_up(storage, "taken", 5)
-    app = visit("launch", state)
+    make_up(storage, "old-001", 5)
+    app = visit("launch", state, errors=True)
     assert cause in html(app) and app.button[0].disabled
 
 
@@ -77,10 +88,10 @@ def test_the_command_line_quotes_what_was_typed(doodles_csv, tmp_path):
 
 
 def test_a_cluster_that_is_down_is_named_and_past_runs_still_open(storage, monkeypatch):
-    monkeypatch.setenv(serving.ADDRESS, f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv(dashboard_server.ADDRESS, f"http://127.0.0.1:{free_port()}")
     make_up(storage, "old", 50)
     for page in ("launch", "cluster"):
-        assert "No Ray cluster answers" in html(visit(page))
+        assert "No Ray cluster answers" in html(visit(page, errors=True))
     assert "Up to step 50" in html(visit("runs", run="old"))
 
 
@@ -101,11 +112,11 @@ def test_a_damaged_file_breaks_no_page(storage, damage):
     (storage / "sweeps/s/run.json").write(damage)
     assert len(visit("runs").dataframe[0].value) == 6
     for page in PAGES[2:]:
-        visit(page)
+        visit(page, errors=True)
     names = ["good", *(f"bad{number}" for number in (0, 2, 3))]
     assert len(visit("compare", {"compared": names}).get("vega_lite_chart")) == 4
     for name in ("bad0", "bad1", "bad3", "odd name!"):
-        app = visit("runs", run=name)
+        app = visit("runs", errors=True, run=name)
         assert f"<h1>{name}</h1>" in html(app) and "Delete for good" in [
             b.label for b in app.button
         ]
@@ -123,7 +134,7 @@ def test_a_failed_run_leads_with_its_cause_and_hostile_text_stays_text(storage, 
     }
     (run.folder / "run.json").write(run.record.model_copy(update=pinned).encode())
     failed = Summary(name="run", status="failed", message=HOSTILE, attempt=1, events=[HOSTILE])
-    (run.folder / "summary.json").write(failed.encode())
+    run.save_summary(failed)
     report = ValidationReport(
         step=20, drawings=1, metrics={}, per_class={HOSTILE: {"top1": 0, "drawings": 1}},
         confusions=[{"label": HOSTILE, "guess": "b", "count": 1}], mistakes=[(0, 0, 1)],
@@ -131,11 +142,11 @@ def test_a_failed_run_leads_with_its_cause_and_hostile_text_stays_text(storage, 
     (run.folder / "validation.json").write(report.encode())
     run.log.append(HOSTILE.encode())
 
-    for app in [visit("runs", {"tab": tab}, run="run") for tab in TABS]:
+    for app in [visit("runs", {"tab": tab}, errors=True, run="run") for tab in TABS]:
         notices = [line for line in html(app).splitlines() if 'class="notice' in line]
         assert "&lt;img src=x" in notices[0] and "notice error" not in "".join(notices[1:])
         assert "<img" not in html(app) and not app.markdown
-    assert len(visit("runs", {"tab": "Mistakes"}, run="run").get("image")) == 2
+    assert len(visit("runs", {"tab": "Mistakes"}, errors=True, run="run").get("image")) == 2
     assert visit("data").selectbox[1].value == HOSTILE
 
 
@@ -166,14 +177,16 @@ def test_compare_lists_only_the_keys_that_differ(storage):
 @pytest.mark.parametrize("recipe", ["quick", "demo", "gpu", "kaggle-mobilenet"])
 def test_a_clone_has_the_same_config_and_a_preview(storage, recipe):
     config = build_config(read_recipe(recipe), [("seed", 7)])
-    file = Workspace(storage, None).recipe_of(make_up(storage, "run", 5, config))
+    file = Workspace(storage, Address()).recipe_of(make_up(storage, "run", 5, config))
     assert build_config(read_recipe(file.uri), []) == config
     preview = gallery.model_view(gallery.sample("@doodles", config), config)
     assert preview.shape == (128 * len(config.encoding.views), 1024, 4) and preview[..., :3].any()
 
 
 def test_an_upload_cannot_leave_its_folder(storage):
-    folder = Workspace(storage, None).stage({"../../a.csv": b"1", "..": b"2", "c:\\x\\b.csv": b"3"})
+    folder = Workspace(storage, Address()).stage(
+        {"../../a.csv": b"1", "..": b"2", "c:\\x\\b.csv": b"3"}
+    )
     assert [file.location for file in storage.files()] == [
         folder / n for n in ("a.csv", "b.csv", "upload")
     ]
@@ -182,13 +195,13 @@ def test_an_upload_cannot_leave_its_folder(storage):
 def test_any_address_but_loopback_needs_a_password_or_a_login(monkeypatch):
     assert "needs a password" in refusal("dashboard", "--host", "0.0.0.0")
     with pytest.raises(InputError, match="every interface"):  # as under a bare `streamlit run`
-        serving.guard(None)
-    monkeypatch.setenv(serving.USERS, "a@example.org, B@example.org")
+        dashboard_server.guard(None)
+    monkeypatch.setenv(dashboard_server.USERS, "a@example.org, B@example.org")
     assert "[auth]" in refusal("dashboard", "--host", "0.0.0.0")
-    assert [serving.is_user(who) for who in ("b@example.org", "c@example.org", "")] == [
+    assert [dashboard_server.is_user(who) for who in ("b@example.org", "c@example.org", "")] == [
         True,
         False,
         False,
     ]
-    monkeypatch.setenv(serving.PASSWORD, "sesame")
-    assert serving.guard("0.0.0.0") == "password"
+    monkeypatch.setenv(dashboard_server.PASSWORD, "sesame")
+    assert dashboard_server.guard("0.0.0.0") == "password"

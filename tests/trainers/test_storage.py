@@ -67,7 +67,8 @@ def test_a_full_disk_is_retried_and_spares_the_old_file(tmp_path, monkeypatch, f
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     monkeypatch.setattr(os, "fsync", fsync)
-    monkeypatch.setattr(storage, "RETRY_PAUSES", (0, 0, 0))
+    monkeypatch.setattr(storage, "TRIES", 4)
+    monkeypatch.setattr(storage, "FIRST_PAUSE", 0)
     if failures == 2:
         file.write(b"new")
     else:

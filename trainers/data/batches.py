@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from trainers.data.dataset import SPLITS, Dataset, Split
+from trainers.data.dataset import Dataset
+from trainers.data.manifest import SPLITS, Split
 from trainers.strokes.encode import Inputs, encode
 from trainers.strokes.keyed import derive_key, permute
 from trainers.strokes.place import Distortion

@@ -8,7 +8,6 @@ import mmap
 import os
 import shutil
 from pathlib import Path
-from typing import Any, Literal
 
 import numpy as np
 import psutil
@@ -16,59 +15,25 @@ from filelock import FileLock
 from numba import carray
 
 from trainers.data.arrays import copy_bytes
+from trainers.data.manifest import SPLITS, Checksum, Manifest, Split, damaged, read_manifest
 from trainers.errors import InputError
-from trainers.storage import Location, cache_folder, check_version
+from trainers.storage import Location, cache_folder
 from trainers.strokes.jit import kernel
 from trainers.strokes.packed import Packed, measure
 from trainers.strokes.simd import bytes_at, prefetch
 
-VERSION = 1
-MANIFEST = "sketchray-dataset.json"
 MAX_CLASSES = 1 << 16
 SHARD_HEADER = b"\0\0strokes"  # It is no drawing, so an index that was zeroed leads nowhere.
 ENTRY = np.dtype([("offset", "<u4"), ("shard", "<u2"), ("label", "<u2")])
 VERIFIED_ON_OPENING = 256 << 20  # Checksums of this many bytes take a fifth of a second.
 
-Split = Literal["train", "validation"]
-SPLITS: tuple[Split, Split] = ("train", "validation")
 
-
-def is_dataset(location: Location) -> bool:
-    return (location / MANIFEST).is_file()
-
-
-def damaged(location: Location, what: str) -> InputError:
-    return InputError(f"The dataset {location} is damaged: {what}. Delete it and prepare it again.")
-
-
-def read_manifest(location: Location) -> dict[str, Any]:
-    if not is_dataset(location):
-        raise InputError(
-            f"{location} is not a prepared dataset. Make one with "
-            "`sketchray prepare SOURCE --out DATASET`."
-        )
-    try:
-        manifest = (location / MANIFEST).read_json()
-        check_version(manifest, VERSION, f"The dataset {location}")
-        if manifest["id"] != content_id(manifest):
-            raise ValueError("wrong id")
-    except (ValueError, KeyError, TypeError) as error:
-        raise damaged(location, f"{MANIFEST} is not as it was written") from error
-    return manifest
-
-
-def intact_manifest(location: Location) -> dict[str, Any]:
+def intact_manifest(location: Location) -> Manifest:
     """The manifest, after whatever checks of the files are quick."""
     return Dataset(location).manifest if location.is_local else read_manifest(location)
 
 
-def content_id(manifest: dict[str, Any]) -> str:
-    """Equal for two datasets only if they give the same batches."""
-    content = [manifest[key] for key in ("class_names", "splits", "shards", "files")]
-    return hashlib.sha256(ascii(content).encode()).hexdigest()[:32]
-
-
-def checksum(path: Path) -> dict[str, Any]:
+def checksum(path: Path) -> Checksum:
     with path.open("rb") as file:
         return {
             "bytes": path.stat().st_size,

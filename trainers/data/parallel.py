@@ -19,6 +19,7 @@ from trainers.data.formats.base import Range
 from trainers.data.streams import PIECE_BYTES
 from trainers.data.survey import Survey
 from trainers.errors import SketchrayError
+from trainers.malloc import keep_freed_memory
 
 Task = list[tuple[int, Range]]  # pieces, each with the index of its input
 
@@ -75,6 +76,7 @@ def _plan_tasks(survey: Survey, task_bytes: int) -> list[Task]:
 
 
 def _read(survey: Survey, first: int, task: Task) -> Iterator[pa.Table]:
+    keep_freed_memory()
     try:
         for index, piece in task:
             for chunk in read_piece(survey, index - first, piece):

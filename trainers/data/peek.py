@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trainers.data.dataset import ENTRY, Split, damaged
+from trainers.data.dataset import ENTRY
+from trainers.data.manifest import Split, damaged
 from trainers.storage import Location
 from trainers.strokes.packed import Drawing, measure, unpack
 

@@ -7,7 +7,6 @@ import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from filelock import FileLock
@@ -15,6 +14,14 @@ from filelock import FileLock
 from trainers.data import dataset
 from trainers.data.audit import BadRow
 from trainers.data.chunks import Chunk
+from trainers.data.manifest import (
+    MANIFEST,
+    VERSION,
+    Manifest,
+    content_id,
+    is_dataset,
+    read_manifest,
+)
 from trainers.data.options import ReadOptions
 from trainers.data.selection import Selection
 from trainers.data.sources import find_files
@@ -36,13 +43,13 @@ def fingerprint(sources: Sequence[str], options: ReadOptions) -> str:
         for group in (sources, options.validation, names)
     ]
     settings = options.model_dump(exclude={"validation", "class_names"})
-    return hashlib.sha256(json.dumps([dataset.VERSION, files, settings]).encode()).hexdigest()[:24]
+    return hashlib.sha256(json.dumps([VERSION, files, settings]).encode()).hexdigest()[:24]
 
 
 def is_prepared(out: Location, source_fingerprint: str) -> bool:
     """Whether `out` already holds this dataset. It is an error if it holds anything else."""
-    if dataset.is_dataset(out):
-        if dataset.read_manifest(out)["fingerprint"] == source_fingerprint:
+    if is_dataset(out):
+        if read_manifest(out)["fingerprint"] == source_fingerprint:
             return True
     elif not out.is_file() and not (out.is_local and out.exists() and any(out.path.iterdir())):
         return False
@@ -55,21 +62,18 @@ def check_space(survey: Survey, out: Location) -> None:
 
 def write_dataset(
     survey: Survey, chunks: Iterable[Chunk], out: Location, source_fingerprint: str
-) -> dict[str, Any]:
+) -> Manifest:
     """Returns the manifest. If another command is preparing `out`, this waits and shares it."""
     try:
         with _building(out) as folder:
             if not is_prepared(out, source_fingerprint):
-                manifest = _write_files(survey, chunks, folder) | {
-                    "fingerprint": source_fingerprint
-                }
-                _publish(folder, manifest, out)
+                _publish(folder, _write_files(survey, chunks, folder, source_fingerprint), out)
     except OSError as error:
         raise StorageError(
             f"Couldn't write the dataset {out}: {error.strerror or error}. Check the free space "
             "and your access."
         ) from error
-    return dataset.read_manifest(out)
+    return read_manifest(out)
 
 
 def read_bad_rows(location: Location) -> list[BadRow]:
@@ -77,7 +81,9 @@ def read_bad_rows(location: Location) -> list[BadRow]:
     return [BadRow(row["file"], int(row["line"]), row["reason"]) for row in rows]
 
 
-def _write_files(survey: Survey, chunks: Iterable[Chunk], folder: Path) -> dict[str, Any]:
+def _write_files(
+    survey: Survey, chunks: Iterable[Chunk], folder: Path, source_fingerprint: str
+) -> Manifest:
     selection, writer = Selection(survey), DatasetWriter(folder, survey.options)
     for chunk, labels in selection.select(chunks):
         writer.add(chunk.table, labels, survey.inputs[chunk.input].is_validation)
@@ -87,10 +93,15 @@ def _write_files(survey: Survey, chunks: Iterable[Chunk], folder: Path) -> dict[
     with (folder / REJECTED).open("w", newline="", encoding="utf-8", errors="replace") as file:
         rows = ((protect(row.file), row.line, row.reason) for row in selection.audit.bad_rows)
         csv.writer(file).writerows([BadRow._fields, *rows])
-    manifest = (
-        {"version": dataset.VERSION, "class_names": list(place)} | layout | selection.report()
-    )
-    return manifest | {"id": dataset.content_id(manifest), "options": survey.options.model_dump()}
+    return {
+        "version": VERSION,
+        "class_names": list(place),
+        **layout,
+        **selection.report(),
+        "id": content_id(list(place), layout),
+        "options": survey.options.model_dump(),
+        "fingerprint": source_fingerprint,
+    }
 
 
 def _work_folder(out: Location) -> Path:
@@ -118,12 +129,12 @@ def lock_file(work_folder: Path) -> Path:
     return cache_folder() / "locks" / hashlib.sha256(bytes(work_folder)).hexdigest()[:16]
 
 
-def _publish(folder: Path, manifest: dict[str, Any], out: Location) -> None:
+def _publish(folder: Path, manifest: Manifest, out: Location) -> None:
     """The manifest, which marks a dataset as finished, appears last."""
     if out.is_local:
-        (Location.of(folder) / dataset.MANIFEST).write_json(manifest)
+        (Location.of(folder) / MANIFEST).write_json(manifest)
         folder.rename(out.path)
     else:
         for path in folder.iterdir():
             (out / path.name).upload(path)
-        (out / dataset.MANIFEST).write_json(manifest)
+        (out / MANIFEST).write_json(manifest)

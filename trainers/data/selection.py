@@ -11,6 +11,7 @@ from trainers.data.audit import Audit
 from trainers.data.categories import expand_presets, spelled_plainly
 from trainers.data.chunks import Chunk
 from trainers.data.dataset import MAX_CLASSES
+from trainers.data.manifest import Report
 from trainers.data.survey import Survey
 from trainers.errors import InputError, did_you_mean, listed
 from trainers.strokes.jit import inline, kernel
@@ -56,7 +57,7 @@ class Selection:
         counts = {name: int(self.counts[number]) for name, number in sorted(self.classes.items())}
         return {name: count for name, count in counts.items() if name and count}
 
-    def report(self) -> dict[str, Any]:
+    def report(self) -> Report:
         drawings = int(self.counts.sum())
         sums = f"{drawings} {self._sums[0]} {self._sums[1]}"
         return {

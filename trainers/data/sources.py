@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from trainers.data.dataset import MANIFEST
+from trainers.data.manifest import MANIFEST
 from trainers.errors import InputError
 from trainers.storage import FileInfo, Location
 

@@ -2,6 +2,9 @@
 
 import codecs
 import errno
+import gzip
+import io
+import lzma
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
@@ -9,7 +12,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import IO, Any, Self
 
-from isal import igzip, isal_zlib
+from isal import isal_zlib
+from xopen import xopen
 
 from trainers.data.sources import SourceFile, damaged_file
 from trainers.errors import InputError, StorageError
@@ -19,11 +23,11 @@ HEAD_BYTES = 32 << 10
 PIECE_BYTES = 32 << 20
 MAX_ROW_BYTES = 4 << 20
 
-_GZIP = b"\x1f\x8b"
 _DAMAGE: tuple[Any, ...] = (
     EOFError,
     UnicodeDecodeError,
-    igzip.BadGzipFile,
+    gzip.BadGzipFile,
+    lzma.LZMAError,
     isal_zlib.error,
     zlib.error,
     zipfile.BadZipFile,
@@ -45,8 +49,7 @@ def unpacked_blocks(file: SourceFile, size: int = BLOCK_BYTES) -> Iterator[bytes
             if file.member:
                 archive = stack.enter_context(zipfile.ZipFile(stream))
                 stream = stack.enter_context(archive.open(file.member))
-            if _is_gzip(stream):
-                stream = stack.enter_context(igzip.IGzipFile(fileobj=stream, mode="rb"))
+            stream = stack.enter_context(_unpacked(stream))
             while block := stream.read(size):
                 unpacked += len(block)
                 file.check_unpacked_size(unpacked)
@@ -61,10 +64,14 @@ def unpacked_blocks(file: SourceFile, size: int = BLOCK_BYTES) -> Iterator[bytes
         raise InputError(f"Can't unpack {file} ({error}). Unpack it first.") from error
 
 
-def _is_gzip(stream: IO[bytes]) -> bool:
-    magic = stream.read(2)
-    stream.seek(0)
-    return magic == _GZIP
+class _Unnamed(io.BufferedReader):
+    """xopen would go by the name, but browsers save unpacked files that still end in .gz."""
+
+    name = None
+
+
+def _unpacked(stream: Any) -> IO[bytes]:
+    return xopen(_Unnamed(stream), "rb", threads=0)
 
 
 @dataclass(frozen=True)
@@ -82,7 +89,7 @@ class Text:
     @classmethod
     def detect(cls, file: SourceFile) -> Self:
         with file.location.open() as stream:
-            packed = file.member is not None or _is_gzip(stream)
+            packed = file.member is not None or not isinstance(_unpacked(stream), _Unnamed)
         head = next(unpacked_blocks(file, HEAD_BYTES), b"")
         codec = None
         if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):

@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from trainers.data.arrays import copy_bytes, from_arrow
-from trainers.data.dataset import ENTRY, SHARD_HEADER, SPLITS, checksum
+from trainers.data.dataset import ENTRY, SHARD_HEADER, checksum
+from trainers.data.manifest import SPLITS, Layout
 from trainers.data.options import ReadOptions
 from trainers.strokes.jit import kernel
 
@@ -49,7 +50,7 @@ class DatasetWriter:
         with self._pending.open("ab") as file:
             file.write(pending.tobytes())
 
-    def finish(self, renumbered: np.ndarray) -> dict[str, Any]:
+    def finish(self, renumbered: np.ndarray) -> Layout:
         """Write the indexes, with label n as `renumbered[n]`. Returns our part of the manifest."""
         threshold = np.uint64(self._threshold())
         paths = [self._folder / f"{split}.index" for split in SPLITS]
@@ -73,7 +74,7 @@ class DatasetWriter:
         for name in files:
             with (self._folder / name).open("rb") as file:
                 os.fsync(file.fileno())
-        splits = {path.stem: path.stat().st_size // ENTRY.itemsize for path in paths}
+        splits = {split: files[f"{split}.index"]["bytes"] // ENTRY.itemsize for split in SPLITS}
         return {"splits": splits, "shards": list(self._shards), "files": files}
 
     def _write_records(self, records: np.ndarray, starts: np.ndarray, entries: np.ndarray) -> None:

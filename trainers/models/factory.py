@@ -107,6 +107,11 @@ class ModelFactory:
         spec = importlib.util.spec_from_file_location(f"sketchray_user_{file.stem}", file)
         assert spec and spec.loader
         module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        # The user's modules may share a name with some that are loaded, as `app` often does.
+        names = (
+            {path.stem for path in file.parent.iterdir()} - {file.stem} - sys.stdlib_module_names
+        )
+        hidden = {n: sys.modules.pop(n) for n in list(sys.modules) if n.partition(".")[0] in names}
         sys.path.insert(0, str(file.parent))
         try:
             spec.loader.exec_module(module)
@@ -120,6 +125,7 @@ class ModelFactory:
                     for key, value in vars(sys.modules.pop(name)).items()
                     if callable(value) and getattr(value, "__module__", None) == name
                 }
+        sys.modules.update(hidden)
         return module
 
 

@@ -1,11 +1,11 @@
-"""model/model.json, which says how to feed model/model.keras and how to read its output."""
+"""A saved model, and the card that says how to feed it and how to read its output."""
 
 import hashlib
+from dataclasses import dataclass
 from typing import Any, Literal
 
-from trainers.errors import InputError
 from trainers.runs.records import Record
-from trainers.runs.run import Run
+from trainers.storage import Location
 from trainers.strokes.settings import Encoding
 
 
@@ -18,25 +18,30 @@ class ModelCard(Record):
     format: Literal["keras", "saved-model", "litert", "onnx"] = "keras"
 
 
-def read_model_card(run: Run) -> ModelCard:
-    try:
-        return ModelCard.read(run.folder / "model/model.json")
-    except FileNotFoundError:
-        raise InputError(
-            f"The run {run.name!r} is {run.summary().status} and has no model yet. A run writes "
-            "its model when it finishes or is stopped."
-        ) from None
+@dataclass(frozen=True)
+class ModelFolder:
+    """A run's model, or a copy of it."""
+
+    folder: Location
+
+    @property
+    def file(self) -> Location:
+        return self.folder / "model.keras"
+
+    @property
+    def card_file(self) -> Location:
+        return self.folder / "model.json"
+
+    def card(self) -> ModelCard | None:
+        return ModelCard.find(self.card_file)
+
+    def save(self, data: bytes, card: ModelCard) -> None:
+        self.file.write(data)
+        card.write(self.card_file)
 
 
-def read_model(run: Run) -> bytes:
-    """model.keras, checked against its card."""
-    expected, file = read_model_card(run).file_sha256, run.folder / "model/model.keras"
-    if not file.exists() or hashlib.sha256(data := file.read()).hexdigest() != expected:
-        raise InputError(
-            f"The model of {run.name!r} is damaged. `sketchray resume {run.name}` writes it again "
-            "from the latest checkpoint."
-        )
-    return data
+def card_beside(export: Location) -> Location:
+    return Location(f"{export}.json")
 
 
 def weights_sha256(model: Any) -> str:

@@ -1,11 +1,12 @@
 """The JSON files of a run folder."""
 
 import os
+import signal
 import socket
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import psutil
 from pydantic import BaseModel, Field
@@ -49,6 +50,9 @@ class Record(BaseModel):
     def encode(self) -> bytes:
         return self.model_dump_json(indent=1).encode()
 
+    def write(self, location: Location) -> None:
+        location.write(self.encode())
+
 
 class Process(BaseModel):
     host: str
@@ -71,6 +75,10 @@ class Process(BaseModel):
             return same and process.status() != psutil.STATUS_ZOMBIE
         except psutil.NoSuchProcess:
             return False
+
+    def kill(self) -> None:
+        if self.is_alive():
+            os.kill(self.pid, signal.SIGKILL)
 
 
 def _here() -> str:
@@ -131,6 +139,16 @@ class ValidationReport(Record):
     mistakes: list[tuple[int, int, int]] = Field(default_factory=list)  # row, label, guess
 
 
+class WorkerSpeed(BaseModel):
+    """How fast one worker steps, and where its time goes."""
+
+    rank: int
+    host: str = ""
+    samples_per_s: float
+    input_wait: float  # as a share of the steps' time
+    seconds: dict[str, float]  # in each of PHASES
+
+
 class WorkerReport(Record):
     """workers/RANK.json, rewritten about once a second."""
 
@@ -148,17 +166,17 @@ class WorkerReport(Record):
     drawings: int = 0  # This and `seconds` leave out the first step, which compiles.
     seconds: dict[str, float] = Field(default_factory=lambda: dict.fromkeys(PHASES, 0.0))
 
-    def speed(self) -> dict[str, Any] | None:
+    def speed(self) -> WorkerSpeed | None:
         if not self.drawings:
             return None
         stepping = sum(self.seconds[phase] for phase in STEP_PHASES)
-        return {
-            "rank": self.rank,
-            "host": self.process.host,
-            "samples_per_s": self.drawings / stepping,
-            "input_wait": self.seconds["input"] / stepping,
-            "seconds": self.seconds,
-        }
+        return WorkerSpeed(
+            rank=self.rank,
+            host=self.process.host,
+            samples_per_s=self.drawings / stepping,
+            input_wait=self.seconds["input"] / stepping,
+            seconds=self.seconds,
+        )
 
 
 class Summary(Record):
@@ -181,7 +199,7 @@ class Summary(Record):
     worker_seconds: float = 0.0  # how long workers have been held, added up
     cost: float | None = None
     seconds_left: float | None = None
-    per_worker: list[dict[str, Any]] = Field(default_factory=list)
+    per_worker: list[WorkerSpeed] = Field(default_factory=list)
     metrics: dict[str, float] | None = None
     weights_sha256: str | None = None
     events: list[str] = Field(default_factory=list)  # restarts and resizes, with their causes

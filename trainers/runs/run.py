@@ -1,14 +1,16 @@
 """A run and its attempts. An attempt is one group of workers, from its start to its end."""
 
+import hashlib
 import re
 import time
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from trainers.config import Config
 from trainers.errors import InputError, did_you_mean
 from trainers.runs.checkpoints import Checkpoints
+from trainers.runs.model_card import ModelCard, ModelFolder
 from trainers.runs.records import (
     LOST_AFTER_SECONDS,
     Claim,
@@ -18,10 +20,13 @@ from trainers.runs.records import (
     Result,
     RunRecord,
     Summary,
+    ValidationReport,
     WorkerReport,
 )
 from trainers.runs.series import read_series
 from trainers.storage import Location
+
+Series = Literal["steps", "validations"]
 
 
 @dataclass(frozen=True)
@@ -33,18 +38,42 @@ class Attempt:
     def folder(self) -> Location:
         return self.run.folder / f"attempts/{self.number:04}"
 
+    @property
+    def steps(self) -> Location:
+        return self.folder / "steps"
+
+    @property
+    def validations(self) -> Location:
+        return self.folder / "validations"
+
+    @property
+    def ray_scratch(self) -> Location:
+        return self.folder / "ray"
+
+    def usage(self, rank: int) -> Location:
+        return self.folder / f"usage/{rank}"
+
     def claim(self) -> Claim | None:
         return Claim.find(self.folder / "claim.json")
 
     def plan(self) -> Plan | None:
         return Plan.find(self.folder / "plan.json")
 
+    def save_plan(self, plan: Plan) -> None:
+        plan.write(self.folder / "plan.json")
+
     def result(self) -> Result | None:
         return Result.find(self.folder / "result.json")
+
+    def save_result(self, result: Result) -> None:
+        result.write(self.folder / "result.json")
 
     def reports(self, workers: int) -> list[WorkerReport]:
         found = (WorkerReport.find(self.folder / f"workers/{rank}.json") for rank in range(workers))
         return [report for report in found if report]
+
+    def save_report(self, report: WorkerReport) -> None:
+        report.write(self.folder / f"workers/{report.rank}.json")
 
     def request_stop(self) -> None:
         """Ask the workers to save and end the run."""
@@ -97,6 +126,37 @@ class Run:
     def log(self) -> Location:
         return self.folder / "log.txt"
 
+    @property
+    def storage(self) -> Location:
+        return self.folder.parent.parent
+
+    @property
+    def code(self) -> Location:
+        """The copy of the user's model files."""
+        return self.folder / "code"
+
+    @property
+    def model(self) -> ModelFolder:
+        return ModelFolder(self.folder / "model")
+
+    @property
+    def parent_model(self) -> ModelFolder:
+        """The copy of the model of `init_from`."""
+        return ModelFolder(self.folder / "parent")
+
+    @property
+    def tensorboard(self) -> Location:
+        return self.folder / "tensorboard"
+
+    @property
+    def submission(self) -> Location:
+        """Where the dashboard has `predict` write."""
+        return self.folder / "submission.csv"
+
+    def exports(self, card: ModelCard) -> Location:
+        """Where the dashboard has `export` write this model."""
+        return self.folder / f"exports/{card.file_sha256[:12]}"
+
     @cached_property
     def record(self) -> RunRecord:
         try:
@@ -104,8 +164,11 @@ class Run:
         except FileNotFoundError as error:
             raise Damaged(f"{self.folder} has no run.json.") from error
 
+    def is_created(self) -> bool:
+        return (self.folder / "run.json").exists()
+
     def check_free(self) -> None:
-        if (self.folder / "run.json").exists():
+        if self.is_created():
             raise self._taken()
 
     def create(self, record: RunRecord) -> None:
@@ -155,13 +218,41 @@ class Run:
             summary.message = f"Its driver has died. Continue with `sketchray resume {self.name}`."
         return summary
 
+    def save_summary(self, summary: Summary) -> None:
+        summary.write(self.folder / "summary.json")
+
+    def validation_report(self) -> ValidationReport | None:
+        return ValidationReport.find(self.folder / "validation.json")
+
+    def save_validation_report(self, report: ValidationReport) -> None:
+        report.write(self.folder / "validation.json")
+
+    def model_card(self) -> ModelCard:
+        try:
+            return ModelCard.read(self.model.card_file)
+        except FileNotFoundError:
+            raise InputError(
+                f"The run {self.name!r} is {self.summary().status} and has no model yet. A run "
+                "writes its model when it finishes or is stopped."
+            ) from None
+
+    def read_model(self) -> bytes:
+        """The model's file, checked against its card."""
+        expected, file = self.model_card().file_sha256, self.model.file
+        if not file.exists() or hashlib.sha256(data := file.read()).hexdigest() != expected:
+            raise InputError(
+                f"The model of {self.name!r} is damaged. `sketchray resume {self.name}` writes it "
+                "again from the latest checkpoint."
+            )
+        return data
+
     def _summary_without_file(self) -> Summary:
         try:
             return Summary(name=self.name, created=self.record.created, updated=self.record.created)
         except Damaged as error:
             return Summary(name=self.name, status="failed", message=str(error))
 
-    def history(self, series: str = "steps") -> list[dict[str, Any]]:
+    def history(self, series: Series = "steps") -> list[dict[str, Any]]:
         """The rows of the steps that count: those that the latest weights descend from."""
         attempt, rows = self.last_attempt(), list[dict[str, Any]]()
         while attempt.number and not attempt.plan():

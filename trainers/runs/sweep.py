@@ -77,11 +77,14 @@ class Sweep:
         except FileNotFoundError:
             raise InputError(f"The sweep {self.run.name!r} never began. Delete it.") from None
 
+    def save_search(self, search: Search) -> None:
+        search.write(self.run.folder / "search.json")
+
     def trial_run(self, index: int) -> Run:
-        return Run(self.run.folder.parent.parent / "runs" / f"{self.run.name}-{index:03}")
+        return Run(self.run.storage / "runs" / f"{self.run.name}-{index:03}")
 
     def save(self, trial: Trial) -> None:
-        (self.run.folder / f"trials/{trial.index:05}.json").write(trial.encode())
+        trial.write(self.run.folder / f"trials/{trial.index:05}.json")
 
     def standings(self) -> list[Standing]:
         """In the order of their start."""
@@ -95,12 +98,19 @@ class Sweep:
             key=lambda s: (s.summary.status != "finished", s.score is None, -(s.score or 0)),
         )
 
+    def best(self) -> Standing | None:
+        return best_of(self.ranking())
+
     def _standing(self, trial: Trial) -> Standing:
         run = self.trial_run(trial.index)
         if trial.error:
             return Standing(
                 trial, run, Summary(name=run.name, status="failed", message=trial.error)
             )
-        if not (run.folder / "run.json").exists():
+        if not run.is_created():
             return Standing(trial, run, Summary(name=run.name, status="queued"))
         return Standing(trial, run, run.summary())
+
+
+def best_of(ranking: list[Standing]) -> Standing | None:
+    return ranking[0] if ranking and ranking[0].score is not None else None

@@ -2,12 +2,11 @@
 
 Numba's own cache goes by a file's folder and notices changes to that file alone. Each Ray job would
 compile everything again, and an edited helper would leave stale callers. This cache goes by the
-text of all kernel modules instead.
+text of the packages that hold kernels instead.
 """
 
 import functools
 import hashlib
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -19,20 +18,20 @@ from numba.core import caching
 
 from trainers.storage import cache_folder
 
-_COMPILED = rb"strokes\.jit import|import numba|from numba"
+# Kernels are defined in these packages, and take their constants from nowhere else.
+KERNEL_PACKAGES = ("strokes", "data")
 
 
 @functools.cache
-def _source_digest() -> str:
-    sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
-    kernels = b"".join(source for source in sources if re.search(_COMPILED, source))
+def source_digest(trainers: Path = Path(__file__).parents[1]) -> str:
+    files = (file for name in KERNEL_PACKAGES for file in sorted((trainers / name).rglob("*.py")))
     options = f"{numba.__version__} {numba.config.BOUNDSCHECK}".encode()
-    return hashlib.sha256(kernels + options).hexdigest()[:16]
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files)) + options).hexdigest()[:16]
 
 
 class _Locator(caching.InTreeCacheLocator):
     def get_cache_path(self) -> str:
-        return str(cache_folder() / "kernels" / _source_digest())
+        return str(cache_folder() / "kernels" / source_digest())
 
 
 class _CacheImpl(caching.CompileResultCacheImpl):

@@ -1,6 +1,5 @@
 """Set up TensorFlow in a fresh worker: threads, GPU memory and the strategy."""
 
-import ctypes
 import json
 import math
 import os
@@ -14,13 +13,14 @@ import tensorflow as tf
 from trainers.config import Resources
 from trainers.errors import RunFailed
 from trainers.gpus import visible_gpus
+from trainers.malloc import keep_freed_memory
 from trainers.training.loopback import confined_to_loopback
-from trainers.training.team import Team
+from trainers.training.replicas import Replicas
 
 
 def set_up_devices(resources: Resources, cpus: float, gpus: float) -> int:
     """Call this before TensorFlow does any work. Returns the number of GPUs in use."""
-    _keep_freed_memory()
+    keep_freed_memory()
     cards = tf.config.list_physical_devices("GPU") if gpus else []
     if len(cards) < math.ceil(gpus) and resources.require_gpu:
         raise RunFailed(_why_unseen(len(cards), math.ceil(gpus)))
@@ -54,7 +54,7 @@ def choose_communication(resources: Resources, cards: int, gpus_per_worker: floa
     return "NCCL" if cards and gpus_per_worker >= 1 else "RING"
 
 
-def choose_precision(precision: str, team: Team) -> str:
+def choose_precision(precision: str, replicas: Replicas) -> str:
     """`auto` is the fastest that every worker's device has. All ranks must meet here."""
     if precision != "auto":
         return precision
@@ -63,11 +63,13 @@ def choose_precision(precision: str, team: Team) -> str:
     oldest = min((each.get("compute_capability", (0, 0))[0] for each in details), default=0)
     cpu = Path("/proc/cpuinfo")
     bfloat16 = oldest >= 8 if cards else cpu.exists() and "avx512_bf16" in cpu.read_text()
-    with_bfloat16, with_float16 = team.sum(np.array([bfloat16, oldest >= 7])) == team.workers
+    with_bfloat16, with_float16 = (
+        replicas.sum(np.array([bfloat16, oldest >= 7])) == replicas.workers
+    )
     return "bfloat16" if with_bfloat16 else "float16" if with_float16 else "float32"
 
 
-def join_team(resources: Resources, cpus: float, gpus: float) -> Team:
+def join_replicas(resources: Resources, cpus: float, gpus: float) -> Replicas:
     """Meet the workers that TF_CONFIG names. All ranks must meet here."""
     os.environ.pop("TF_USE_LEGACY_KERAS", None)  # Ray asks for Keras 2.
     cards = set_up_devices(resources, cpus, gpus)
@@ -76,26 +78,18 @@ def join_team(resources: Resources, cpus: float, gpus: float) -> Team:
     if len(addresses) < 2:
         os.environ.pop("TF_CONFIG", None)  # A lone worker needs no server.
     if resources.placement == "model":
-        return Team(tf.distribute.get_strategy())
+        return Replicas(tf.distribute.get_strategy())
 
     kinds = tf.distribute.experimental.CommunicationImplementation
     options = tf.distribute.experimental.CommunicationOptions(
         implementation=kinds[choose_communication(resources, cards, gpus)]
     )
     if len(addresses) < 2:
-        return Team(tf.distribute.MultiWorkerMirroredStrategy(communication_options=options))
+        return Replicas(tf.distribute.MultiWorkerMirroredStrategy(communication_options=options))
     rank = cluster["task"]["index"]
     with confined_to_loopback(addresses[rank]):
         strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
-    return Team(strategy, rank, len(addresses))
-
-
-def _keep_freed_memory() -> None:
-    """Have glibc reuse a step's buffers, where it would fault in fresh pages for each step."""
-    trim_threshold, top_pad, mmap_threshold = -1, -2, -3
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        for option, mebibytes in ((trim_threshold, 512), (top_pad, 64), (mmap_threshold, 32)):
-            mallopt(option, mebibytes << 20)
+    return Replicas(strategy, rank, len(addresses))
 
 
 def _why_unseen(seen: int, given: int) -> str:

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from trainers.data import Batches
 from trainers.strokes.keyed import derive_key
-from trainers.training.team import Team
+from trainers.training.replicas import Replicas
 
 T = TypeVar("T")
 _DROPOUT = 2
@@ -36,18 +36,18 @@ class Feed:
     Each replica takes an equal number of shares, one after another.
     """
 
-    def __init__(self, team: Team, batches: Batches, micro_batch_size: int) -> None:
-        self._team, self._batches = team, batches
-        self._parts = math.ceil(batches.batch_size / (team.replicas * micro_batch_size))
+    def __init__(self, replicas: Replicas, batches: Batches, micro_batch_size: int) -> None:
+        self._replicas, self._batches = replicas, batches
+        self._parts = math.ceil(batches.batch_size / (replicas.count * micro_batch_size))
 
     def slice(self, step: int) -> tuple[list[Any], int]:
         """The arguments of each part of a step, and how many real drawings they hold."""
-        team, parts, drawings = self._team, [], 0
+        replicas, parts, drawings = self._replicas, [], 0
         for part in range(self._parts):
             inputs = []
-            for replica, device in zip(team.local_replicas, team.devices, strict=True):
-                index = part * team.replicas + replica
-                share = self._batches.share(step, index, self._parts * team.replicas)
+            for replica, device in zip(replicas.local, replicas.devices, strict=True):
+                index = part * replicas.count + replica
+                share = self._batches.share(step, index, self._parts * replicas.count)
                 drawings += int(share.weights.sum())
                 weights = share.weights / np.float32(self._batches.count(step))
                 key = int(derive_key(self._batches.seed, step, _DROPOUT, index))
@@ -55,5 +55,5 @@ class Feed:
                 with tf.device(device or None):  # The copy to a GPU happens here, ahead of time.
                     arrays = [share.images, share.labels, weights, seed]
                     inputs.append(tf.nest.map_structure(tf.identity, arrays))
-            parts.append([team.spread(values) for values in zip(*inputs, strict=True)])
+            parts.append([replicas.spread(values) for values in zip(*inputs, strict=True)])
         return parts, drawings

@@ -18,66 +18,66 @@ from trainers.runs.checkpoints import Position
 from trainers.runs.model_card import ModelCard, weights_sha256
 from trainers.runs.records import Ending, Plan, Result, ValidationReport
 from trainers.training.feed import Feed, prefetched
-from trainers.training.journal import Journal
-from trainers.training.pilot import Pilot
+from trainers.training.replicas import Replicas
+from trainers.training.reporter import Reporter
+from trainers.training.schedule import Schedule
 from trainers.training.step import Orders, Reduced, Step
-from trainers.training.team import Team
 from trainers.training.validation import validate
 
 STEPS_BEFORE_DOUBLING_LOSS_SCALE = 2000
 
 
 class Loop:
-    def __init__(self, team: Team, journal: Journal, config: Config, plan: Plan) -> None:
-        self.team, self.journal, self.config, self.plan = team, journal, config, plan
-        self.run = journal.attempt.run
+    def __init__(self, replicas: Replicas, reporter: Reporter, config: Config, plan: Plan) -> None:
+        self.replicas, self.reporter, self.config, self.plan = replicas, reporter, config, plan
+        self.run = reporter.attempt.run
         dataset = Dataset(self.run.record.dataset, verify=True)
         self.batches = Batches(
             dataset, config.encoding, None, config.batch_size, config.seed,
             augment=config.augment, dtype=np.uint8,
         )  # fmt: skip
         self.held_out = Batches(
-            dataset, config.encoding, None, plan.micro_batch_size * team.replicas,
+            dataset, config.encoding, None, plan.micro_batch_size * replicas.count,
             split="validation", dtype=np.uint8,
         )  # fmt: skip
-        self.feed = Feed(team, self.batches, plan.micro_batch_size)
+        self.feed = Feed(replicas, self.batches, plan.micro_batch_size)
         spare_cpus = int(plan.cpus_per_worker) - 1 if plan.gpus_per_worker else 1
         self.threads = config.resources.input_threads or max(1, spare_cpus)
 
-        self.factory = ModelFactory(config, len(dataset.classes), self.run.folder / "code")
+        self.factory = ModelFactory(config, len(dataset.classes), self.run.code)
         self.factory.try_out(Batches(dataset, config.encoding, batch_size=4)[0][0])
-        self.step = Step(team, self.factory, config)
+        self.step = Step(replicas, self.factory, config)
         self.position = Position()
         if plan.checkpoint:
             self.position, arrays = self.run.checkpoints.load(plan.checkpoint)
             self.step.restore(arrays)
         elif config.init_from:
-            parent = self.factory.load((self.run.folder / "parent/model.keras").read())
-            known = ModelCard.read(self.run.folder / "parent/model.json").classes
+            parent = self.factory.load(self.run.parent_model.file.read())
+            known = ModelCard.read(self.run.parent_model.card_file).classes
             inherit(self.step.model, dataset.classes, parent, known)
         held_out_steps = self.held_out.drawings / config.batch_size / 2  # It has no backward pass.
-        self.pilot = Pilot(config, len(self.batches), self.position, plan, held_out_steps)
-        journal.report.step = self.position.step
-        journal.report.progress = self.pilot.progress(self.position.step)
+        self.schedule = Schedule(config, len(self.batches), self.position, plan, held_out_steps)
+        reporter.report.step = self.position.step
+        reporter.report.progress = self.schedule.progress(self.position.step)
         self._report: ValidationReport | None = None  # of the present weights
 
     def train(self) -> Result:
-        spent = self.pilot.progress(self.position.step) >= 1
+        spent = self.schedule.progress(self.position.step) >= 1
         ending: Ending = "finished" if spent else self._take_steps()
-        with self.journal.phase("checkpoint"):
-            self.journal.wait_for_checkpoint()
+        with self.reporter.phase("checkpoint"):
+            self.reporter.wait_for_checkpoint()
         if ending != "paused" and self._report is None:
             self._validate()
 
         result = Result(
             ending=ending, step=self.position.step, weights_sha256=weights_sha256(self.step.model)
         )
-        if self.team.is_chief:
-            with self.journal.phase("export"):
+        if self.replicas.is_chief:
+            with self.reporter.phase("export"):
                 if ending != "paused":
                     self._export(result)
-                self.journal.flush()
-                (self.journal.attempt.folder / "result.json").write(result.encode())
+                self.reporter.flush()
+                self.reporter.attempt.save_result(result)
         return result
 
     def rehearse(self) -> None:
@@ -85,21 +85,26 @@ class Loop:
         self._take_steps(keep=False)
 
     def _take_steps(self, keep: bool = True) -> Ending:
-        step, journal, position, chief = self.step, self.journal, self.position, self.team.is_chief
+        step, reporter, position, chief = (
+            self.step,
+            self.reporter,
+            self.position,
+            self.replicas.is_chief,
+        )
         slices = prefetched(self.feed.slice, itertools.count(position.step), self.threads)
         with closing(slices):
             while True:
-                with journal.phase("input"):
+                with reporter.phase("input"):
                     parts, drawings = next(slices)
-                with journal.phase("compute"):
-                    requested = journal.requested_ending
-                    orders = self.pilot.orders(position.step, requested) if chief else Orders()
+                with reporter.phase("compute"):
+                    requested = reporter.requested_ending
+                    orders = self.schedule.orders(position.step, requested) if chief else Orders()
                     scale = position.loss_scale if step.precision == "float16" else 1.0
                     gradients = step.gradients(parts, scale, orders)
-                with journal.phase("sync"):
+                with reporter.phase("sync"):
                     reduced = step.reduce(gradients)  # All ranks meet here, and hear the orders.
                 orders = reduced.orders
-                with journal.phase("compute"):
+                with reporter.phase("compute"):
                     rate = self.config.optimizer.rate_at(orders.progress)
                     if self._is_usable(reduced):
                         step.apply(reduced, rate)
@@ -133,22 +138,22 @@ class Loop:
         )
 
     def _count_step(self, reduced: Reduced, rate: float, drawings: int) -> None:
-        self.pilot.start_clock()
+        self.schedule.start_clock()
         position, self._report = self.position, None
-        position.step, position.seconds = position.step + 1, self.pilot.seconds
+        position.step, position.seconds = position.step + 1, self.schedule.seconds
         position.metrics = None
-        self.journal.step_done(
-            position.step, self.pilot.progress(position.step), reduced.loss, drawings
+        self.reporter.step_done(
+            position.step, self.schedule.progress(position.step), reduced.loss, drawings
         )
-        if self.team.is_chief:
+        if self.replicas.is_chief:
             values = {
                 "loss": round(reduced.loss, 5),
                 "top1": round(reduced.top1, 4),
                 "learning_rate": float(f"{rate:.5g}"),
             }
             drawings = self.batches.count(position.step - 1)
-            self.journal.steps.add(**self._clocks(), drawings=drawings, **values)
-            self.journal.events.add(position.step, "train", **values)
+            self.reporter.steps.add(**self._clocks(), drawings=drawings, **values)
+            self.reporter.events.add(position.step, "train", **values)
 
     def _clocks(self) -> dict[str, float]:
         held = self.plan.worker_seconds + self.plan.workers * (time.time() - self.plan.created)
@@ -157,9 +162,11 @@ class Loop:
 
     def _validate(self) -> None:
         """All ranks must meet here."""
-        with self.journal.phase("validation"):
+        with self.reporter.phase("validation"):
             self.step.prepare_to_validate()
-            judged = validate(self.team, self.step, self.held_out, self.threads, self.journal.beat)
+            judged = validate(
+                self.replicas, self.step, self.held_out, self.threads, self.reporter.beat
+            )
             if not np.isfinite(judged).all():
                 raise self._not_finite("validation loss", self.position.step)
             self._report = ValidationReport(
@@ -168,20 +175,22 @@ class Loop:
                 **scores.report(judged, self.batches.classes),
             )
         position, metrics = self.position, self._report.metrics
-        if self.team.is_chief and position.metrics is None:
-            self.journal.validations.add(**self._clocks(), stage=self.pilot.validations, **metrics)
-            self.journal.events.add(position.step, "validation", **metrics)
-        position.metrics = self.journal.report.metrics = metrics
+        if self.replicas.is_chief and position.metrics is None:
+            self.reporter.validations.add(
+                **self._clocks(), stage=self.schedule.validations, **metrics
+            )
+            self.reporter.events.add(position.step, "validation", **metrics)
+        position.metrics = self.reporter.report.metrics = metrics
 
     def _save(self) -> None:
         """All ranks must meet here."""
-        with self.journal.phase("checkpoint"):
+        with self.reporter.phase("checkpoint"):
             self.step.equalize()
-            if self.team.is_chief:
+            if self.replicas.is_chief:
                 arrays = self.step.snapshot()
                 if not all(np.isfinite(array).all() for array in arrays.model):
                     raise self._not_finite("model", self.position.step)
-                self.journal.save(self.position.model_copy(), arrays)
+                self.reporter.save(self.position.model_copy(), arrays)
 
     def _export(self, result: Result) -> None:
         data = self.factory.serialize(self.step.plain_model())
@@ -192,8 +201,6 @@ class Loop:
             weights_sha256=result.weights_sha256,
             file_sha256=hashlib.sha256(data).hexdigest(),
         )
-        folder = self.run.folder
         assert self._report
-        (folder / "validation.json").write(self._report.encode())
-        (folder / "model/model.keras").write(data)
-        (folder / "model/model.json").write(card.encode())
+        self.run.save_validation_report(self._report)
+        self.run.model.save(data, card)

@@ -20,7 +20,7 @@ from trainers.strokes.encode import Inputs
 from trainers.training.devices import choose_precision
 from trainers.training.faster_layers import speed_up
 from trainers.training.optimizers import build_optimizer
-from trainers.training.team import Team, all_reduce
+from trainers.training.replicas import Replicas, all_reduce
 
 
 class Orders(NamedTuple):
@@ -46,11 +46,11 @@ _TAIL = 2 + len(Orders._fields)  # The packed vector is the gradients, loss, top
 
 
 class Step:
-    def __init__(self, team: Team, factory: ModelFactory, config: Config) -> None:
+    def __init__(self, replicas: Replicas, factory: ModelFactory, config: Config) -> None:
         """All ranks must meet here: making a variable is a collective."""
-        self._team, self._factory, self._config = team, factory, config
-        self.precision = choose_precision(config.precision, team)
-        with team.strategy.scope():
+        self._replicas, self._factory, self._config = replicas, factory, config
+        self.precision = choose_precision(config.precision, replicas)
+        with replicas.strategy.scope():
             self.model = factory.build(self.precision)
             speed_up(self.model)
             variables = self.model.trainable_variables
@@ -60,7 +60,9 @@ class Step:
         self._seeds = [v for v in self.model.variables if v.name == "seed_generator_state"]
 
         def on_replicas(function: Any) -> Any:
-            return tf.function(lambda *values: team.strategy.run(function, values), autograph=False)
+            return tf.function(
+                lambda *values: replicas.strategy.run(function, values), autograph=False
+            )
 
         self._gradients = on_replicas(self._replica_gradients)
         self._add = on_replicas(lambda one, other: one + other)
@@ -70,20 +72,22 @@ class Step:
 
     def gradients(self, parts: Sequence[Any], loss_scale: float, orders: Orders) -> Any:
         """This worker's packed gradients, summed over the parts of its slice."""
-        team, total = self._team, None
+        replicas, total = self._replicas, None
         for part in parts:
-            said = [orders if total is None and r == 0 else Orders() for r in team.local_replicas]
-            extras = team.spread([tf.constant([loss_scale, *each], tf.float32) for each in said])
+            said = [orders if total is None and r == 0 else Orders() for r in replicas.local]
+            extras = replicas.spread(
+                [tf.constant([loss_scale, *each], tf.float32) for each in said]
+            )
             packed, last = self._gradients(*part, extras)
             total = packed if total is None else self._add(total, packed)
-        for value in team.gather(last):
+        for value in replicas.gather(last):
             value.numpy()  # A GPU works ahead of us. Wait, or its time would count as `reduce`'s.
         return total
 
     def reduce(self, packed: Any) -> Reduced:
         """All ranks must meet here."""
         total, tail = self._reduce(packed)
-        norm, loss, top1, *orders = self._team.gather(tail)[0].numpy().tolist()
+        norm, loss, top1, *orders = self._replicas.gather(tail)[0].numpy().tolist()
         return Reduced(total, loss, top1, norm, Orders(*orders))
 
     def apply(self, reduced: Reduced, learning_rate: float) -> None:
@@ -93,16 +97,19 @@ class Step:
 
     def logits(self, images: Sequence[Inputs]) -> list[np.ndarray]:
         """Takes and gives one batch for each local replica."""
-        spread = self._team.spread([tf.nest.map_structure(tf.constant, each) for each in images])
-        return [each.numpy() for each in self._team.gather(self._logits(spread))]
+        spread = self._replicas.spread(
+            [tf.nest.map_structure(tf.constant, each) for each in images]
+        )
+        return [each.numpy() for each in self._replicas.gather(self._logits(spread))]
 
     def equalize(self) -> None:
         """Average BatchNorm's statistics, which each replica gathers alone. All ranks meet here."""
         own = [v for v in self.model.non_trainable_weights if _is_per_replica(v)]
-        if own and self._team.replicas > 1:
-            sums = [sum(copy.numpy() for copy in self._team.gather(v.value)) for v in own]
+        if own and self._replicas.count > 1:
+            sums = [sum(copy.numpy() for copy in self._replicas.gather(v.value)) for v in own]
             means = (
-                self._team.sum(np.concatenate([np.ravel(s) for s in sums])) / self._team.replicas
+                self._replicas.sum(np.concatenate([np.ravel(s) for s in sums]))
+                / self._replicas.count
             )
             for variable, mean in zip(own, _split(means, own), strict=True):
                 variable.assign(mean)
@@ -150,13 +157,13 @@ class Step:
         return packed, packed[0]
 
     def _replica_reduce(self, packed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        total = all_reduce(packed) if self._team.replicas > 1 else packed
+        total = all_reduce(packed) if self._replicas.count > 1 else packed
         norm = tf.sqrt(2 * tf.nn.l2_loss(total[:-_TAIL]))
         return total, tf.concat([[norm], total[-_TAIL:]], 0)
 
     def _set_rate_and_apply(self, packed: Any, rate_and_factor: tf.Tensor) -> None:
         self.optimizer.learning_rate.assign(rate_and_factor[0])
-        self._team.strategy.run(self._replica_apply, (packed, rate_and_factor[1]))
+        self._replicas.strategy.run(self._replica_apply, (packed, rate_and_factor[1]))
 
     def _replica_apply(self, packed: tf.Tensor, factor: tf.Tensor) -> None:
         if self._config.optimizer.clip_norm:

@@ -8,12 +8,12 @@ from trainers import scores
 from trainers.data import Batches
 from trainers.data.batches import Share
 from trainers.training.feed import prefetched
+from trainers.training.replicas import Replicas
 from trainers.training.step import Step
-from trainers.training.team import Team
 
 
 def validate(
-    team: Team, step: Step, batches: Batches, threads: int, beat: Callable[[], None]
+    replicas: Replicas, step: Step, batches: Batches, threads: int, beat: Callable[[], None]
 ) -> np.ndarray:
     """The `scores.judge` row of every drawing, on every rank. All ranks must meet here.
 
@@ -21,14 +21,14 @@ def validate(
     """
 
     def draw(index: int) -> list[Share]:
-        return [batches.share(index, replica, team.replicas) for replica in team.local_replicas]
+        return [batches.share(index, replica, replicas.count) for replica in replicas.local]
 
     judged = np.zeros((batches.drawings, 4), np.float32)
     for index, shares in enumerate(prefetched(draw, range(len(batches)), threads)):
         outputs = step.logits([share.images for share in shares])
-        for replica, share, logits in zip(team.local_replicas, shares, outputs, strict=True):
+        for replica, share, logits in zip(replicas.local, shares, outputs, strict=True):
             real = share.weights > 0
-            rows = batches.rows(index)[replica :: team.replicas]
+            rows = batches.rows(index)[replica :: replicas.count]
             judged[rows] = scores.judge(logits[real], share.labels[real])
         beat()
-    return team.sum(judged)
+    return replicas.sum(judged)

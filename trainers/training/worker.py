@@ -10,11 +10,11 @@ import tensorflow as tf
 
 from trainers.config import Config
 from trainers.errors import RunFailed, SketchrayError
-from trainers.runs.records import Claim, Plan
+from trainers.runs.records import Plan
 from trainers.runs.run import Attempt
-from trainers.training.devices import join_team
-from trainers.training.journal import Journal
+from trainers.training.devices import join_replicas
 from trainers.training.loop import Loop
+from trainers.training.reporter import Reporter
 
 # What TensorFlow raises when another worker or a device has gone. A restart may help.
 _TRANSIENT = (
@@ -29,27 +29,31 @@ _TRANSIENT = (
 
 def work(attempt: Attempt, node: str = "") -> None:
     """Raises RunFailed for whatever would only fail again."""
-    with _reporting(attempt, node) as (journal, config, plan):
-        team = join_team(config.resources, plan.cpus_per_worker, plan.gpus_per_worker)
-        Loop(team, journal, config, plan).train()
+    with _reporting(attempt, node) as (reporter, config, plan):
+        replicas = join_replicas(config.resources, plan.cpus_per_worker, plan.gpus_per_worker)
+        Loop(replicas, reporter, config, plan).train()
 
 
 def rehearse(attempts: Sequence[Attempt]) -> None:
     """Time the steps of several runs, one after another, for the price of one start."""
-    team = None
+    replicas = None
     for attempt in attempts:
-        with _reporting(attempt) as (journal, config, plan):
-            team = team or join_team(config.resources, plan.cpus_per_worker, plan.gpus_per_worker)
-            Loop(team, journal, config, plan).rehearse()
+        with _reporting(attempt) as (reporter, config, plan):
+            replicas = replicas or join_replicas(
+                config.resources, plan.cpus_per_worker, plan.gpus_per_worker
+            )
+            Loop(replicas, reporter, config, plan).rehearse()
 
 
 @contextmanager
-def _reporting(attempt: Attempt, node: str = "") -> Iterator[tuple[Journal, Config, Plan]]:
+def _reporting(attempt: Attempt, node: str = "") -> Iterator[tuple[Reporter, Config, Plan]]:
     rank = json.loads(os.environ.get("TF_CONFIG", "{}")).get("task", {}).get("index", 0)
-    config = Claim.read(attempt.folder / "claim.json").config
-    plan = Plan.read(attempt.folder / "plan.json")
-    with Journal(attempt, rank, node) as journal, explained(config.batch_size, plan):
-        yield journal, config, plan
+    claim, plan = attempt.claim(), attempt.plan()
+    if not (claim and plan):
+        raise RunFailed(f"A worker can't read {attempt.folder}. Check that all nodes share it.")
+    config = claim.config
+    with Reporter(attempt, rank, node) as reporter, explained(config.batch_size, plan):
+        yield reporter, config, plan
 
 
 @contextmanager

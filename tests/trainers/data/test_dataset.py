@@ -8,6 +8,7 @@ import pytest
 from tests.helpers import as_csv, call, contents, kaggle_rows, prepare, refusal, write
 from trainers.data import Batches, Dataset, dataset, streams, writer
 from trainers.data import prepare as preparing
+from trainers.data.manifest import MANIFEST, SPLITS
 from trainers.data.options import ReadOptions
 from trainers.data.survey import survey
 from trainers.errors import InputError
@@ -47,7 +48,7 @@ def test_each_writer_stays_on_one_side(tmp_path):
     rows = [row | {"who": f"w{i % 7}"} for i, row in enumerate(ROWS)]
     data = prepared(tmp_path, rows, columns={"writer": "who"})
     writers = {row["key_id"]: row["who"] for row in rows}
-    train, held_out = ({writers[key] for key, *_ in contents(data, s)} for s in dataset.SPLITS)
+    train, held_out = ({writers[key] for key, *_ in contents(data, s)} for s in SPLITS)
     assert train and held_out and not train & held_out
 
 
@@ -64,7 +65,7 @@ def test_duplicates_have_the_same_key_and_strokes(tmp_path):
     same_strokes = ROWS[0] | {"key_id": "007"}
     data = prepared(tmp_path, [*ROWS, *ROWS[:40], same_key, same_strokes])
     assert (data.manifest["drawings"], data.manifest["duplicates"]) == (602, 40)
-    assert "007" in {key for split in dataset.SPLITS for key, *_ in contents(data, split)}
+    assert "007" in {key for split in SPLITS for key, *_ in contents(data, split)}
 
 
 def test_ruined_keys_lose_no_row(tmp_path):
@@ -117,7 +118,7 @@ def copy(doodles, tmp_path):
     return shutil.copytree(doodles.location.path, tmp_path / "copy")
 
 
-@pytest.mark.parametrize("name", ["00000.shard", "train.index", dataset.MANIFEST])
+@pytest.mark.parametrize("name", ["00000.shard", "train.index", MANIFEST])
 @pytest.mark.parametrize("harm", [lambda b: b[:-1], lambda b: b[:40] + bytes([b[40] ^ 1]) + b[41:]])
 def test_damage_is_found_on_opening(copy, name, harm):
     write(copy / name, harm((copy / name).read_bytes()))
@@ -136,8 +137,8 @@ def test_damage_in_a_dataset_too_large_to_check_is_an_error(copy, name, fill, mo
 
 
 def test_a_newer_format_is_refused(copy):
-    manifest = json.loads((copy / dataset.MANIFEST).read_text())
-    write(copy / dataset.MANIFEST, json.dumps(manifest | {"version": 2}))
+    manifest = json.loads((copy / MANIFEST).read_text())
+    write(copy / MANIFEST, json.dumps(manifest | {"version": 2}))
     with pytest.raises(InputError, match="Upgrade"):
         Dataset(copy)
 

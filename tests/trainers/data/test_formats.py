@@ -88,6 +88,8 @@ VARIANTS = {
     "point-rows.csv": as_csv(point_rows()),
     "shuffled-point-rows.csv": pd.DataFrame(point_rows()).sample(frac=1, random_state=0).to_csv(),
     "packed.csv.gz": gzip.compress(CSV.encode()),
+    "unpacked-by-the-browser.csv.gz": CSV,
+    "packed-and-renamed.csv": gzip.compress(CSV.encode()),
     "two-members.csv.gz": gzip.compress(CSV[:99].encode()) + gzip.compress(CSV[99:].encode()),
     "archive.zip": zipped(**{"a/b.csv": CSV, "__MACOSX/a/._b.csv": "\0", "README.txt": "hello"}),
     "lines.ndjson": NDJSON,

@@ -74,7 +74,7 @@ def test_history_follows_the_checkpoints_that_count(storage):
             micro_batch_size=1,
             checkpoint=checkpoint,
         )
-        (attempt.folder / "plan.json").write(plan.encode())
+        attempt.save_plan(plan)
         series = SeriesWriter(attempt.folder / "steps")
         for step in steps:
             series.add(step=step, attempt=attempt.number)
@@ -108,3 +108,15 @@ def test_delete_spares_a_live_run_and_clean_a_pinned_dataset(storage):
     assert [path.name for path in (storage.path / "datasets").iterdir()] == ["pinned"]
     call("delete", "done")
     assert call("clean").json["removed"] == [str(storage / "datasets/pinned")]
+
+
+def test_logs_follows_a_run_to_its_end(storage):
+    run = new_run(storage, status="running", driver=Process.this(), updated=time.time())
+    run.log.append(b"first\n")
+    words = [sys.executable, "-m", "sketchray", "logs", "-f", "run"]
+    with subprocess.Popen(words, cwd=ROOT, stdout=subprocess.PIPE) as logs:
+        assert logs.stdout.readline() == b"first\n"
+        run.log.append(b"second\n")
+        run.save_summary(Summary(name="run", status="finished"))
+        assert logs.stdout.read() == b"second\n"
+    assert logs.returncode == 0

@@ -19,11 +19,11 @@ from trainers.data import Batches
 from trainers.errors import RunFailed
 from trainers.runs.run import Attempt, Run
 from trainers.storage import Location
-from trainers.training.devices import join_team
-from trainers.training.journal import Journal
+from trainers.training.devices import join_replicas
 from trainers.training.loop import Loop
+from trainers.training.replicas import Replicas
+from trainers.training.reporter import Reporter
 from trainers.training.step import Step
-from trainers.training.team import Team
 from trainers.training.worker import explained
 
 
@@ -33,44 +33,44 @@ def mirrored():
     return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 
 
-def train(team, folder, number, layout=None, pause_after=None, disk_full_after=None):
+def train(replicas, folder, number, layout=None, pause_after=None, disk_full_after=None):
     """Run the real loop, and note what passes through the step."""
     attempt = Attempt(Run(Location(folder)), number)
     config, plan = attempt.claim().config, attempt.plan()
     if layout == "replicas":
-        team = Team(mirrored())
+        replicas = Replicas(mirrored())
     elif layout == "placed":
-        team = Team(tf.distribute.get_strategy())
+        replicas = Replicas(tf.distribute.get_strategy())
     seen, sizes, gradients = [], set(), Step.gradients
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
 
     def spy(step, parts, *rest):
-        local = [[team.gather(value) for value in part[1:3]] for part in parts]
+        local = [[replicas.gather(value) for value in part[1:3]] for part in parts]
         pairs = [pair for labels, weights in local for pair in zip(labels, weights, strict=True)]
         seen.append([int(label) for labels, weights in pairs for label in labels[weights > 0]])
         sizes.update(len(labels) for labels, _ in pairs)
         if len(seen) + 1 == pause_after:
             attempt.request_pause()
-            journal.requested_ending = "paused"
+            reporter.requested_ending = "paused"
         if len(seen) == disk_full_after:
-            journal.wait_for_checkpoint()
+            reporter.wait_for_checkpoint()
             resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
         return gradients(step, parts, *rest)
 
     with ExitStack() as stack:
         stack.callback(resource.setrlimit, resource.RLIMIT_FSIZE, limits)
-        stack.enter_context(patch.object(storage, "RETRY_PAUSES", (0.01, 0.01)))
+        stack.enter_context(patch.multiple(storage, TRIES=3, FIRST_PAUSE=0.01))
         stack.enter_context(patch.object(Step, "gradients", spy))
-        journal = stack.enter_context(Journal(attempt, team.rank))
+        reporter = stack.enter_context(Reporter(attempt, replicas.rank))
         stack.enter_context(explained(config.batch_size, plan))
-        loop = Loop(team, journal, config, plan)
+        loop = Loop(replicas, reporter, config, plan)
         result = loop.train()
     return result.model_dump() | {
         "weights": flat(loop.step.model),
         "devices": [v.value.device[-5:] for v in loop.step.model.weights]
         if layout == "placed"
         else [],
-        "metrics": journal.report.metrics,
+        "metrics": reporter.report.metrics,
         "loss_scale": loop.position.loss_scale,
         "dtypes": [layer.compute_dtype for layer in loop.step.model.layers[1:]],
         "seen": seen,
@@ -82,7 +82,7 @@ def flat(model):
     return np.concatenate([weights.ravel() for weights in model.get_weights()]).tolist()
 
 
-def plain_keras_sgd(team, folder):
+def plain_keras_sgd(replicas, folder):
     """The same training by Keras's own step, with none of ours."""
     from trainers.models.factory import ModelFactory
 
@@ -91,7 +91,7 @@ def plain_keras_sgd(team, folder):
     batches = Batches(
         run.record.dataset, config.encoding, None, config.batch_size, augment=config.augment
     )
-    model = ModelFactory(config, len(batches.classes), run.folder / "code").build()
+    model = ModelFactory(config, len(batches.classes), run.code).build()
     first = flat(model)
     model.compile(
         keras.optimizers.SGD(
@@ -105,7 +105,7 @@ def plain_keras_sgd(team, folder):
     return {"first": first, "weights": flat(model)}
 
 
-def plain_keras_validation(team, folder):
+def plain_keras_validation(replicas, folder):
     run = Run(Location(folder))
     model = keras.saving.load_model((run.folder / "model/model.keras").path)
     images, labels = Batches(run.record.dataset, run.record.config.encoding, split="validation")[0]
@@ -122,7 +122,7 @@ def plain_keras_validation(team, folder):
     }
 
 
-def fit_mirrored(team, dataset):
+def fit_mirrored(replicas, dataset):
     """The example in docs/own-code.md."""
     batches = Batches(dataset, encoding="directions", batch_size=32)
     with mirrored().scope():
@@ -138,7 +138,7 @@ def fit_mirrored(team, dataset):
     return {"accuracy": history["val_accuracy"][-1], "reshuffled": data[0][1].tolist() != first}
 
 
-def save_keras_file(team, path, shape, classes):
+def save_keras_file(replicas, path, shape, classes):
     layers = [keras.layers.Flatten(), keras.layers.Dense(8, "relu"), keras.layers.Dense(classes)]
     model = keras.Sequential([keras.Input(shape), *layers])
     model.save(path)
@@ -153,11 +153,11 @@ def main():
         tf.config.set_logical_device_configuration(
             cpu, [tf.config.LogicalDeviceConfiguration()] * 2
         )
-    team = join_team(Resources(), cpus=1, gpus=0)
+    replicas = join_replicas(Resources(), cpus=1, gpus=0)
     for line in sys.stdin:
         name, arguments = json.loads(line)
         try:
-            reply = globals()[name](team, **arguments)
+            reply = globals()[name](replicas, **arguments)
         except RunFailed as error:
             reply = {"failed": str(error)}
         except Exception:

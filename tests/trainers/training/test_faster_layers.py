@@ -42,6 +42,30 @@ def test_outputs_gradients_and_statistics_equal_those_of_keras(shape, make):
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("make", "theirs", "ours"),
+    [
+        (lambda: layers.Conv2D(5, 3), "Conv2DBackpropFilter", "MatMul"),
+        (lambda: layers.BatchNormalization(), "Rsqrt", "FusedBatchNormGradV3"),
+    ],
+)
+def test_the_faster_operations_replace_those_of_keras(make, theirs, ours):
+    model = keras.Sequential([keras.Input((6, 6, 3)), keras.Sequential([make()])])
+
+    def step(x):
+        with tf.GradientTape() as tape:
+            y = model(x, training=True)
+        return tape.gradient(y, model.trainable_variables)
+
+    def operations():
+        graph = tf.function(step).get_concrete_function(tf.zeros((2, 6, 6, 3))).graph
+        return {operation.type for operation in graph.get_operations()} & {theirs, ours}
+
+    assert operations() == {theirs}
+    speed_up(model)
+    assert operations() == {ours}
+
+
 @pytest.mark.parametrize("shape", [(3, 3, 8, 16), (16, 64)])
 def test_orthogonalising_keeps_the_directions_and_evens_their_sizes(shape):
     values = np.random.default_rng(0).normal(size=shape) * np.linspace(1, 8, shape[-1])

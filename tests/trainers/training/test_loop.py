@@ -81,7 +81,7 @@ def test_a_users_code_is_copied_with_what_it_imports(pair, new_run, tmp_path):
     helper.unlink()
     file.unlink()
     assert pair.train(run)[0]["ending"] == "finished"
-    assert [copy.name for copy in (run.folder / "code").children()] == ["net.py", "parts.py"]
+    assert [copy.name for copy in run.code.children()] == ["net.py", "parts.py"]
 
 
 def test_a_keras_file_trains_on_from_its_weights(pair, solo, new_run, tmp_path):

@@ -9,15 +9,16 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from app import doodles as figures
-from app.configure import build_config, read_recipe
-from app.groundwork import inherited_settings
-from tests.helpers import ROOT, Command, prepare
+from app.config.build import build_config, read_recipe
+from app.data import doodles as figures
+from app.runs.inputs import inherited_settings
+from tests.helpers import ROOT, Command, call, prepare
 from trainers.errors import InputError
-from trainers.export import export
+from trainers.inference.export import export
+from trainers.inference.predictor import Predictor, keras_model
 from trainers.models.catalogue import BUILT_IN
 from trainers.models.factory import ModelFactory
-from trainers.predictor import Predictor, keras_model
+from trainers.runs.run import Run
 from trainers.storage import Location
 
 JOINT = {
@@ -30,9 +31,18 @@ RAW = [figures.draw(name, np.random.default_rng(5)) for name in figures.FIGURES]
 
 
 @pytest.fixture
-def joint(solo, new_run):
-    solo.train(run := new_run(**JOINT))
-    return run
+def joint(solo, new_run, storage, trained_once):
+    """A copy of its own for each test."""
+    if not trained_once:
+        solo.train(run := new_run(**JOINT))
+        trained_once.append(run.folder)
+    trained_once[0].copy_to((copy := Run.named(storage, "joint")).folder)
+    return copy
+
+
+@pytest.fixture(scope="module")
+def trained_once():
+    return []
 
 
 def test_the_joint_model_learns_under_muon_alike_on_both_ranks(pair, new_run):
@@ -110,7 +120,23 @@ def test_the_export_command_refuses_a_model_that_needs_its_own_code(solo, new_ru
     words = ("export", run.name, "--out", tmp_path / "m.keras", "--format")
     assert "saved-model" in Command(*words, "keras").finish(1).json["error"]
     assert not (tmp_path / "m.keras").exists()
-    assert Command(*words, "saved-model").finish().json["max_difference"] < 1e-4
+    assert call(*words, "saved-model").json["max_difference"] < 1e-4
+
+
+def test_best_takes_the_checkpoint_with_the_highest_score(joint, tmp_path):
+    position, arrays = joint.checkpoints.load(joint.checkpoints.latest())
+    arrays.model[-1][3] += 100  # the bias of one class
+    better = position.model_copy(update={"step": 7, "metrics": {"map3": 1.0}})
+    joint.checkpoints.save(1, better, arrays)
+    assert set(Predictor(joint, best=True).probabilities(RAW).argmax(axis=1)) == {3}
+    assert len(set(Predictor(joint).probabilities(RAW).argmax(axis=1))) > 8
+
+    assert (
+        call("export", "joint", "--best", "--format", "keras", "--out", tmp_path / "m.keras").status
+        == 0
+    )
+    assert json.loads((tmp_path / "m.keras.json").read_text())["step"] == 7
+    assert set(Predictor(tmp_path / "m.keras").probabilities(RAW).argmax(axis=1)) == {3}
 
 
 def test_ensembles_flips_and_raw_strokes(joint, solo, new_run):

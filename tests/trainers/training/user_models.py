@@ -106,6 +106,8 @@ class Paced(layers.Layer):
 
     def call(self, x, training=False):
         def wait():
+            if "PACE" not in os.environ:
+                return np.float32(0)
             folder = Path(os.environ["PACE"])
             if _is_rank_one() and (folder / "hang").exists():
                 (folder / "hang").unlink()

@@ -1,0 +1,109 @@
+"""Commands for the runs in storage. None starts Ray."""
+
+import sys
+import time
+from contextlib import suppress
+from typing import Annotated, get_args
+
+import typer
+
+from ..options import Common
+from ..result import Result
+
+RunName = Annotated[str, typer.Argument(metavar="RUN", help="A name that `sketchray runs` lists.")]
+
+
+def runs(
+    common: Common,
+    name: Annotated[
+        str | None, typer.Argument(metavar="RUN", help="Show this one in full.")
+    ] = None,
+    history: Annotated[
+        bool, typer.Option("--history", help="With RUN and --json: add every step and validation.")
+    ] = False,
+) -> Result:
+    """List the runs and sweeps, or show one."""
+    from trainers.runs.run import Run, Series
+    from trainers.runs.sweep import Sweep
+
+    from ..reports import describe_run, describe_sweep, run_table
+
+    if name is not None:
+        if sweep := Sweep.find(common.location, name):
+            return describe_sweep(sweep)
+        run = Run.open(common.location, name)
+        result = describe_run(run)
+        if history:
+            result.data["history"] = {kind: run.history(kind) for kind in get_args(Series)}
+        return result
+    summaries = sorted((run.summary() for run in Run.all(common.location)), key=lambda s: s.created)
+    sweeps = [sweep.run.summary() for sweep in Sweep.all(common.location)]
+    nothing = f"There are no runs in {common.location} yet. Try `sketchray demo`."
+    return Result(
+        {
+            "runs": [summary.model_dump(mode="json") for summary in summaries],
+            "sweeps": [summary.model_dump(mode="json") for summary in sweeps],
+        },
+        run_table(summaries, sweeps) if summaries or sweeps else nothing,
+    )
+
+
+def logs(
+    name: RunName,
+    common: Common,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Until the run ends.")] = False,
+) -> Result:
+    """Print what Ray, TensorFlow and the workers said."""
+    from ...runs.manage import run_or_sweep
+
+    run, shown = run_or_sweep(common.location, name), 0
+    while True:
+        more_to_come = follow and run.summary().is_live
+        log = run.log.read() if run.log.exists() else b""
+        if not common.json:
+            with suppress(BrokenPipeError):
+                sys.stdout.buffer.write(log[shown:])
+                sys.stdout.flush()
+        if not more_to_come:
+            return Result({"name": name, "log": log.decode(errors="replace")}, None)
+        shown = len(log)
+        time.sleep(1)
+
+
+def stop(name: RunName, common: Common) -> Result:
+    """Save a checkpoint and end a run, or every trial of a sweep."""
+    from ...jobs.connection import call_off
+    from ...runs import manage
+
+    with common.terminal.progress("Stopping"):
+        run = manage.find(common.location, name)
+        is_live = run and run.summary().is_live
+        called_off = not is_live and call_off(name, common.location, common.cluster_address)
+        if called_off and not manage.find(common.location, name):
+            return Result({"name": name, "status": "stopped"}, f"Stopped {name} before it began.")
+        manage.stop(manage.run_or_sweep(common.location, name))
+    return runs(common, name)
+
+
+def delete(
+    names: Annotated[list[str], typer.Argument(metavar="RUN", help="Runs that have ended.")],
+    common: Common,
+) -> Result:
+    """Remove runs, with their checkpoints and models. A sweep goes with its trials."""
+    from ...runs import manage
+
+    manage.delete(common.location, names)
+    return Result({"deleted": names}, f"Deleted {', '.join(names)}.")
+
+
+def clean(common: Common) -> Result:
+    """Remove the cached datasets that no run needs."""
+    from ...console.format import counted
+    from ...runs import manage
+
+    removed = manage.clean(common.location)
+    freed = sum(removed.values())
+    return Result(
+        {"removed": list(removed), "bytes": freed},
+        f"Removed {counted(len(removed), 'dataset')}, which freed {freed / 1e6:,.1f} MB.",
+    )

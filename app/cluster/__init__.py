@@ -1,0 +1,1 @@
+"""Start or join Ray, and fit workers to its nodes."""

@@ -1,0 +1,107 @@
+"""Choose this machine's GPUs for a private cluster, and hold them against other commands."""
+
+import fcntl
+import math
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+from trainers.config import Resources
+from trainers.errors import InputError
+from trainers.gpus import Gpu, NoGpus, list_gpus, visible_gpus
+
+LOCK_FOLDER = Path("/tmp")  # not $TMPDIR: all users must agree on it
+BUSY_USE, BUSY_MEMORY, WEAK = 0.3, 0.25, 0.5
+
+
+def take_gpus(resources: Resources, held: ExitStack, say: Callable[[str], None]) -> list[Gpu]:
+    """The cards to use. They stay ours until `held` closes or this process dies."""
+    if resources.wants_cpu_only:
+        return []
+    visible = visible_gpus()
+    if isinstance(resources.gpus, list):
+        return [_take_named(index, visible, held) for index in resources.gpus]
+
+    wanted = _cards_needed(resources) or len(visible)
+    taken: list[Gpu] = []
+    reasons = []
+    for gpu in visible:
+        if len(taken) == wanted:
+            break
+        if why := why_unfit(gpu, visible) or (None if _lock(gpu, held) else RESERVED):
+            reasons.append(f"GPU {gpu.index} ({gpu.name}) {why}.")
+        else:
+            taken.append(gpu)
+    if visible and not taken:
+        raise InputError(
+            f"No GPU is free. {' '.join(reasons)} Name a card with --gpus to use it anyway, or "
+            "pass --gpus none for the CPU."
+        )
+    for reason in reasons:
+        say(f"{reason} Skipping it.")
+    return taken
+
+
+RESERVED = "is held by another Sketchray command"
+
+
+def why_unfit(gpu: Gpu, among: list[Gpu]) -> str | None:
+    # A display keeps a card a little busy, so only compute processes count as holders.
+    if gpu.holders:
+        return f"is busy with {', '.join(gpu.holders)}"
+    if (gpu.use or 0) > BUSY_USE:
+        return f"is busy ({gpu.use:.0%} use)"
+    if gpu.used_mib and gpu.memory_mib and gpu.used_mib > BUSY_MEMORY * gpu.memory_mib:
+        return f"is busy ({gpu.used_mib:,} MiB in use)"
+    for measure in ("strength", "memory_mib"):
+        values = [getattr(other, measure) for other in among]
+        if all(values):
+            weak = getattr(gpu, measure) < WEAK * max(values)
+            return "is much weaker than the rest, and would hold them back" if weak else None
+    return None
+
+
+def is_reserved(gpu: Gpu) -> bool:
+    with ExitStack() as probe:
+        return not _lock(gpu, probe)
+
+
+def _cards_needed(resources: Resources) -> int | None:
+    if resources.workers is None:
+        return None
+    each, workers = resources.gpus_per_worker or 1, resources.workers[1]
+    if resources.placement == "model" and not resources.gpus_per_worker:
+        return None
+    return int(workers * each) if each >= 1 else math.ceil(workers / int(1 / each + 1e-9))
+
+
+def _take_named(index: int, visible: list[Gpu], held: ExitStack) -> Gpu:
+    gpu = next((gpu for gpu in visible if gpu.index == index), None)
+    if gpu is None:
+        try:
+            exists = any(gpu.index == index for gpu in list_gpus())
+        except NoGpus as why:
+            raise InputError(f"There is no GPU {index}: {why}. Leave out --gpus.") from None
+        allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
+        why_not = f"CUDA_VISIBLE_DEVICES={allowed} hides it" if exists else "there is no such card"
+        raise InputError(f"Can't use GPU {index}: {why_not}. `sketchray devices` lists the cards.")
+    if not _lock(gpu, held):
+        raise InputError(f"GPU {index} {RESERVED}. Wait for it, or choose another with --gpus.")
+    return gpu
+
+
+def _lock(gpu: Gpu, held: ExitStack) -> bool:
+    """Opened for reading only, since the file may belong to another user."""
+    path = LOCK_FOLDER / f"sketchray-{gpu.uuid}.lock"
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL)
+        os.fchmod(fd, 0o444)
+    except FileExistsError:
+        fd = os.open(path, os.O_RDONLY)
+    held.callback(os.close, fd)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

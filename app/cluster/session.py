@@ -1,0 +1,205 @@
+"""The cluster that a command works on: one that it joins, or else a private one."""
+
+import os
+import signal
+import socket
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from trainers.config import Resources
+from trainers.errors import InputError
+from trainers.gpus import Gpu
+
+from ..console.capture import Capture
+from ..console.terminal import Terminal
+from . import autoscaler, local, own_code, ray_compat
+from .address import Address, in_job
+from .gpu_locks import take_gpus
+from .sizing import Node, Sizing, fit
+from .worker_group import on_node
+
+SETTLE_SECONDS = 3  # Ray's count of free resources lags behind workers that come and go.
+# For this process and for workers.
+_ENVIRONMENT = {
+    "KERAS_BACKEND": "tensorflow",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_DEDUP_LOGS": "0",
+}
+
+
+class Cluster:
+    """Ray starts at the first `connect`, so that bad input is refused before that wait."""
+
+    def __init__(self, address: Address, terminal: Terminal, fewest_cpus: int = 1) -> None:
+        self.address, self.is_private = address, address.is_this_machine
+        self._terminal, self._fewest_cpus = terminal, fewest_cpus
+        self._stack = ExitStack()
+        self._gpus: list[Gpu] | None = None
+        self._connected = False
+        self._request: tuple[int, Any] = (0, None)  # workers, and the placement group that asks
+
+    @classmethod
+    def from_within(cls, terminal: Terminal) -> Self:
+        """For code that Ray itself is running."""
+        cluster = cls(Address("auto"), terminal)
+        cluster._connected = True
+        return cluster
+
+    def __enter__(self) -> Self:
+        self.capture = self._stack.enter_context(Capture())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def fit(self, resources: Resources) -> Sizing:
+        return fit(resources, self.capacity(resources))
+
+    def capacity(self, resources: Resources) -> list[Node]:
+        """The most nodes that there can be. A private cluster takes its cards at the first call."""
+        if not self.is_private:
+            if isinstance(resources.gpus, list):
+                raise InputError(
+                    "Card numbers mean nothing on a joined cluster. Leave out --gpus, and choose "
+                    "with --accelerator-type and --workers."
+                )
+            return self._possible_nodes()
+        if resources.accelerator_type:
+            raise InputError("--accelerator-type is for joined clusters. Choose cards with --gpus.")
+        if self._gpus is None:
+            self._gpus = take_gpus(resources, self._stack, self._terminal.warn)
+        return [{"CPU": local.usable_cpus(self._fewest_cpus), "GPU": len(self._gpus)}]
+
+    @property
+    def can_grow(self) -> bool:
+        return bool(self._autoscaled)
+
+    def connect(self) -> None:
+        if self._connected:
+            return
+        os.environ.update(_ENVIRONMENT)
+        on_sigterm = signal.getsignal(signal.SIGTERM)
+        with self._terminal.progress("Starting Ray" if self.is_private else "Joining Ray"):
+            if self.is_private:
+                cpus = local.usable_cpus(self._fewest_cpus)
+                uuids = [gpu.uuid for gpu in self._gpus or []]
+                self._stack.enter_context(local.private_ray(cpus, uuids))
+            else:
+                self._join(str(self.address))
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # The cards are for the workers alone.
+        signal.signal(signal.SIGTERM, on_sigterm)  # Ray has put in its own.
+        self._connected = True
+
+    def nodes(self) -> list[dict[str, Any]]:
+        """Ray's records of the nodes that are up."""
+        import ray
+
+        self.connect()
+        return [node for node in ray.nodes() if node["Alive"]]
+
+    def draining(self) -> set[str]:
+        """The nodes that have had notice to go."""
+        return set() if self.is_private else ray_compat.draining_nodes()
+
+    def room(self, sizing: Sizing) -> int:
+        """How many more workers could start now."""
+        staying = {node["NodeID"] for node in self.nodes()} - self.draining()
+        free = ray_compat.free_resources_per_node()
+        return sizing.room([resources for id, resources in free.items() if id in staying])
+
+    def ask_for(self, sizing: Sizing, workers: int, running: int = 0) -> None:
+        """Have the autoscaler make room for so many more workers. 0 withdraws the request.
+
+        A pending placement group is the request. It is dropped once met, to hold nothing.
+        """
+        import ray.util
+
+        if workers and self.can_grow:  # A request that can never be met in full starts no node.
+            workers = min(workers, sizing.room(self._possible_nodes()) - running)
+        asked, group = self._request
+        if group and (asked != workers or group.wait(0.01)):
+            ray.util.remove_placement_group(group)
+            self._request = (0, None)
+        elif workers > 0 and not group and self.can_grow:
+            self._request = (workers, ray.util.placement_group([sizing.bundle] * workers))
+
+    def await_room(self, sizing: Sizing, timeout: float) -> int:
+        """The room, once the autoscaler has had its chance to make enough."""
+        patience = timeout if self.can_grow else SETTLE_SECONDS
+        deadline = time.monotonic() + patience
+        with self._terminal.progress("Waiting") as update:
+            while (room := self.room(sizing)) < sizing.fewest and time.monotonic() < deadline:
+                self.ask_for(sizing, sizing.fewest)
+                update(f"for {sizing.describe(sizing.fewest)}", None)
+                time.sleep(0.5)
+        self.ask_for(sizing, 0)
+        return room
+
+    def on_every_node(self, function: Callable[..., Any], *arguments: Any) -> list[tuple[str, Any]]:
+        """Each node's host name, and what the function returned there."""
+        nodes = self.nodes()
+        import ray
+
+        results = ray.get([on_node(node["NodeID"], function, *arguments) for node in nodes])
+        return [(n["NodeManagerHostname"], each) for n, each in zip(nodes, results, strict=True)]
+
+    @cached_property
+    def _autoscaled(self) -> list[Node]:
+        if self.is_private:
+            return []
+        self.connect()
+        import ray
+
+        return autoscaler.possible_workers(ray.get_runtime_context().gcs_address)
+
+    def _possible_nodes(self) -> list[Node]:
+        up = [node["Resources"] for node in self.nodes()]
+        heads = [node for node in up if "node:__internal_head__" in node]
+        return heads + self._autoscaled if self.can_grow else up
+
+    def _join(self, address: str) -> None:
+        _check_reachable(address)
+        import ray
+
+        code = {}
+        if not in_job():  # A job has brought its code along.
+            zipped = Path(self._stack.enter_context(tempfile.TemporaryDirectory())) / "code.zip"
+            zipped.write_bytes(own_code.archive())
+            code["working_dir"] = str(zipped)
+        variables = _ENVIRONMENT | {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1"}
+        if address != "auto":  # Else Ray Train's helpers may ask another Ray on their machine.
+            variables["RAY_ADDRESS"] = address
+        try:
+            ray.init(address, runtime_env={"env_vars": variables, **code})
+        except ray.exceptions.AuthenticationError as error:
+            raise InputError(
+                f"The cluster at {address} needs its token. Set RAY_AUTH_MODE=token, and "
+                "RAY_AUTH_TOKEN to the cluster's token."
+            ) from error
+        except (ConnectionError, RuntimeError) as error:
+            raise InputError(f"Can't join the cluster at {address}: {error}") from error
+        self._stack.callback(ray.shutdown)
+
+
+def _check_reachable(address: str) -> None:
+    """Ray itself would try for minutes."""
+    if address == "auto":
+        return
+    host, _, port = address.rpartition(":")
+    if "://" in address or not port.isdigit():
+        raise InputError(
+            f"Can't join {address}. Give the head's HOST:PORT (usually port 6379), on a machine of "
+            "the cluster. From elsewhere, give its Jobs API, as in http://127.0.0.1:8265."
+        )
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+    except (OSError, OverflowError) as error:
+        raise InputError(
+            f"No Ray cluster answers at {address} ({error}). Check --address and RAY_ADDRESS, or "
+            "leave both out to use this machine."
+        ) from error

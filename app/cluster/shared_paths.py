@@ -1,0 +1,72 @@
+"""Refuse, before any work, the paths that only some of a cluster's nodes can see."""
+
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+
+import psutil
+
+from trainers import probes
+from trainers.errors import InputError
+from trainers.storage import Location
+
+from .session import Cluster
+
+REMEDY = "Use a bucket (s3:// or gs://), or a folder that all nodes mount."
+_SHARED_FILESYSTEMS = ("nfs", "fuse", "cifs", "smb", "lustre", "ceph", "gpfs", "beegfs", "wekafs")
+
+
+def require_shared_storage(cluster: Cluster, storage: Location) -> None:
+    if cluster.is_private:
+        return
+    _refuse_if_new_nodes_lack(cluster, storage)
+    for host, fault in storage_faults(cluster, storage):
+        if fault:
+            raise InputError(f"The node {host} {fault}. Choose another --storage.")
+
+
+def require_visible(cluster: Cluster, locations: Sequence[Location]) -> None:
+    if cluster.is_private:
+        return
+    for location in locations:
+        _refuse_if_new_nodes_lack(cluster, location)
+    for host, unseen in cluster.on_every_node(probes.unseen, locations):
+        if unseen:
+            remedy = REMEDY if unseen[0].is_local else "Give it access to the bucket."
+            raise InputError(f"The node {host} can't see {unseen[0]}. {remedy}")
+
+
+def storage_faults(cluster: Cluster, storage: Location) -> list[tuple[str, str | None]]:
+    """For each node, what keeps it from reading and writing what this process does."""
+    scratch = storage / f".probe-{uuid.uuid4().hex[:8]}"
+    (scratch / "driver").write(b"")
+    try:
+        return cluster.on_every_node(probes.try_storage, scratch)
+    finally:
+        scratch.delete()
+
+
+def lasting(text: str | Location) -> Location:
+    """A place to write to. It is an error if it would vanish with the Ray job."""
+    location = Location.of(text)
+    if "/runtime_resources/working_dir_files/" in location.uri:
+        raise InputError(
+            f"{text} is in the job's working folder, which Ray deletes when the job ends. Give an "
+            "absolute path or a URI, or use `sketchray submit`, which copies outputs back."
+        )
+    return location
+
+
+def _refuse_if_new_nodes_lack(cluster: Cluster, location: Location) -> None:
+    """Nodes that aren't up yet can't be asked."""
+    if not (cluster.can_grow and location.is_local) or "/runtime_resources/" in location.uri:
+        return
+    mounts = [
+        m for m in psutil.disk_partitions(all=True) if location.path.is_relative_to(m.mountpoint)
+    ]
+    innermost = max(mounts, key=lambda mount: len(Path(mount.mountpoint).parts), default=None)
+    if not (innermost and innermost.fstype.startswith(_SHARED_FILESYSTEMS)):
+        raise InputError(
+            f"{location} is on this node's own disk, so the nodes that the autoscaler starts won't "
+            f"see it. {REMEDY}"
+        )

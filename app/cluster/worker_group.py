@@ -1,0 +1,88 @@
+"""Run a function on a group of workers under Ray Train's TensorflowTrainer."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from trainers.runs.records import Plan
+from trainers.storage import Location
+
+from . import ray_compat
+
+# Read by Ray Train when a trainer starts. We watch for drained nodes ourselves.
+TRAIN_ENVIRONMENT = {
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "180",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+}
+
+
+class WorkersFailed(Exception):
+    """The group ended badly. Where workers are to blame, `by_rank` has their errors."""
+
+    def __init__(self, text: str, by_rank: dict[int, Exception] | None = None) -> None:
+        super().__init__(text)
+        self.by_rank = by_rank or {}
+
+    @property
+    def cause(self) -> str:
+        """The first worker's error or else the group's, on one line."""
+        return " ".join(str(next(iter(self.by_rank.values()), self)).split())[:600]
+
+
+class NoRoom(WorkersFailed):
+    """The group never started, because something else took its resources first."""
+
+
+def run_on_workers(
+    function: Callable[[], Any], plan: Plan, scratch: Location, accelerator_type: str | None = None
+) -> Any:
+    """Returns what rank 0 returned.
+
+    Ray Train neither restarts nor checkpoints here. `scratch` is new each time, so nothing that
+    Ray left half-written can block a run.
+    """
+    for name, value in TRAIN_ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    from ray.exceptions import RayError
+    from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
+
+    filesystem, path = scratch.parent.arrow
+    gpus = {"GPU": plan.gpus_per_worker} if plan.gpus_per_worker else {}
+    trainer = ray_compat.trainer_class()(
+        lambda: function(),
+        scaling_config=ScalingConfig(
+            num_workers=plan.workers,
+            use_gpu=bool(gpus),
+            resources_per_worker={"CPU": plan.cpus_per_worker, **gpus},
+            accelerator_type=accelerator_type,
+        ),
+        run_config=RunConfig(
+            name=scratch.name,
+            storage_path=path,
+            storage_filesystem=filesystem,
+            failure_config=FailureConfig(
+                max_failures=0, controller_failure_limit=0, max_preemption_failures=0
+            ),
+        ),
+    )
+    try:
+        return trainer.fit().return_value
+    except (TrainingFailedError, RayError) as error:
+        if "WorkerGroupStartupTimeoutError" in repr(error) + str(error):
+            raise NoRoom(str(error)) from error
+        raise WorkersFailed(str(error), getattr(error, "worker_failures", None)) from error
+
+
+def on_node(node: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Start a function on one node, even if all of its CPUs are taken. Gives Ray's reference."""
+    import ray
+
+    task = ray.remote(
+        num_cpus=0,
+        max_retries=0,
+        label_selector={"ray.io/node-id": node},
+        scheduling_strategy="DEFAULT",  # and not within a Tune trial's placement group
+    )(function)
+    return task.remote(*arguments)

@@ -1,0 +1,24 @@
+"""Counts, dollars, durations and config values as text."""
+
+import json
+from typing import Any
+
+
+def counted(number: float, noun: str) -> str:
+    return f"{number:,.10g} {noun}{'s' if number > 1 or not number else ''}"
+
+
+def dollars(amount: float | None) -> str:
+    if amount is None:
+        return ""
+    return f"${amount:,.2f}" if amount >= 0.1 or not amount else f"${amount:.4f}"
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}:{minutes:02}:{seconds:02}" if hours else f"{minutes}:{seconds:02}"
+
+
+def shown(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)

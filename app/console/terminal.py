@@ -1,0 +1,103 @@
+"""What the user sees: results on standard output, progress and notes on standard error."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
+from typing import IO
+
+from rich.console import Console, RenderableType
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
+from rich.table import Column
+from rich.text import Text
+
+from . import notices
+from .notices import Stage
+
+PLAIN_LINE_SECONDS = 10
+
+Update = Callable[[str, float | None], None]  # some text, and the share done if that is known
+
+
+class Terminal:
+    """Holds its own copies of the streams, so it keeps working while `Capture` diverts them.
+
+    Nothing is read as markup: class names and paths are shown as they are.
+    """
+
+    def __init__(self, results_to_stderr: bool = False) -> None:
+        self._errors = _console(sys.stderr)
+        self._results = self._errors if results_to_stderr else _console(sys.stdout)
+
+    def show(self, result: RenderableType) -> None:
+        self._results.print(result, soft_wrap=isinstance(result, str | Text), crop=False)
+
+    def note(self, text: str, style: str = "dim") -> None:
+        self._errors.print(text, style=style, soft_wrap=True)
+
+    def warn(self, text: str) -> None:
+        self.note(text, "yellow")
+
+    def progress(self, title: str) -> AbstractContextManager[Update]:
+        """A stage of the work: a bar that leaves no trace, or in a log a line now and then."""
+        if os.environ.get(notices.VARIABLE):
+            return self._notices(title)
+        if self._errors.is_terminal:
+            return self._bar(title)
+        return nullcontext(_now_and_then(partial(self._plain_line, title)))
+
+    @contextmanager
+    def _notices(self, title: str) -> Iterator[Update]:
+        def tell(stage: Stage) -> None:
+            self.note(notices.encode("stage", stage._asdict()), "none")
+
+        tell(Stage(title, "start"))
+        try:
+            yield _now_and_then(lambda text, share: tell(Stage(title, "update", text, share)))
+        finally:
+            tell(Stage(title, "end"))
+
+    @contextmanager
+    def _bar(self, title: str) -> Iterator[Update]:
+        text = TextColumn("{task.fields[text]}", markup=False, table_column=Column(no_wrap=True))
+        with Progress(
+            *(SpinnerColumn(), TextColumn(title, markup=False), BarColumn(16), text),
+            console=self._errors,
+            transient=True,
+            refresh_per_second=4,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        ) as bar:
+            task = bar.add_task(title, total=None, text="")
+            yield lambda text, done: bar.update(
+                task, text=text, total=None if done is None else 1.0001, completed=done
+            )
+
+    def _plain_line(self, title: str, text: str, done: float | None) -> None:
+        share = "" if not done or "%" in text else f"{done:.0%}  "
+        self.note(f"{title}: {share}{text.strip()}")
+
+
+def _now_and_then(update: Update) -> Update:
+    """Pass on news every second at first, and less often as the stage goes on."""
+    began = last = time.monotonic()
+    said = None
+
+    def sometimes(text: str, done: float | None) -> None:
+        nonlocal last, said
+        now = time.monotonic()
+        sooner = 1 + (now - began) / 4 if text != said else PLAIN_LINE_SECONDS
+        if now - last >= min(PLAIN_LINE_SECONDS, sooner):
+            last, said = now, text
+            update(text, done)
+
+    return sometimes
+
+
+def _console(stream: IO[str]) -> Console:
+    with suppress(OSError):  # It may not be a real file, as in a notebook.
+        stream = os.fdopen(os.dup(stream.fileno()), "w", errors="replace")
+    width = None if stream.isatty() else 120
+    return Console(file=stream, width=width, markup=False, highlight=False, emoji=False)

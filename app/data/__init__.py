@@ -1,0 +1,1 @@
+"""From the DATA of a command to a prepared dataset."""

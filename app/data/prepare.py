@@ -1,0 +1,135 @@
+"""Get a prepared dataset for the DATA of a command."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from trainers.data import dataset, prepare
+from trainers.data.audit import BadRow
+from trainers.data.categories import look_alikes
+from trainers.data.chunks import Chunk
+from trainers.data.manifest import Manifest, Report, is_dataset, read_manifest
+from trainers.data.options import ReadOptions
+from trainers.data.sources import find_files
+from trainers.data.survey import Survey, survey
+from trainers.errors import InputError, listed
+from trainers.storage import Location
+
+from ..cluster.session import Cluster
+from ..cluster.shared_paths import require_visible
+from ..console.terminal import Terminal
+from . import builtin
+from .download import resolve_classes
+
+
+def obtain(
+    data: Sequence[str],
+    options: ReadOptions,
+    storage: Location,
+    cluster: Cluster,
+    terminal: Terminal,
+) -> tuple[Location, Manifest]:
+    """The dataset and its manifest. Sources are prepared on first use, and kept in `storage`."""
+    if location := _given_dataset(data, options):
+        require_visible(cluster, [location])
+        return location, dataset.intact_manifest(location)
+    data = [builtin.provide(source, options, storage, terminal) for source in data]
+    location = storage / "datasets" / prepare.fingerprint(data, options)
+    return location, prepare_at(data, options, location, cluster, terminal)
+
+
+def check_data(data: Sequence[str], options: ReadOptions) -> None:
+    """Refuse DATA that can't be trained on, as far as that shows without reading the drawings."""
+    if location := _given_dataset(data, options):
+        check_trainable(read_manifest(location))
+    elif files := [source for source in data if source not in builtin.NAMES]:
+        find_files([*files, *options.validation])
+    elif list(data) == [builtin.QUICKDRAW] and len(resolve_classes(options.classes)) < 2:
+        raise InputError("Choose at least two classes.")
+
+
+def check_trainable(manifest: Manifest) -> None:
+    classes, splits = manifest["class_names"], manifest["splits"]
+    if len(classes) < 2:
+        raise InputError(
+            f"The data has only the class {listed(classes)}, and training needs two. If the "
+            "labels are in a column, name it with --column label=NAME."
+        )
+    if not all(splits.values()):
+        raise InputError(
+            f"The data splits into {splits['train']} drawings for training and "
+            f"{splits['validation']} for validation. Both need some: add drawings or writers."
+        )
+
+
+def _given_dataset(data: Sequence[str], options: ReadOptions) -> Location | None:
+    if len(data) != 1 or not is_dataset(location := Location.of(data[0])):
+        return None
+    if changed := list(options.model_dump(exclude_defaults=True)):
+        raise InputError(
+            f"{data[0]} is already prepared, so {listed(changed)} can't apply. Give the stroke "
+            "files instead, or leave that out."
+        )
+    return location
+
+
+def prepare_at(
+    sources: Sequence[str],
+    options: ReadOptions,
+    out: Location,
+    cluster: Cluster,
+    terminal: Terminal,
+) -> Manifest:
+    fingerprint = prepare.fingerprint(sources, options)
+    if prepare.is_prepared(out, fingerprint):
+        return dataset.intact_manifest(out)
+    with terminal.progress("Looking at the files"):
+        found = survey(sources, options)
+    prepare.check_space(found, out)
+    cluster.connect()
+    require_visible(cluster, first_files(found))
+    from trainers.data.parallel import read_in_parallel
+
+    chunks = with_progress(read_in_parallel(found), found, "Preparing", terminal)
+    manifest = prepare.write_dataset(found, chunks, out, fingerprint)
+    warn_about(manifest, prepare.read_bad_rows(out), terminal)
+    if manifest["rejected"]:
+        terminal.note(f"The bad rows are listed in {out / prepare.REJECTED}.")
+    return manifest
+
+
+def first_files(found: Survey) -> list[Location]:
+    """One from each folder."""
+    files = (item.file.location for item in found.inputs)
+    return list({file.parent: file for file in files}.values())
+
+
+def with_progress(
+    chunks: Iterable[Chunk], found: Survey, title: str, terminal: Terminal
+) -> Iterator[Chunk]:
+    with terminal.progress(title) as update:
+        rows = in_file = current = 0
+        for chunk in chunks:
+            in_file = chunk.row_count + (in_file if chunk.input == current else 0)
+            rows, current = rows + chunk.row_count, chunk.input
+            of_file = min(1.0, in_file / max(1, found.inputs[current].drawings))
+            update(f"{rows:,} rows", (current + of_file) / len(found.inputs))
+            yield chunk
+
+
+def warn_about(report: Report, bad_rows: Sequence[BadRow], terminal: Terminal) -> None:
+    for reason in report["skipped"]:
+        terminal.note(f"Skipped: {reason}")
+    if report["absent_classes"]:
+        terminal.warn(f"There are no drawings of {listed(report['absent_classes'])}.")
+    for names in look_alikes(report["class_counts"])[:5]:
+        terminal.warn(
+            f"{listed(names)} count as different classes. If they are one, mend the labels."
+        )
+    if report["ruined_keys"]:
+        terminal.warn(
+            f"A spreadsheet has ruined {report['ruined_keys']:,} keys, as in 9.00001E+15. Their "
+            "rows are kept, but duplicates among them can't be found."
+        )
+    if report["rejected"]:
+        terminal.warn(f"Passed over {report['rejected']:,} bad row(s):")
+        for row in bad_rows[:5]:
+            terminal.warn(f"  {row}")

@@ -1,0 +1,1 @@
+"""Measure a set-up before paying for it: `profile` and `doctor`."""

@@ -1,0 +1,94 @@
+"""What the nodes have, and whether a long run would work on them."""
+
+import uuid
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
+from trainers import probes
+from trainers.config import Config, Recovery, Resources
+from trainers.errors import SketchrayError
+from trainers.runs.records import Plan
+from trainers.storage import Location
+
+from ..cluster.gpu_locks import RESERVED, is_reserved, why_unfit
+from ..cluster.session import Cluster
+from ..cluster.shared_paths import storage_faults
+from ..cluster.worker_group import WorkersFailed, run_on_workers
+from ..console.format import counted
+from ..console.terminal import Terminal
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    ok: bool
+    detail: str
+
+
+def list_nodes(cluster: Cluster) -> list[dict[str, Any]]:
+    """Each node's GPUs, or why it has none. For this machine alone, Ray isn't needed."""
+    if cluster.is_private:
+        found = [probes.describe_node()]
+    else:
+        found = [node for _, node in cluster.on_every_node(probes.describe_node)]
+
+    def note(gpu: Any, among: list[Any]) -> str | None:
+        if not cluster.is_private:  # There Ray hands out the cards.
+            return None
+        return RESERVED if is_reserved(gpu) else why_unfit(gpu, among)
+
+    return [
+        node | {"gpus": [asdict(gpu) | {"note": note(gpu, node["gpus"])} for gpu in node["gpus"]]}
+        for node in found
+    ]
+
+
+def diagnose(
+    resources: Resources, storage: Location, cluster: Cluster, terminal: Terminal
+) -> list[Check]:
+    sizing = cluster.fit(resources).for_a_comparison(resources)
+    scratch = storage / f".doctor-{uuid.uuid4().hex[:8]}"
+    try:
+        checks = _check_storage(storage, cluster)
+        workers = min(sizing.most, cluster.await_room(sizing, Recovery().queue_timeout))
+        if workers < sizing.fewest:
+            need = sizing.describe(sizing.fewest)
+            return [*checks, Check("workers", False, f"there is no room for {need} just now")]
+        if not all(check.ok for check in checks):
+            return [*checks, Check("workers", False, "not tried, since they need the storage")]
+        plan = sizing.plan(workers, Config())
+        with terminal.progress("Trying the workers"):
+            return checks + _check_workers(resources, plan, scratch, sizing.describe(workers))
+    finally:
+        if scratch.exists():
+            scratch.delete()
+
+
+def _check_storage(storage: Location, cluster: Cluster) -> list[Check]:
+    cluster.connect()
+    try:
+        faults = storage_faults(cluster, storage)
+    except SketchrayError as error:
+        return [Check("storage", False, str(error))]
+    return [Check("storage", not why, f"{host} {why or 'can write to it'}") for host, why in faults]
+
+
+def _check_workers(
+    resources: Resources, plan: Plan, scratch: Location, described: str
+) -> list[Check]:
+    probe = partial(probes.try_all_reduce, resources, plan)
+    try:
+        found = run_on_workers(probe, plan, scratch / "ray", resources.accelerator_type)
+    except WorkersFailed as error:
+        return [Check("workers", False, error.cause)]
+    verdict = "the right sum" if found["right"] else "A WRONG SUM"
+    speed = f", at {found['megabytes_per_s']:,.0f} MB/s" if found["replicas"] > 1 else ""
+    return [
+        Check("workers", True, f"{described}; TensorFlow sees {counted(found['gpus'], 'GPU')}"),
+        Check(
+            "all-reduce",
+            found["right"],
+            f"{found['kind']} over {counted(found['replicas'], 'replica')} gives {verdict}{speed}",
+        ),
+    ]

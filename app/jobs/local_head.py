@@ -1,0 +1,131 @@
+"""The local head: a private cluster with a Jobs API, in a process that outlives the command.
+
+Run as a program, this module is that process.
+"""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import psutil
+from filelock import FileLock
+
+from trainers.config import Resources
+from trainers.errors import InputError, SketchrayError
+from trainers.runs.records import Process, Record
+from trainers.storage import Location, cache_folder
+
+from ..cluster import local, own_code
+from ..cluster.gpu_locks import take_gpus
+from .api import JobsApi
+
+START_SECONDS = 120
+_MARK = "SKETCHRAY_HEAD_MARK"  # in the environment of every process of the head
+_NOT_INHERITED = ("RAY_ADDRESS", "SKETCHRAY_STORAGE", "SKETCHRAY_DASHBOARD_PASSWORD")
+
+
+class Head(Record):
+    url: str
+    token: str
+    process: Process
+    mark: str
+
+
+def find() -> JobsApi | None:
+    head = _read()
+    return JobsApi(head.url, head.token, True) if head and head.process.is_alive() else None
+
+
+def start() -> JobsApi:
+    """Of several commands that call this at once, one starts the head and all get it."""
+    folder = _folder()
+    with FileLock(folder / "lock"):
+        if api := find():
+            return api
+        _sweep_up()
+        inherited = {k: v for k, v in os.environ.items() if k not in _NOT_INHERITED}
+        with (folder / "log.txt").open("wb") as log:
+            process = subprocess.Popen(
+                [sys.executable, "-m", __name__],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd=own_code.ROOT,
+                env=inherited | {_MARK: os.urandom(8).hex(), "SPT_NOENV": "1"},
+                start_new_session=True,
+            )
+        deadline = time.monotonic() + START_SECONDS
+        while not (api := find()):
+            if process.poll() is not None or time.monotonic() > deadline:
+                process.terminate()
+                raise SketchrayError(f"The local head didn't start. See {folder / 'log.txt'}.")
+            time.sleep(0.2)
+        return api
+
+
+def end() -> bool:
+    """Stop its jobs, which lets their runs save, and then the head. False if none was up."""
+    with FileLock(_folder() / "lock"):
+        head, api = _read(), find()
+        if head and api:
+            with suppress(SketchrayError):
+                api.stop_and_wait(api.jobs())
+            deadline = time.monotonic() + 30
+            os.kill(head.process.pid, signal.SIGTERM)
+            while head.process.is_alive() and time.monotonic() < deadline:
+                time.sleep(0.1)
+        _sweep_up()
+        return api is not None
+
+
+def _sweep_up() -> None:
+    """End whatever is left of the recorded head, as after it was killed."""
+    if head := _read():
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get(_MARK) == head.mark and process.pid != os.getpid():
+                    process.kill()
+    (_folder() / "head.json").unlink(missing_ok=True)
+
+
+def _folder() -> Path:
+    folder = cache_folder() / "heads" / socket.gethostname()  # A home folder may be shared.
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # It holds the token.
+    return folder
+
+
+def _read() -> Head | None:
+    return Head.find(Location.of(_folder() / "head.json"))
+
+
+def _serve() -> None:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with ExitStack() as stack:
+        try:
+            cards = take_gpus(Resources(), stack, print)
+        except InputError as why:
+            cards = []
+            print(why)
+        uuids = [card.uuid for card in cards]
+        stack.enter_context(local.private_ray(local.usable_cpus(2), uuids, port))
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        head = Head(
+            url=f"http://127.0.0.1:{port}",
+            token=os.environ["RAY_AUTH_TOKEN"],
+            process=Process.this(),
+            mark=os.environ[_MARK],
+        )
+        with suppress(KeyboardInterrupt):
+            head.write(Location.of(_folder() / "head.json"))
+            while True:
+                time.sleep(3600)
+
+
+if __name__ == "__main__":
+    _serve()

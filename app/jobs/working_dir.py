@@ -1,0 +1,77 @@
+"""What travels with a job: our code, and the user's small files."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from trainers.errors import InputError
+from trainers.models.source import ModelSource
+from trainers.storage import Location
+
+from ..cluster import own_code
+from ..config.build import read_recipe, recipe_names
+from ..sweeps.space import Space
+
+MOST_BYTES = 100 << 20  # Ray's limit
+
+
+class WorkingDir:
+    """Each `add` takes how the command names a file here, and returns how the job must name it."""
+
+    def __init__(self) -> None:
+        self._files: dict[str, bytes] = {}
+
+    def add_file(self, path: str) -> str:
+        location = Location.of(path)
+        if not (location.is_local and location.is_file()):
+            return path  # It may be on the cluster, and if not the job says so.
+        return self._put(location.name, location.read())
+
+    def add_model(self, model: Any) -> Any:
+        if not isinstance(model, str) or "://" in model:
+            return model
+        source, folder = ModelSource.parse(model), f"inputs/{len(self._files)}"
+        if source.is_built_in:
+            return model
+        source.check({})
+        self._files |= {f"{folder}/{name}": f.read_bytes() for name, f in source.files().items()}
+        return source.named_in(folder)
+
+    def add_assignment(self, assignment: str) -> str:
+        match = re.fullmatch(r"\s*(model|data\.class_names)\s*=(.+)", assignment)
+        add = self.add_model if match and match[1] == "model" else self.add_file
+        return f"{match[1]}={add(match[2].strip())}" if match else assignment
+
+    def add_recipe(self, recipe: str) -> str:
+        if recipe in recipe_names() or not Location.of(recipe).is_local:
+            return recipe
+        values = read_recipe(recipe)
+        if "model" in values:
+            values["model"] = self.add_model(values["model"])
+        if isinstance(data := values.get("data"), dict) and data.get("class_names"):
+            data["class_names"] = self.add_file(str(data["class_names"]))
+        return self._put("recipe.yaml", yaml.safe_dump(values).encode())
+
+    def add_space(self, file: str) -> str:
+        if not Location.of(file).is_local:
+            return file
+        keys = Space.read(file).keys
+        for models in keys.get("model", {}).values():
+            models[:] = map(self.add_model, models)
+        return self._put("space.yaml", yaml.safe_dump(keys, sort_keys=False).encode())
+
+    def archive(self) -> bytes:
+        archive = own_code.archive(self._files)
+        if len(archive) > MOST_BYTES:
+            raise InputError(
+                f"The job's files take {len(archive) >> 20} MiB, and Ray takes up to "
+                f"{MOST_BYTES >> 20}. Put the model's file in a bucket, and give its URI."
+            )
+        return archive
+
+    def _put(self, name: str, data: bytes) -> str:
+        path = Path("inputs", str(len(self._files)), name).as_posix()
+        self._files[path] = data
+        return path

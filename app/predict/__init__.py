@@ -1,0 +1,1 @@
+"""Evaluate runs on labelled drawings, and write submissions."""

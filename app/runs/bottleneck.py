@@ -1,0 +1,49 @@
+"""What limits a run's speed, in one sentence."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from trainers.runs.records import STEP_PHASES, WorkerSpeed
+
+MOST_INPUT, MOST_SYNC, LEAST_EFFICIENCY = 0.1, 0.25, 0.7
+
+
+class Bottleneck(NamedTuple):
+    cause: Literal["input", "synchronisation", "compute"]
+    sentence: str
+
+
+def step_shares(per_worker: Sequence[WorkerSpeed]) -> dict[str, float]:
+    """How a step's time divides. While one worker waits for input the others wait in the
+    all-reduce, so this is the split of the one that waits most for input."""
+    seconds = max(per_worker, key=lambda worker: worker.input_wait).seconds
+    total = sum(seconds[phase] for phase in STEP_PHASES)
+    return {phase: seconds[phase] / total for phase in STEP_PHASES}
+
+
+def bottleneck_of(per_worker: Sequence[WorkerSpeed], efficiency: float | None = None) -> Bottleneck:
+    """`efficiency` is the speed for each worker, as a share of a lone worker's."""
+    shares, workers = step_shares(per_worker), len(per_worker)
+    if shares["input"] > MOST_INPUT and (workers == 1 or shares["input"] > shares["sync"] / 2):
+        return Bottleneck(
+            "input",
+            f"Input limits this run: a worker waits {shares['input']:.0%} of the time for "
+            "drawings, so raise --cpus-per-worker or choose a cheaper encoding.",
+        )
+    if workers > 1 and shares["sync"] > MOST_SYNC:
+        return Bottleneck(
+            "synchronisation",
+            f"Synchronisation limits this run: it takes {shares['sync']:.0%} of each step, so "
+            "raise --batch-size or use fewer workers.",
+        )
+    if workers > 1 and efficiency is not None and efficiency < LEAST_EFFICIENCY:
+        return Bottleneck(
+            "synchronisation",
+            f"Synchronisation limits this run: each worker does {efficiency:.0%} of what one does "
+            "alone, since all must meet and update at every step, so raise --batch-size.",
+        )
+    return Bottleneck(
+        "compute",
+        f"Compute limits this run: it takes {shares['compute']:.0%} of each step, so more or "
+        "faster workers, or a smaller model, would speed it up.",
+    )

@@ -1,0 +1,39 @@
+"""What a run has cost, and how long it has left."""
+
+import time
+
+from trainers.config import Config
+from trainers.runs.records import Summary
+
+
+class CostMeter:
+    """Counts all the time from an attempt's plan to its end, for each of its workers."""
+
+    def __init__(self, summary: Summary, config: Config) -> None:
+        self._summary, self._config = summary, config
+        self._workers, self._read = 0, time.monotonic()
+        self._pace: tuple[float, float] | None = None  # time and progress at the first step
+        if config.price is not None and summary.cost is None:
+            summary.cost = summary.worker_seconds * config.price / 3600
+
+    def hold(self, workers: int) -> None:
+        self.read()
+        self._workers, self._pace, self._summary.seconds_left = workers, None, None
+
+    def read(self) -> None:
+        summary, now = self._summary, time.monotonic()
+        held, self._read = self._workers * (now - self._read), now
+        summary.worker_seconds += held
+        if self._config.price is not None:
+            summary.cost = (summary.cost or 0) + held * self._config.price / 3600
+        if self._workers and not summary.message:
+            since, before = self._pace = self._pace or (now, summary.progress)
+            if gained := max(summary.progress - before, 0):
+                summary.seconds_left = (now - since) * (1 - summary.progress) / gained
+
+    def deadline(self, workers: int) -> float | None:
+        """When so many workers, from now, will have spent what is left of `max_cost`."""
+        limit, price = self._config.max_cost, self._config.price
+        if not (limit and price):
+            return None
+        return time.time() + 3600 * (limit - (self._summary.cost or 0)) / (price * workers)

@@ -1,0 +1,49 @@
+"""What the driver of a run and the driver of a sweep both do: say that it lives, and hear stops."""
+
+import time
+from contextlib import suppress
+
+from trainers.errors import SketchrayError, StorageError
+from trainers.runs.records import Process
+from trainers.runs.run import Attempt
+
+from ..console.capture import Capture
+from ..console.terminal import Terminal
+
+LOCAL_PAUSE, BUCKET_PAUSE = 0.5, 2.0  # seconds between beats
+
+
+class Superseded(SketchrayError):
+    """Another command has taken the run over, so this one may write nothing more."""
+
+
+class Heartbeat:
+    def __init__(self, attempt: Attempt, capture: Capture, terminal: Terminal) -> None:
+        self.attempt, self._capture, self._terminal = attempt, capture, terminal
+        self.summary = attempt.run.summary()
+        self.summary.driver = Process.this()
+        self.pause = LOCAL_PAUSE if attempt.folder.is_local else BUCKET_PAUSE
+        self.signals: list[int] = []
+
+    def publish(self) -> None:
+        """Write the summary and the log."""
+        run, summary = self.attempt.run, self.summary
+        summary.attempt, summary.updated = self.attempt.number, time.time()
+        with suppress(StorageError):
+            if Attempt(run, summary.attempt + 1).claim():
+                raise Superseded(f"Another command has resumed {run.name!r}, so this one ends.")
+            run.save_summary(summary)
+            if output := self._capture.take():
+                run.log.append(output)
+
+    def event(self, text: str) -> None:
+        self.summary.events = [*self.summary.events[-19:], text]
+        self._terminal.warn(text)
+        print(text)
+
+    def stop_requested(self) -> bool:
+        requested = self.attempt.requested_ending() == "stopped"
+        if self.signals and not requested:
+            self._terminal.warn("Saving, then stopping. Press Ctrl-C again to stop at once.")
+            self.attempt.request_stop()
+        return requested or bool(self.signals)

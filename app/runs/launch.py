@@ -1,0 +1,91 @@
+"""Check a new run, and start it."""
+
+import secrets
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from trainers.config import Config
+from trainers.models.source import ModelSource
+from trainers.runs.records import Summary
+from trainers.runs.run import Attempt, Run
+from trainers.runs.sweep import Sweep
+from trainers.storage import Location
+
+from ..cluster.session import Cluster
+from ..cluster.sizing import Capacity, Sizing, fit
+from ..console.format import dollars, duration
+from ..console.terminal import Terminal
+from ..data.prepare import check_data
+from .inputs import RunInputs
+from .launcher import RayLauncher
+from .supervisor import Supervisor
+
+
+def new_name(stem: str) -> str:
+    return f"{stem}-{time.strftime('%m%d-%H%M')}-{secrets.token_hex(2)}"
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What a run is to be made from. Sweeps and profiles extend it."""
+
+    name: str
+    data: Sequence[str]
+    config: Config
+    storage: Location
+
+    def check(self, capacity: Capacity) -> Sizing:
+        """Refuse what can be refused before any work. The dashboard's form calls this too."""
+        self.check_name()
+        ModelSource.parse(self.config.model).check(self.config.model_options)
+        check_data(self.data, self.config.data)
+        return self.size(capacity)
+
+    def check_name(self) -> None:
+        """Runs and sweeps share their names, so that `stop` and `resume` take either."""
+        Run.named(self.storage, self.name).check_free()
+        Sweep.named(self.storage, self.name).run.check_free()
+
+    def size(self, capacity: Capacity) -> Sizing:
+        return fit(self.config.resources, capacity(self.config.resources))
+
+
+def start(launch: Launch, cluster: Cluster, terminal: Terminal) -> Run:
+    """Train to the end. The name is taken after every check, so bad input leaves no run behind."""
+    run, config = Run.named(launch.storage, launch.name), launch.config
+    sizing = launch.check(cluster.capacity)
+    inputs = RunInputs.gather(launch.data, config, launch.storage, cluster, terminal)
+    inputs.create(run, config)
+    terminal.note(f"Run {run.name}: {inputs.describe()}.")
+    supervise(run.claim_attempt(0, config), config, cluster, sizing, terminal)
+    return run
+
+
+def supervise(
+    attempt: Attempt, config: Config, cluster: Cluster, sizing: Sizing, terminal: Terminal
+) -> None:
+    up_to = "up to " if sizing.fewest < sizing.most else ""
+    terminal.note(f"Using {up_to}{sizing.describe(sizing.most)}.")
+    launcher = RayLauncher(cluster, sizing.accelerator_type)
+    with terminal.progress("Training") as update:
+
+        def show(summary: Summary) -> None:
+            update(_progress_line(summary), summary.progress or None)
+
+        Supervisor(attempt, config, cluster, sizing, launcher, terminal, show).supervise()
+
+
+def _progress_line(summary: Summary) -> str:
+    if summary.message or summary.loss is None:
+        return summary.message or ""
+    parts = [f"{summary.progress:4.0%}", f"loss {summary.loss:.3f}"]
+    if summary.samples_per_s:
+        parts.append(f"{summary.samples_per_s:,.0f}/s")
+    if summary.seconds_left is not None:
+        parts.append(f"{duration(summary.seconds_left)} left")
+    if summary.metrics:
+        parts.append(f"top-1 {summary.metrics['top1']:.3f}")
+    if summary.cost is not None:
+        parts.append(dollars(summary.cost))
+    return "  ".join(parts)

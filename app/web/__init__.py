@@ -1,0 +1,1 @@
+"""What the dashboard calls. The pages themselves are in `dashboard`."""

@@ -1,0 +1,47 @@
+"""Train Keras models on Quick, Draw! strokes with Ray.
+
+Many projects have an `app` of their own. So ours is loaded as `sketchray.app`, its modules import
+each other relatively, and the plain name stays the user's.
+"""
+
+import importlib
+import importlib.util
+import sys
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from trainers.data import Batches
+    from trainers.predictor import Predictor
+
+__all__ = ["Batches", "Predictor"]
+
+_ROOT = Path(__file__).absolute().parents[1]
+_HOMES = {"Batches": "trainers.data", "Predictor": "trainers.predictor"}
+
+_spec = ModuleSpec(f"{__name__}.app", None, is_package=True)
+_spec.submodule_search_locations = [str(_ROOT / "app")]
+app = sys.modules.setdefault(_spec.name, importlib.util.module_from_spec(_spec))
+
+
+def __getattr__(name: str) -> Any:
+    """On first use, so that importing `sketchray` is instant."""
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("sketchray")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if clash := name_clash():
+        raise ImportError(clash)
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def name_clash() -> str | None:
+    """Users and workers import `trainers` by that name, so it can't give way as `app` does."""
+    found = importlib.util.find_spec("trainers")
+    if not (found and found.origin) or Path(found.origin).parent.samefile(_ROOT / "trainers"):
+        return None
+    return (
+        f"{found.origin} hides Sketchray's own `trainers` package. Rename it, or take its folder "
+        "off Python's path."
+    )

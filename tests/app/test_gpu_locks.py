@@ -1,0 +1,126 @@
+import json
+import os
+import uuid
+from contextlib import ExitStack
+
+import pytest
+
+from app.cluster import gpu_locks
+from tests.fake_nvml import pynvml
+from tests.helpers import ROOT, Command, call
+from trainers import gpus
+from trainers.config import Resources
+from trainers.errors import InputError
+from trainers.runs.run import Attempt, Run
+from trainers.runs.series import read_series
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    """Describe the cards that this process and its children see. Gives their UUIDs."""
+    monkeypatch.setattr(gpus, "pynvml", pynvml)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/fake_nvml"))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    names = [f"GPU-{uuid.uuid4()}" for _ in range(6)]
+
+    def describe(*found):
+        described = [card | {"uuid": name} for card, name in zip(found, names, strict=False)]
+        monkeypatch.setenv("FAKE_GPUS", json.dumps(described))
+        return names[: len(found)]
+
+    yield describe
+    for name in names:
+        (gpu_locks.LOCK_FOLDER / f"sketchray-{name}.lock").unlink(missing_ok=True)
+
+
+def take(held=None, said=None, **asked):
+    with ExitStack() as briefly:
+        taken = gpu_locks.take_gpus(
+            Resources(**asked), held or briefly, ([] if said is None else said).append
+        )
+    return [gpu.index for gpu in taken]
+
+
+def test_skips_busy_and_weak_cards_and_says_so(machine):
+    display = {"use": 4, "used": 700}
+    machine(
+        {"cores": 900},
+        {"pids": [os.getpid()]},
+        display,
+        {"use": 90},
+        {"used": 20_000},
+        {"use": None},
+    )
+    said = []
+    assert take(said=said) == [2, 5]
+    for line, why in zip(
+        said, ["weaker", f"pid {os.getpid()}", "90% use", "20,000 MiB"], strict=True
+    ):
+        assert why in line
+    assert take(gpus="0,1") == [0, 1]
+    assert take(gpus="none") == []
+
+
+def test_takes_only_the_cards_it_needs_and_never_anothers(machine):
+    machine({}, {}, {})
+    with ExitStack() as held:
+        assert take(held, workers=2, gpus_per_worker=0.5) == [0]
+        assert take(held, workers=1) == [1]
+        with pytest.raises(InputError, match="another Sketchray command"):
+            take(gpus="1")
+        assert take(held) == [2]
+        with pytest.raises(InputError, match="No GPU is free"):
+            take()
+    assert take() == [0, 1, 2]
+
+
+def test_respects_cuda_visible_devices(machine, monkeypatch):
+    names = machine({}, {}, {})
+    for allowed, expected in [("2,0", [2, 0]), (names[1][:12], [1]), ("", []), ("1,-1,2", [1])]:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", allowed)
+        assert take() == expected
+    with pytest.raises(InputError, match="hides it"):
+        take(gpus="0")
+    with pytest.raises(InputError, match="no such card"):
+        take(gpus="7")
+
+
+def test_devices_lists_cards_or_says_why_there_are_none(machine):
+    (node,) = call("devices").json["nodes"]
+    assert node["gpus"] == [] and "Driver Not Loaded" in node["reason"]
+    machine({"name": "Fake A100", "used": 100, "use": 7}, {"pids": [os.getpid()]})
+    with ExitStack() as held:
+        take(held, gpus="0")
+        first, second = call("devices").json["nodes"][0]["gpus"]
+    assert (first["name"], first["used_mib"], first["use"]) == ("Fake A100", 100, 0.07)
+    assert "another Sketchray command" in first["note"]
+    assert str(os.getpid()) in second["holders"][0]
+
+
+@pytest.mark.slow
+def test_each_worker_gets_its_card_and_never_trains_on_the_cpu_in_silence(
+    machine, doodles, storage
+):
+    names = machine({"use": 11}, {}, {"use": 22})
+    failed = Command(
+        "train",
+        doodles.location,
+        "--name",
+        "run",
+        "--gpus",
+        "0,2",
+        "--steps",
+        5,
+        "--recipe",
+        "demo",
+    ).finish(1)
+    assert "TensorFlow sees 0" in failed.json["message"] and "--gpus none" in failed.said
+    assert (failed.json["step"], failed.json["attempt"]) == (0, 1)
+
+    assert (
+        Command("resume", "run", "--set", "resources.require_gpu=false").finish().json["step"] == 5
+    )
+    attempt = Attempt(Run.open(storage, "run"), 2)
+    assert sorted(report.visible_gpus for report in attempt.reports(2)) == sorted(names[::2])
+    samples = [read_series(attempt.folder / f"usage/{rank}")[0]["gpus"] for rank in (0, 1)]
+    assert sorted((gpu["index"], gpu["use"]) for (gpu,) in samples) == [(0, 0.11), (2, 0.22)]

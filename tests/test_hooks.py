@@ -1,0 +1,118 @@
+"""Private hooks into libraries. Each test fails if its hook stops having its effect.
+
+docs/architecture.md names the tests of those that need a running cluster or model.
+"""
+
+import ast
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import keras
+import pytest
+from streamlit import net_util
+from streamlit.runtime.scriptrunner import script_runner
+from streamlit.testing.v1 import AppTest
+from streamlit.web.server.server_util import is_url_from_allowed_origins
+
+from app.cli import dashboard_server
+from app.cluster import local
+from tests.helpers import ROOT, write
+from trainers.strokes import jit
+
+
+def test_the_driver_makes_a_trainer_without_importing_tensorflow():
+    script = (
+        "import sys; from app.cluster.ray_compat import trainer_class;"
+        "trainer = trainer_class()(lambda: None);"
+        "print(type(trainer).__base__.__name__, 'tensorflow' in sys.modules)"
+    )
+    said = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=ROOT)
+    assert said.split() == ["TensorflowTrainer", "False"]
+
+
+def test_rays_private_parts_are_used_in_one_file():
+    private = re.compile(r"\bray\.(\w+\.)*(_\w+|scripts|v2)\b")
+    sources = [
+        file for top in ("app", "dashboard", "trainers") for file in (ROOT / top).rglob("*.py")
+    ]
+    assert [file.name for file in sources if private.search(file.read_text())] == ["ray_compat.py"]
+
+
+def test_a_private_cluster_is_refused_once_ray_has_been_imported():
+    import ray  # noqa: F401
+
+    before = dict(os.environ)
+    with pytest.raises(RuntimeError, match="imported before"), local.private_ray(1, []):
+        pass
+    assert dict(os.environ) == before
+
+
+@pytest.mark.parametrize("hooked", [False, True])
+def test_streamlit_looks_up_no_address_for_a_foreign_origin(hooked, monkeypatch):
+    lookups = []
+    for name in ("get_external_ip", "get_internal_ip"):
+        monkeypatch.setattr(net_util, name, lambda: lookups.append(True))
+    if hooked:
+        dashboard_server.keep_streamlit_off_the_network()
+    assert not is_url_from_allowed_origins("http://elsewhere.example")
+    assert len(lookups) == (0 if hooked else 2)
+
+
+@pytest.mark.parametrize("hooked", [False, True])
+def test_streamlit_leaves_the_keras_session_alone(hooked, monkeypatch):
+    cleared = []
+    monkeypatch.setattr(keras.backend, "clear_session", lambda: cleared.append(True))
+    monkeypatch.setattr(
+        script_runner, "_clean_problem_modules", script_runner._clean_problem_modules
+    )
+    if hooked:
+        dashboard_server.keep_the_keras_session()
+    AppTest.from_string("pass", default_timeout=60).run()
+    assert bool(cleared) != hooked
+
+
+def test_kernels_are_compiled_once_for_any_folder_and_again_after_an_edit(tmp_path):
+    script = (
+        "from trainers.strokes.probe import limit;"
+        "print(limit(), sum(limit.stats.cache_hits.values()))"
+    )
+    probe = (
+        "from trainers.strokes.jit import kernel\n"
+        "from trainers.strokes.problems import MAX_STROKES\n"
+        "limit = kernel(lambda: MAX_STROKES)\n"
+    )
+
+    def run_a_copy(name, edit=""):
+        copy = shutil.copytree(ROOT / "trainers", tmp_path / name / "trainers")
+        write(copy / "strokes/probe.py", probe)
+        with (copy / "strokes/problems.py").open("a") as file:
+            file.write(edit)
+        env = os.environ | {"SKETCHRAY_CACHE": str(tmp_path / "cache")}
+        return subprocess.check_output(
+            [sys.executable, "-c", script], cwd=copy.parent, env=env
+        ).split()
+
+    assert run_a_copy("first") == [b"4096", b"0"]
+    assert run_a_copy("second") == [b"4096", b"1"]
+    assert run_a_copy("edited", "MAX_STROKES = 7\n") == [b"7", b"0"]
+
+
+def test_the_kernel_cache_is_keyed_by_every_module_that_kernels_take_values_from():
+    keyed = tuple(f"trainers.{package}" for package in jit.KERNEL_PACKAGES)
+    checked = 0
+    for file in (ROOT / "trainers").rglob("*.py"):
+        nodes = list(ast.walk(ast.parse(file.read_bytes())))
+        imports = [
+            n for n in nodes if isinstance(n, ast.ImportFrom) and n.module.startswith("trainers")
+        ]
+        homes = {alias.name: node.module for node in imports for alias in node.names}
+        for function in (node for node in nodes if isinstance(node, ast.FunctionDef)):
+            if {"kernel", "inline"} & set(map(ast.unparse, function.decorator_list)):
+                checked += 1
+                used = {homes.get(n.id) for n in ast.walk(function) if isinstance(n, ast.Name)}
+                assert file.relative_to(ROOT).parts[1] in jit.KERNEL_PACKAGES
+                assert all(home.startswith(keyed) for home in used - {None}), function.name
+    assert checked > 30

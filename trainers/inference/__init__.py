@@ -1,0 +1,1 @@
+"""Use a trained model: guess, evaluate and export."""

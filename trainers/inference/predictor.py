@@ -1,0 +1,121 @@
+"""Trained models that take strokes. This needs no Ray.
+
+predictor = Predictor("my-run")
+predictor.guess([[[0, 50, 100], [0, 80, 0]]])   # [("mountain", 0.41), ...]
+"""
+
+import json
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from trainers.errors import InputError
+from trainers.inference import runtimes
+from trainers.runs.model_card import ModelCard, ModelFolder, card_beside
+from trainers.runs.run import Run
+from trainers.scores import log_softmax
+from trainers.storage import Location, default_storage
+from trainers.strokes.encode import encode
+from trainers.strokes.packed import Packed
+from trainers.strokes.parse import parse_drawings
+from trainers.strokes.place import Distortion
+from trainers.strokes.problems import REASONS, Problem
+from trainers.strokes.settings import Augment
+
+BATCH_SIZE = 256
+
+Source = str | os.PathLike[str] | Run
+
+
+class Predictor:
+    """One model, or the mean of the probabilities of several with the same classes.
+
+    A source is a run's name, its folder, a copy of its `model` folder, or what `export` wrote.
+    With `flip`, each model also sees the mirror image. With `best`, runs use their best checkpoint.
+    """
+
+    def __init__(self, *sources: Source, flip: bool = False, best: bool = False) -> None:
+        self._members = [_load(source, best) for source in sources]
+        if len({tuple(card.classes) for card, _ in self._members}) != 1:
+            raise InputError("Give one model, or several that know the same classes.")
+        self.classes = self._members[0][0].classes
+        self._looks = [Augment(), Augment(flip=1)] if flip else [Augment()]
+
+    def guess(
+        self, strokes: Sequence[Any], top: int = 3, as_points: bool = False
+    ) -> list[tuple[str, float]]:
+        """The likeliest classes for one drawing, with their probabilities."""
+        (row,) = self.probabilities([strokes], as_points)
+        return [(self.classes[i], float(row[i])) for i in np.argsort(-row, kind="stable")[:top]]
+
+    def probabilities(self, drawings: Sequence[Any], as_points: bool = False) -> np.ndarray:
+        """A row for each drawing. Strokes are [xs, ys] or [xs, ys, times], at any scale.
+
+        With `as_points` they are [[x, y], ...]. Raw strokes are simplified as `prepare` does it.
+        """
+        return np.exp(self.log_probabilities(pack_raw(drawings, as_points)))
+
+    def log_probabilities(self, drawings: Packed) -> np.ndarray:
+        results = [np.empty((0, len(self.classes)), np.float32)]
+        for start in range(0, len(drawings.offsets) - 1, BATCH_SIZE):
+            some = Packed(drawings.data, drawings.offsets[start : start + BATCH_SIZE + 1])
+            each = [
+                forward(encode(some, card.encoding, distortion=Distortion.always(look, some)))
+                for card, forward in self._members
+                for look in self._looks
+            ]
+            total = np.logaddexp.reduce([log_softmax(logits.astype(np.float32)) for logits in each])
+            results.append(total - np.float32(np.log(len(each))))
+        return np.concatenate(results)
+
+
+def pack_raw(drawings: Sequence[Any], as_points: bool = False) -> Packed:
+    """Through the very parser that reads the training files."""
+    texts = [json.dumps(each, default=lambda array: array.tolist()).encode() for each in drawings]
+    offsets = np.cumsum([0, *map(len, texts)])
+    text = np.frombuffer(b"".join(texts), np.uint8)
+    packed, problems = parse_drawings(text, offsets, as_points)
+    for index in np.flatnonzero(problems):
+        raise InputError(f"Drawing {index} can't be read: {REASONS[Problem(problems[index])]}.")
+    return packed
+
+
+def keras_model(run: Run, best: bool = False) -> Any:
+    from trainers.models.factory import ModelFactory
+
+    data, classes = run.read_model(), len(run.model_card().classes)
+    model = ModelFactory(run.config(), classes, run.code).load(data)
+    if best and (name := run.checkpoints.best()):
+        model.set_weights(run.checkpoints.load(name)[1].model)
+    return model
+
+
+def keep_to_the_cpu() -> None:
+    """Leave the GPUs to training. Call this before TensorFlow does any work."""
+    import tensorflow as tf
+
+    if tf.config.get_visible_devices("GPU"):
+        tf.config.set_visible_devices([], "GPU")
+
+
+def _load(source: Source, best: bool) -> tuple[ModelCard, runtimes.Forward]:
+    if not isinstance(source, Run):
+        location = Location.of(source)
+        copy = ModelFolder(location)
+        for model, beside in ((location, card_beside(location)), (copy.file, copy.card_file)):
+            if location.is_local and model.path.exists() and beside.path.exists():
+                card = ModelCard.read(beside)
+                return card, runtimes.LOADERS[card.format](model.path, card.encoding)
+        if Run(location).is_created():
+            source = Run(location)
+        elif "/" in str(source) or location.is_file():
+            raise InputError(
+                f"{source} is neither a run's folder, nor a local export with its "
+                f"{card_beside(location).name} beside it."
+            )
+        else:
+            source = Run.open(default_storage(), str(source))
+    card = source.model_card()
+    return card, runtimes.from_keras(keras_model(source, best), card.encoding)

@@ -1,0 +1,127 @@
+"""A worker's link to the run folder. Storage is slow, so the loop leaves it to threads."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import Self
+
+import psutil
+import tensorflow as tf
+
+from trainers.errors import StorageError
+from trainers.gpus import visible_gpus
+from trainers.runs.checkpoints import Arrays, Position
+from trainers.runs.records import PHASES, Ending, WorkerReport
+from trainers.runs.run import Attempt
+from trainers.runs.series import SeriesWriter
+from trainers.training.tensorboard import EventWriter
+
+SAMPLE_SECONDS = 5
+FLUSH_SECONDS = 15
+
+
+class Reporter:
+    def __init__(self, attempt: Attempt, rank: int, node: str = "") -> None:
+        self.attempt = attempt
+        gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+        self.report = WorkerReport(rank=rank, node=node, visible_gpus=gpus)
+        self.requested_ending: Ending | None = None
+        self.steps = SeriesWriter(attempt.steps)
+        self.validations = SeriesWriter(attempt.validations)
+        self._usage = SeriesWriter(attempt.usage(rank))
+        self.events = EventWriter(attempt.run.tensorboard, attempt.number)
+        self._flushing = threading.Lock()
+        self._warm = False
+        self._saver = ThreadPoolExecutor(1, thread_name_prefix="checkpoint")
+        self._saving: Future[None] | None = None
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._keep_up, name="reporter", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closing.set()
+        self._thread.join()
+        self._saver.shutdown()
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        started, counts = time.perf_counter(), self._warm and name in PHASES
+        if self._warm:
+            self.report.phase = name
+        self.beat()
+        yield
+        if counts:
+            self.report.seconds[name] += time.perf_counter() - started
+
+    def beat(self) -> None:
+        self.report.beats += 1
+
+    def step_done(self, step: int, progress: float, loss: float, drawings: int) -> None:
+        report = self.report
+        report.step, report.progress = step, progress
+        report.loss = loss if report.loss is None else 0.9 * report.loss + 0.1 * loss
+        report.drawings += drawings if self._warm else 0
+        self._warm = True
+        if self._saving and self._saving.done():
+            self.wait_for_checkpoint()
+
+    def save(self, position: Position, arrays: Arrays) -> None:
+        """Write a checkpoint while training goes on. If that fails, a later call raises."""
+
+        def write() -> None:
+            self.flush()  # first, so that the history up to any checkpoint is complete
+            self.attempt.run.checkpoints.save(self.attempt.number, position, arrays)
+
+        self.wait_for_checkpoint()
+        self._saving = self._saver.submit(write)
+
+    def wait_for_checkpoint(self) -> None:
+        if saving := self._saving:
+            self._saving = None
+            saving.result()
+
+    def flush(self) -> None:
+        with self._flushing:
+            for series in (self.steps, self.validations, self._usage):
+                series.flush()
+            with suppress(tf.errors.OpError):  # Its scratch file may be on a full disk.
+                self.events.flush()
+
+    def _keep_up(self) -> None:
+        pause = 0.5 if self.attempt.folder.is_local else 2.0
+        sampled, flushed, began = 0.0, 0.0, time.time()
+        while True:
+            closing, now = self._closing.is_set(), time.time()
+            # Only a checkpoint that can't be written ends the run. This tries again soon.
+            with suppress(StorageError):
+                if self.report.rank == 0:
+                    self.requested_ending = self.attempt.requested_ending()
+                if now - sampled >= SAMPLE_SECONDS:
+                    sampled = now
+                    self._sample_usage()
+                # Often at first, when someone is watching for the curve to appear.
+                if closing or now - flushed >= min(FLUSH_SECONDS, 1 + (now - began) / 30):
+                    flushed = now
+                    self.flush()
+                self.report.updated = now
+                self.attempt.save_report(self.report)
+            if closing:
+                return
+            self._closing.wait(pause)
+
+    def _sample_usage(self) -> None:
+        gpus = visible_gpus() if self.report.visible_gpus else []
+        self._usage.add(
+            time=time.time(),
+            step=self.report.step,
+            drawings=self.report.drawings,
+            seconds=dict(self.report.seconds),
+            memory_mib=psutil.Process().memory_info().rss >> 20,
+            gpus=[{"index": g.index, "use": g.use, "used_mib": g.used_mib} for g in gpus],
+        )
