@@ -36,7 +36,10 @@ def delete(run: Run, summary: Summary, page: str, what: str) -> None:
 
 
 def launch_like(run: Run, recipe: Location) -> None:
-    st.session_state["prefill"] = {"path": run.record.dataset, "recipe": recipe.uri}
+    st.session_state["prefill"] = {
+        "path": str(run.find_dataset() or run.dataset),
+        "recipe": recipe.uri,
+    }
     go("launch")
 
 

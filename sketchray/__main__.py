@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import signal
 import sys
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import sketchray
 
 
 def main() -> None:
+    # A request to end waits through the imports, until the command can answer it.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM])
     # `python -m` puts the current folder first, and the command doesn't. Be the same in both.
     if Path(sys.path[0]) == Path.cwd() and not Path(sketchray.__file__).is_relative_to(
         Path.cwd() / "sketchray"

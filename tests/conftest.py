@@ -16,7 +16,8 @@ from trainers.models.catalogue import BUILT_IN
 from trainers.models.source import ModelSource
 from trainers.runs.records import RunRecord
 from trainers.runs.run import Run
-from trainers.storage import Location, cache_folder
+from trainers.scratch import cache_folder
+from trainers.storage import Location
 
 settings.register_profile(
     "seeded",

@@ -21,6 +21,7 @@ import psutil
 from typer.testing import CliRunner
 
 from app.cli.main import build_cli
+from tests.release.keys import check_keys
 from trainers.data import Dataset
 from trainers.data.chunks import read_in_order
 from trainers.data.options import ReadOptions
@@ -54,7 +55,7 @@ class Command:
     def __init__(
         self, *arguments, prefix=(), program=(sys.executable, "-m", "sketchray"), cwd=ROOT, env=None
     ):
-        self._mark = uuid.uuid4().hex
+        self._mark, self._command = uuid.uuid4().hex, arguments[0]
         self._out, self._err = tempfile.TemporaryFile("w+"), tempfile.TemporaryFile("w+")  # noqa: SIM115
         self.process = subprocess.Popen(
             [*map(str, (*prefix, *program, *arguments)), "--json"],
@@ -96,7 +97,10 @@ class Command:
         assert self.process.returncode == status, said
         assert "Traceback" not in said
         assert not left_behind
-        return SimpleNamespace(json=json.load(self._out), said=said)
+        result = json.load(self._out)
+        if status == 0 and result.get("status") != "lost":
+            check_keys(self._command, result)
+        return SimpleNamespace(json=result, said=said)
 
     def wait_for(self, condition, timeout=180):
         def check():
@@ -129,6 +133,9 @@ def serving(answer):
                 self.wfile.write(reply[1].encode())
 
         do_GET = do_PUT = do_POST = respond
+
+        def log_message(self, *_):
+            pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()

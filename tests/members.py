@@ -44,9 +44,11 @@ class Members:
             assert "crashed" not in replies[-1], replies[-1]["crashed"]
         return replies
 
-    def train(self, run, micro_batch_size=None, seconds_paid=None, **options):
-        config = run.record.config
-        attempt = run.claim_attempt(run.last_attempt().number, config)
+    def train(
+        self, run, micro_batch_size=None, seconds_paid=None, config=None, dataset=None, **options
+    ):
+        config = config or run.record.config
+        attempt = run.claim_attempt(run.last_attempt().number, config, dataset)
         plan = Plan(
             workers=self.count,
             cpus_per_worker=1,

@@ -35,3 +35,8 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 def listed(names: Sequence[str], most: int = 5) -> str:
     shown = ", ".join(repr(name) for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def one_line(error: object, most: int = 400) -> str:
+    """A library's message as one sentence."""
+    return " ".join(str(error).split())[:most].rstrip(".") + "."

@@ -3,23 +3,26 @@
 import functools
 import json
 import os
+import re
 import shutil
+import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, ParamSpec, TextIO, TypeVar
 
-from platformdirs import user_cache_path
 from pyarrow import fs
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 from xopen import xopen
 
+from trainers import scratch
 from trainers.errors import InputError, StorageError
 
 SCHEMES = ("s3://", "gs://")
 TRIES, FIRST_PAUSE = 6, 0.5  # The pauses double, to 15 s in all.
+ABANDONED_SECONDS = 3
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -118,6 +121,10 @@ class Location:
         return Path(self.uri)
 
     @property
+    def is_link(self) -> bool:
+        return self.is_local and self.path.is_symlink()
+
+    @property
     def _bucket(self) -> str:
         return "/".join(self.uri.split("/")[:3])
 
@@ -145,10 +152,10 @@ class Location:
         selector = fs.FileSelector(path, recursive=recursive, allow_not_found=True)
         return sorted(filesystem.get_file_info(selector), key=lambda info: info.path)
 
-    def children(self) -> list["Location"]:
-        """What is directly in this folder, by name, without hidden files."""
+    def children(self, hidden: bool = False) -> list["Location"]:
+        """What is directly in this folder, by name."""
         names = (info.base_name for info in self._list(recursive=False))
-        return [self / name for name in names if not name.startswith(".")]
+        return [self / name for name in names if hidden or not name.startswith(".")]
 
     def files(self) -> list[FileInfo]:
         """This file, or every file below this folder, by path."""
@@ -238,8 +245,8 @@ class Location:
     @contextmanager
     def writing(self) -> Iterator[TextIO]:
         """Stream text, packed if the name ends in .gz. After an error, no file appears."""
-        staged = (self if self.is_local else Location.of(cache_folder()) / "upload")._stage()
-        try:
+        beside = self if self.is_local else Location.of(scratch.cache_folder()) / "upload"
+        with scratch.claimed(beside._stage("writing")) as staged:
             packing = "gz" if self.name.lower().endswith(".gz") else None
             with xopen(staged, "wt", threads=0, newline="", format=packing) as file:
                 yield file
@@ -247,19 +254,45 @@ class Location:
                 staged.replace(self.path)
             else:
                 self.upload(staged)
-        finally:
-            staged.unlink(missing_ok=True)
+
+    @contextmanager
+    def scratch_folder(self, kind: str) -> Iterator["Location"]:
+        """A hidden folder in this one, for as long as the block lasts."""
+        folder = self / f".{kind}-{uuid.uuid4().hex[:8]}"
+        with ExitStack() as stack:
+            if folder.is_local:
+                stack.enter_context(scratch.claimed(folder.path))
+            else:
+                stack.callback(folder.delete)
+            yield folder
+
+    def remove_partial_files(self) -> None:
+        """Below this folder, those of a `write` or a `create` whose process was killed."""
+        for file in self.files() if self.is_local else ():
+            abandoned = time.time() - file.modified_ns / 1e9 > ABANDONED_SECONDS
+            if abandoned and re.fullmatch(r"\..+\.[0-9a-f]{8}\.partial", file.location.name):
+                file.location.delete()
 
     @retried
     def delete(self) -> None:
         """Remove this file or folder, if it is there."""
         filesystem, path = self.arrow
         with suppress(FileNotFoundError):
-            (filesystem.delete_file if self.is_file() else filesystem.delete_dir)(path)
+            if self.is_link:
+                self.path.unlink()
+            else:
+                (filesystem.delete_file if self.is_file() else filesystem.delete_dir)(path)
 
-    def _stage(self) -> Path:
+    def delete_if_empty(self) -> None:
+        if not self.is_local:
+            if not self.files():
+                self.delete()
+        elif not any(self.path.iterdir()):
+            self.path.rmdir()
+
+    def _stage(self, kind: str = "") -> Path:
         """A new hidden file beside this one."""
-        staged = self.path.with_name(f".{self.name}.{uuid.uuid4().hex[:8]}.partial")
+        staged = self.path.with_name(f".{self.name}.{kind}{uuid.uuid4().hex[:8]}.partial")
         try:
             staged.parent.mkdir(parents=True, exist_ok=True)
         except (FileExistsError, FileNotFoundError, NotADirectoryError, PermissionError) as error:
@@ -283,11 +316,6 @@ class Location:
 
 def default_storage() -> Location:
     return Location.of(os.environ.get("SKETCHRAY_STORAGE") or "~/.sketchray")
-
-
-def cache_folder() -> Path:
-    """Where this machine keeps what can be made again: compiled kernels, downloaded datasets."""
-    return Path(os.environ.get("SKETCHRAY_CACHE") or user_cache_path("sketchray"))
 
 
 def check_version(record: dict[str, Any], newest: int, what: str) -> None:

@@ -9,6 +9,7 @@ from trainers.errors import InputError
 from trainers.runs.run import Run
 from trainers.storage import Location, default_storage
 
+from ..data.outputs import STANDARD_OUTPUT
 from ..jobs.connection import connect
 from ..jobs.follow import follow
 from ..jobs.request import Request
@@ -57,7 +58,7 @@ def request_for(
         Run.named(default_storage(), given["name"])
     working_dir = _pack(given)
     given |= {key: list(map(_absolute, given.get(key) or [])) for key in INPUTS}
-    given |= {key: Location.of(given[key]).uri for key in OUTPUTS if given.get(key)}
+    given |= {key: _output(given[key], working_dir) for key in OUTPUTS if given.get(key)}
     return Request(
         id=id or f"{name}-{uuid.uuid4().hex[:10]}",
         words=Invocation(invocation.command, given).words(),
@@ -78,6 +79,14 @@ def _pack(given: dict[str, Any]) -> WorkingDir:
         given[key] = given.get(key) and add(given[key])
     given["assignments"] = [files.add_assignment(each) for each in given.get("assignments") or []]
     return files
+
+
+def _output(text: str, sent: WorkingDir) -> str:
+    if text in STANDARD_OUTPUT:
+        raise InputError("A job's standard output is its log. Give --out the name of a file.")
+    if (location := Location.of(text)) in sent.originals:  # The job sees only a copy of it.
+        raise InputError(f"{location} is one of the files being read. Choose another --out.")
+    return location.uri
 
 
 def _absolute(source: str) -> str:

@@ -1,14 +1,16 @@
 """The command line. Commands import what they need when they run, so `--help` stays instant."""
 
 import gc
+import json
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from .commands import data, devices, jobs, models, runs, search, train
 from .result import Result
-from .runner import as_command
+from .runner import OWN_PROCESS, as_command
 
 _COMMANDS: dict[str, list[Callable[..., Result]]] = {
     "Train": [train.demo, train.train, train.resume, search.sweep, search.profile],
@@ -17,6 +19,18 @@ _COMMANDS: dict[str, list[Callable[..., Result]]] = {
     "Runs": [runs.runs, runs.logs, runs.stop, runs.delete, runs.clean],
     "Machines": [jobs.dashboard, jobs.submit, devices.devices, devices.doctor],
 }
+
+
+class _Program(TyperGroup):
+    def invoke(self, context: Any) -> Any:
+        """Typer explains a mistake in the words by itself. With --json, a script gets it too."""
+        wants_json = "--json" in context.args
+        try:
+            return super().invoke(context)
+        except typer.TyperException as error:
+            if wants_json and hasattr(error, "format_message"):
+                print(json.dumps({"error": error.format_message()}))
+            raise
 
 
 def _print_version(asked: bool) -> None:
@@ -38,6 +52,7 @@ def _options_of_the_program(
 def build_cli() -> typer.Typer:
     cli = typer.Typer(
         help="Train Keras models on Quick, Draw! strokes with Ray. Start with `sketchray demo`.",
+        cls=_Program,
         add_completion=False,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
@@ -55,6 +70,6 @@ def build_cli() -> typer.Typer:
 
 def main() -> None:
     try:
-        build_cli()(prog_name="sketchray")
+        build_cli()(prog_name="sketchray", obj=OWN_PROCESS)
     finally:
         gc.freeze()  # Collecting Ray's objects on the way out takes seconds.

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from trainers.storage import Location
 
     from ..cluster.session import Cluster
+    from ..data.outputs import Output
 
 Changes = list[tuple[str, Any]]
 Assignments = Annotated[
@@ -78,6 +79,17 @@ class Common:
     @property
     def cluster_address(self) -> Address:
         return Address.resolve(self.address)
+
+    def output(self, text: str) -> "Output":
+        """If it is standard output, the report makes way."""
+        from ..data.outputs import Output
+
+        output = Output(text)
+        if output.is_standard:
+            if self.json:
+                raise InputError("--json needs standard output for itself. Give --out a file.")
+            self.terminal.leave_standard_output()
+        return output
 
     def cluster(self, fewest_cpus: int = 1) -> "Cluster":
         from ..cluster.session import Cluster

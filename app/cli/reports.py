@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from rich.console import Group, RenderableType
@@ -10,7 +11,7 @@ from rich.text import Text
 
 from trainers.data.manifest import Report
 from trainers.runs.profile import Profile
-from trainers.runs.records import PHASES, Summary, WorkerSpeed
+from trainers.runs.records import PHASES, Damaged, Summary, WorkerSpeed
 from trainers.runs.run import Run
 from trainers.runs.sweep import Sweep, best_of
 
@@ -61,6 +62,8 @@ def describe_run(run: Run, judge: bool = False) -> Result:
     summary, found = run.summary(), run.validation_report()
     report = found.model_dump(exclude={"mistakes"}) if found else None
     data = summary.model_dump(mode="json") | {"folder": str(run.folder), "validation": report}
+    with suppress(Damaged):
+        data |= run.record.model_dump(include={"origin", "sources", "dataset_id"})
     return Result(
         data, _run_details(run, summary, report), int(judge and summary.status == "failed")
     )

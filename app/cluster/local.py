@@ -3,15 +3,15 @@
 import contextlib
 import os
 import secrets
-import shutil
-import signal
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import psutil
 
+from trainers import scratch
+
+from ..console.signals import kill_all, noting_signals
 from . import own_code, ray_compat
 
 # Ray reads these when it is imported.
@@ -23,6 +23,10 @@ ENVIRONMENT = {
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",  # A task that asks for no GPU sees none.
     "RAY_enable_pipe_based_agent_to_parent_health_check": "1",  # Agents die with a killed node.
     "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+}
+SYSTEM_CONFIG = {
+    "enable_metrics_collection": False,
+    "gcs_rpc_server_reconnect_timeout_s": 15,  # Nothing here would bring a dead GCS back.
 }
 OBJECT_STORE_BYTES_PER_CPU = 48 << 20  # It only ever holds chunks on their way to the driver.
 
@@ -49,13 +53,14 @@ def private_ray(cpus: int, gpu_uuids: Sequence[str], api_port: int | None = None
     set_environment()
     import ray
 
-    short = len(tempfile.gettempdir()) < 20  # Ray's sockets live here, and their paths are limited.
-    folder = tempfile.mkdtemp(prefix="sketchray-", dir=None if short else "/tmp")
-    try:
+    short = len(tempfile.gettempdir()) < 16  # Ray's sockets live here, and their paths are limited.
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(scratch.folder("ray", None if short else "/tmp"))
+        stack.callback(_shut_down)
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpu_uuids)
         # Workers import from the driver's current folder first, where a user's own `trainers`
         # folder would hide ours.
-        parts = ray_compat.services(Path(folder) if api_port else None)
+        parts = ray_compat.services(folder if api_port else None)
         with contextlib.chdir(own_code.ROOT), parts:
             ray.init(
                 address="local",
@@ -64,37 +69,18 @@ def private_ray(cpus: int, gpu_uuids: Sequence[str], api_port: int | None = None
                 object_store_memory=min(max(cpus, 2), 64) * OBJECT_STORE_BYTES_PER_CPU,
                 include_dashboard=bool(api_port),
                 dashboard_port=api_port,
-                _temp_dir=folder,
-                _system_config={"enable_metrics_collection": False},
+                _temp_dir=str(folder),
+                _system_config=SYSTEM_CONFIG,
             )
         if api_port:
-            ray_compat.keep_jobs_on_this_head(Path(folder))
+            ray_compat.keep_jobs_on_this_head(folder)
         yield
-    finally:
-        with _uninterrupted():
-            processes = psutil.Process().children(recursive=True)
-            ray.shutdown()
-            _end(processes)
-            shutil.rmtree(folder, ignore_errors=True)
 
 
-@contextlib.contextmanager
-def _uninterrupted() -> Iterator[None]:
-    before = {s: signal.signal(s, signal.SIG_IGN) for s in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler or signal.SIG_DFL)
+def _shut_down() -> None:
+    import ray
 
-
-def _end(processes: list[psutil.Process]) -> None:
-    """Workers and agents would notice within seconds that Ray has gone. Don't leave it to them."""
-    for process in processes:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            process.kill()
-    for process in processes:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                with contextlib.suppress(psutil.TimeoutExpired):
-                    process.wait(0.02)
+    with noting_signals([]):
+        processes = psutil.Process().children(recursive=True)
+        ray.shutdown()
+        kill_all(processes)  # Workers and agents would take seconds to notice that Ray has gone.

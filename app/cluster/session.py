@@ -1,21 +1,20 @@
 """The cluster that a command works on: one that it joins, or else a private one."""
 
 import os
-import signal
 import socket
-import tempfile
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from functools import cached_property
-from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
+from trainers import scratch
 from trainers.config import Resources
-from trainers.errors import InputError
+from trainers.errors import InputError, SketchrayError, one_line
 from trainers.gpus import Gpu
 
 from ..console.capture import Capture
+from ..console.signals import signals_put_off
 from ..console.terminal import Terminal
 from . import autoscaler, local, own_code, ray_compat
 from .address import Address, in_job
@@ -23,6 +22,8 @@ from .gpu_locks import take_gpus
 from .sizing import Node, Sizing, fit
 from .worker_group import on_node
 
+T = TypeVar("T")
+LOST_REMEDY = "Run the command again, or continue its run with `sketchray resume`."
 SETTLE_SECONDS = 3  # Ray's count of free resources lags behind workers that come and go.
 # For this process and for workers.
 _ENVIRONMENT = {
@@ -54,8 +55,16 @@ class Cluster:
         self.capture = self._stack.enter_context(Capture())
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         self._stack.close()
+        if type(error).__module__.partition(".")[0] == "ray":
+            raise SketchrayError(
+                f"Lost the Ray cluster: {one_line(error)} {LOST_REMEDY}"
+            ) from error
+
+    def hold(self, context: AbstractContextManager[T]) -> T:
+        """Stay within `context` for as long as the command works on the cluster."""
+        return self._stack.enter_context(context)
 
     def fit(self, resources: Resources) -> Sizing:
         return fit(resources, self.capacity(resources))
@@ -83,8 +92,8 @@ class Cluster:
         if self._connected:
             return
         os.environ.update(_ENVIRONMENT)
-        on_sigterm = signal.getsignal(signal.SIGTERM)
-        with self._terminal.progress("Starting Ray" if self.is_private else "Joining Ray"):
+        title = "Starting Ray" if self.is_private else "Joining Ray"
+        with self._terminal.progress(title), signals_put_off():  # Half started, Ray would abort.
             if self.is_private:
                 cpus = local.usable_cpus(self._fewest_cpus)
                 uuids = [gpu.uuid for gpu in self._gpus or []]
@@ -92,7 +101,6 @@ class Cluster:
             else:
                 self._join(str(self.address))
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # The cards are for the workers alone.
-        signal.signal(signal.SIGTERM, on_sigterm)  # Ray has put in its own.
         self._connected = True
 
     def nodes(self) -> list[dict[str, Any]]:
@@ -168,7 +176,7 @@ class Cluster:
 
         code = {}
         if not in_job():  # A job has brought its code along.
-            zipped = Path(self._stack.enter_context(tempfile.TemporaryDirectory())) / "code.zip"
+            zipped = self.hold(scratch.folder("code")) / "code.zip"
             zipped.write_bytes(own_code.archive())
             code["working_dir"] = str(zipped)
         variables = _ENVIRONMENT | {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1"}

@@ -1,6 +1,5 @@
 """Refuse, before any work, the paths that only some of a cluster's nodes can see."""
 
-import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -38,12 +37,9 @@ def require_visible(cluster: Cluster, locations: Sequence[Location]) -> None:
 
 def storage_faults(cluster: Cluster, storage: Location) -> list[tuple[str, str | None]]:
     """For each node, what keeps it from reading and writing what this process does."""
-    scratch = storage / f".probe-{uuid.uuid4().hex[:8]}"
-    (scratch / "driver").write(b"")
-    try:
+    with storage.scratch_folder("probe") as scratch:
+        (scratch / "driver").write(b"")
         return cluster.on_every_node(probes.try_storage, scratch)
-    finally:
-        scratch.delete()
 
 
 def lasting(text: str | Location) -> Location:

@@ -21,6 +21,19 @@ M = TypeVar("M", bound=BaseModel)
 class _Loader(yaml.SafeLoader):
     """YAML without its surprises: 1e-3 is a number, and 2:4, 007 and `no` are text."""
 
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping, lines = super().construct_mapping(node, deep), dict[Any, int]()
+        for key, _ in node.value:
+            line = key.start_mark.line + 1
+            if key.value in lines:
+                raise _Repeated(f"{key.value!r} twice, in lines {lines[key.value]} and {line}")
+            lines[key.value] = line
+        return mapping
+
+
+class _Repeated(Exception):
+    """YAML would drop the first in silence."""
+
 
 _Loader.yaml_implicit_resolvers = {}
 for _tag, _pattern in {
@@ -35,6 +48,8 @@ for _tag, _pattern in {
 def parse_yaml(text: str | bytes, what: str) -> Any:
     try:
         return yaml.load(text, _Loader)
+    except _Repeated as error:
+        raise InputError(f"{what} has {error}. Join them into one.") from None
     except yaml.YAMLError as error:
         raise InputError(f"{what} is not valid YAML: {' '.join(str(error).split())}") from error
 
@@ -56,11 +71,34 @@ def read_recipe(recipe: str) -> dict[str, Any]:
     values = parse_yaml(text, recipe) or {}
     if not isinstance(values, dict):
         raise InputError(f"The recipe {recipe} must hold `key: value` lines.")
+    values = _nested(values, recipe)
     if isinstance(model := values.get("model"), str):  # A recipe may name a file beside itself.
         beside = Location.of(recipe).parent / model
         if "." in model and Location(re.sub(r":\w+$", "", beside.uri)).is_file():
             values["model"] = beside.uri
     return values
+
+
+def _nested(values: dict[Any, Any], recipe: str) -> dict[str, Any]:
+    """Dotted keys as blocks. The two ways of writing may be mixed, but not for one key."""
+    nested: dict[str, Any] = {}
+
+    def place(key: str, value: Any) -> None:
+        if isinstance(value, dict) and value and not key.startswith("model_options."):
+            for name, inner in value.items():
+                place(f"{key}.{name}", inner)
+            return
+        *groups, last = ("encoding.name" if key == "encoding" and value else key).split(".")
+        target = nested
+        for group in groups:
+            target = target.setdefault(group, {}) if isinstance(target, dict) else target
+        if not isinstance(target, dict) or last in target:
+            raise InputError(f"The recipe {recipe} sets {key!r} twice. Keep one.")
+        target[last] = value
+
+    for key, value in values.items():
+        place(str(key), value)
+    return nested
 
 
 def parse_assignments(assignments: Sequence[str]) -> Changes:

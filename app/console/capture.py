@@ -4,6 +4,7 @@ import os
 import re
 import sys
 import tempfile
+from contextlib import suppress
 from typing import Self
 
 
@@ -26,15 +27,25 @@ class Capture:
             os.close(copy)
         self._file.close()
 
+    def note(self, text: object) -> None:
+        """Add a line of our own. It is lost if the disk is full, as Ray's are."""
+        with suppress(OSError):
+            os.write(self._file.fileno(), f"{text}\n".encode(errors="replace"))
+
     def take(self) -> bytes:
         """What has been written since the last call, without colour codes."""
-        sys.stdout.flush()
+        _flush()
         new = os.pread(self._file.fileno(), 1 << 24, self._taken)
         self._taken += len(new)
         return re.sub(rb"\x1b\[[0-9;]*m", b"", new)
 
     def _point(self, targets: dict[int, int]) -> None:
-        sys.stdout.flush()
-        sys.stderr.flush()
+        _flush()
         for fd, target in targets.items():
             os.dup2(target, fd)
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()

@@ -1,13 +1,21 @@
-"""Keep Ray's blocking calls off the main thread, which must stay free to hear signals."""
+"""Hear signals, keep blocking calls off the main thread that hears them, and end processes."""
 
+import math
 import signal
 import threading
-from collections.abc import Callable, Iterator
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
-from typing import TypeVar
+from contextlib import AbstractContextManager, contextmanager, suppress
+from types import FrameType
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    import psutil
 
 T = TypeVar("T")
+ECHO_SECONDS = 1
 
 
 def in_thread(function: Callable[[], T]) -> Future[T]:
@@ -24,17 +32,68 @@ def in_thread(function: Callable[[], T]) -> Future[T]:
     return future
 
 
-@contextmanager
-def noting_signals(heard: list[int]) -> Iterator[None]:
-    """Within the block, Ctrl-C, SIGTERM and SIGHUP only add to `heard`."""
+def requests_to_end() -> list[int]:
+    """Ctrl-C, SIGTERM, and unless under nohup, SIGHUP."""
     numbers = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # not under nohup
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         numbers.append(signal.SIGHUP)
-    if threading.current_thread() is not threading.main_thread():
-        numbers = []
-    before = {number: signal.signal(number, lambda n, _: heard.append(n)) for number in numbers}
+    return list(numbers)
+
+
+@contextmanager
+def handling_signals(handler: Callable[[int, FrameType | None], object]) -> Iterator[None]:
+    """Also undoes any handler that the block puts in, as Ray does."""
+    numbers = requests_to_end() if threading.current_thread() is threading.main_thread() else []
+    before = {number: signal.signal(number, handler) for number in numbers}
     try:
         yield
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        for number, earlier in before.items():
+            signal.signal(number, earlier or signal.SIG_DFL)
+
+
+def noting_signals(heard: list[int]) -> AbstractContextManager[None]:
+    """Within the block, a request to end only adds to `heard`."""
+    last = -math.inf
+
+    def note(number: int, _: object) -> None:
+        nonlocal last
+        # `timeout`, a closing terminal and `ray job stop` each reach us by two ways at once.
+        if number == signal.SIGINT or time.monotonic() - last > ECHO_SECONDS:
+            heard.append(number)
+        last = time.monotonic()
+
+    return handling_signals(note)
+
+
+@contextmanager
+def signals_put_off() -> Iterator[None]:
+    """A request to end interrupts after the block, and not within it."""
+    heard: list[int] = []
+    with noting_signals(heard):
+        yield
+    if heard:
+        raise KeyboardInterrupt
+
+
+def interrupt(number: int, frame: FrameType | None) -> None:
+    """Raise KeyboardInterrupt, but not within an import, where libraries garble or swallow it."""
+    callers = (caller.f_code.co_filename for caller, _ in traceback.walk_stack(frame))
+    if not any(name.startswith("<frozen importlib") for name in callers):
+        raise KeyboardInterrupt
+    later = threading.Timer(0.05, signal.pthread_kill, (threading.get_ident(), number))
+    later.daemon = True
+    later.start()
+
+
+def kill_all(processes: Sequence["psutil.Process"]) -> None:
+    """Returns when they are dead."""
+    import psutil
+
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
+    for process in processes:
+        with suppress(psutil.Error):
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.01)

@@ -1,12 +1,15 @@
 """What the user sees: results on standard output, progress and notes on standard error."""
 
+import io
+import json
 import os
 import sys
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
-from typing import IO
+from typing import IO, Any, cast
 
 from rich.console import Console, RenderableType
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
@@ -28,8 +31,22 @@ class Terminal:
     """
 
     def __init__(self, results_to_stderr: bool = False) -> None:
-        self._errors = _console(sys.stderr)
-        self._results = self._errors if results_to_stderr else _console(sys.stdout)
+        self._writer = ThreadPoolExecutor(1, "terminal")  # One thread keeps the two in order.
+        self._stdout = _Outlet(sys.stdout, self._writer)
+        self._errors = _console(_Outlet(sys.stderr, self._writer))
+        self._results = self._errors if results_to_stderr else _console(self._stdout)
+
+    def leave_standard_output(self) -> None:
+        """To JSON or a file's contents."""
+        self._results = self._errors
+
+    def print_json(self, data: dict[str, Any]) -> None:
+        self._stdout.write(json.dumps(data) + "\n")
+
+    def flush(self) -> OSError | None:
+        """Wait until all is written. Returns the error that standard output gave, if any."""
+        self._writer.submit(int).result()
+        return self._stdout.fault
 
     def show(self, result: RenderableType) -> None:
         self._results.print(result, soft_wrap=isinstance(result, str | Text), crop=False)
@@ -96,8 +113,35 @@ def _now_and_then(update: Update) -> Update:
     return sometimes
 
 
-def _console(stream: IO[str]) -> Console:
-    with suppress(OSError):  # It may not be a real file, as in a notebook.
-        stream = os.fdopen(os.dup(stream.fileno()), "w", errors="replace")
-    width = None if stream.isatty() else 120
-    return Console(file=stream, width=width, markup=False, highlight=False, emoji=False)
+class _Outlet(io.TextIOBase):
+    """A stream that neither fails nor makes its writer wait, whatever becomes of its reader."""
+
+    def __init__(self, stream: IO[str], writer: ThreadPoolExecutor) -> None:
+        with suppress(OSError):  # It may not be a real file, as in a notebook.
+            stream = os.fdopen(os.dup(stream.fileno()), "w", errors="replace")
+        self._stream, self._writer, self._is_tty = stream, writer, stream.isatty()
+        self.fault: OSError | None = None
+
+    @property
+    def encoding(self) -> str:  # type: ignore[override]
+        return getattr(self._stream, "encoding", None) or "utf-8"
+
+    def isatty(self) -> bool:
+        return self._is_tty
+
+    def write(self, text: str) -> int:
+        self._writer.submit(self._pass_on, text)
+        return len(text)
+
+    def _pass_on(self, text: str) -> None:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except OSError as error:
+            self.fault = error
+
+
+def _console(outlet: _Outlet) -> Console:
+    width = None if outlet.isatty() else 120
+    file = cast("IO[str]", outlet)
+    return Console(file=file, width=width, markup=False, highlight=False, emoji=False)

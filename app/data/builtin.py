@@ -3,7 +3,8 @@
 import hashlib
 
 from trainers.data.options import ReadOptions
-from trainers.storage import Location, cache_folder
+from trainers.scratch import cache_folder
+from trainers.storage import Location
 
 from ..console.terminal import Terminal
 from . import doodles

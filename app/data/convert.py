@@ -10,8 +10,9 @@ from trainers.data.selection import Selection
 from trainers.data.spreadsheet import protect
 from trainers.data.survey import Survey
 from trainers.errors import InputError
-from trainers.storage import Location
 from trainers.strokes.packed import unpack
+
+from .outputs import Output
 
 # Kaggle's columns in Kaggle's order, by the role that fills each.
 _COLUMNS = {
@@ -25,12 +26,12 @@ _COLUMNS = {
 }
 
 
-def convert(survey: Survey, chunks: Iterable[Chunk], out: Location) -> Selection:
+def convert(survey: Survey, chunks: Iterable[Chunk], out: Output) -> Selection:
     """`chunks` must carry details. Duplicates stay, so that the output mirrors the input."""
-    name = out.name.lower()
+    name = ".csv" if out.is_standard else out.location.name.lower()
     if not name.removesuffix(".gz").endswith((".csv", ".ndjson", ".jsonl")):
-        raise InputError(f"Can't tell the format of {out.name}. End its name in .csv or .ndjson.")
-    survey.check_output(out)
+        raise InputError(f"Can't tell the format of {out}. End its name in .csv or .ndjson.")
+    out.check_against(survey)
     roles = {"strokes", *(role for item in survey.inputs for role in item.reader.roles)}
     roles = roles | {"label"} if survey.inputs[0].labelled else roles
     columns = {role: column for role, column in _COLUMNS.items() if role in roles}

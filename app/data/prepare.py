@@ -6,7 +6,7 @@ from trainers.data import dataset, prepare
 from trainers.data.audit import BadRow
 from trainers.data.categories import look_alikes
 from trainers.data.chunks import Chunk
-from trainers.data.manifest import Manifest, Report, is_dataset, read_manifest
+from trainers.data.manifest import REJECTED, Manifest, Report, is_dataset, read_manifest
 from trainers.data.options import ReadOptions
 from trainers.data.sources import find_files
 from trainers.data.survey import Survey, survey
@@ -17,6 +17,7 @@ from ..cluster.session import Cluster
 from ..cluster.shared_paths import require_visible
 from ..console.terminal import Terminal
 from . import builtin
+from .cache import pinned
 from .download import resolve_classes
 
 
@@ -27,12 +28,17 @@ def obtain(
     cluster: Cluster,
     terminal: Terminal,
 ) -> tuple[Location, Manifest]:
-    """The dataset and its manifest. Sources are prepared on first use, and kept in `storage`."""
+    """The dataset and its manifest. Sources are prepared on first use, and kept in `storage`.
+
+    It is pinned for as long as the command works on the cluster.
+    """
     if location := _given_dataset(data, options):
+        cluster.hold(pinned(location))
         require_visible(cluster, [location])
         return location, dataset.intact_manifest(location)
     data = [builtin.provide(source, options, storage, terminal) for source in data]
     location = storage / "datasets" / prepare.fingerprint(data, options)
+    cluster.hold(pinned(location))
     return location, prepare_at(data, options, location, cluster, terminal)
 
 
@@ -92,7 +98,7 @@ def prepare_at(
     manifest = prepare.write_dataset(found, chunks, out, fingerprint)
     warn_about(manifest, prepare.read_bad_rows(out), terminal)
     if manifest["rejected"]:
-        terminal.note(f"The bad rows are listed in {out / prepare.REJECTED}.")
+        terminal.note(f"The bad rows are listed in {out / REJECTED}.")
     return manifest
 
 

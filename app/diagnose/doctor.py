@@ -1,6 +1,5 @@
 """What the nodes have, and whether a long run would work on them."""
 
-import uuid
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
@@ -48,8 +47,7 @@ def diagnose(
     resources: Resources, storage: Location, cluster: Cluster, terminal: Terminal
 ) -> list[Check]:
     sizing = cluster.fit(resources).for_a_comparison(resources)
-    scratch = storage / f".doctor-{uuid.uuid4().hex[:8]}"
-    try:
+    with storage.scratch_folder("doctor") as scratch:
         checks = _check_storage(storage, cluster)
         workers = min(sizing.most, cluster.await_room(sizing, Recovery().queue_timeout))
         if workers < sizing.fewest:
@@ -60,9 +58,6 @@ def diagnose(
         plan = sizing.plan(workers, Config())
         with terminal.progress("Trying the workers"):
             return checks + _check_workers(resources, plan, scratch, sizing.describe(workers))
-    finally:
-        if scratch.exists():
-            scratch.delete()
 
 
 def _check_storage(storage: Location, cluster: Cluster) -> list[Check]:

@@ -1,7 +1,6 @@
 """Time real steps at several worker counts and batch sizes, and say which set-up to choose."""
 
 import math
-import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -65,8 +64,7 @@ class Profiler:
         storage: Location,
         terminal: Terminal,
     ) -> Profile:
-        scratch = storage / f".profile-{uuid.uuid4().hex[:8]}"
-        try:
+        with storage.scratch_folder("profile") as scratch:
             for workers in counts:
                 sizing = replace(self._sizing, fewest=workers, most=workers)
                 if self._cluster.await_room(sizing, self._config.recovery.queue_timeout) < workers:
@@ -74,8 +72,6 @@ class Profiler:
                 with terminal.progress("Profiling") as update:
                     update(sizing.describe(workers), counts.index(workers) / len(counts))
                     self._rehearse(workers, sorted(batch_sizes), seconds, scratch)
-        finally:
-            scratch.delete()
         if not self._reports:
             raise RunFailed(self._notes[0])
         profile = self._conclude(name)

@@ -13,7 +13,6 @@ import os
 import runpy
 import socket
 import sys
-import tempfile
 import zipfile
 from importlib import metadata
 from pathlib import Path
@@ -46,10 +45,10 @@ def main() -> None:
     _tell("accepted", None)
     os.environ[notices.VARIABLE] = "1"
 
-    with tempfile.TemporaryDirectory(prefix="sketchray-job-") as scratch:
-        stand_ins = {
-            path: Path(scratch, str(n), Path(path).name) for n, path in enumerate(unshared)
-        }
+    from trainers import scratch
+
+    with scratch.folder("job") as folder:
+        stand_ins = {path: Path(folder, str(n), Path(path).name) for n, path in enumerate(unshared)}
         for path, stand_in in stand_ins.items():
             _tell("alias", [str(stand_in), path])
         sys.argv[1:] = [str(stand_ins.get(word, word)) for word in sys.argv[1:]]

@@ -18,7 +18,8 @@ from filelock import FileLock
 from trainers.config import Resources
 from trainers.errors import InputError, SketchrayError
 from trainers.runs.records import Process, Record
-from trainers.storage import Location, cache_folder
+from trainers.scratch import cache_folder
+from trainers.storage import Location
 
 from ..cluster import local, own_code
 from ..cluster.gpu_locks import take_gpus

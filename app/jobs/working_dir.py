@@ -22,11 +22,13 @@ class WorkingDir:
 
     def __init__(self) -> None:
         self._files: dict[str, bytes] = {}
+        self.originals: list[Location] = []  # of `add_file`
 
     def add_file(self, path: str) -> str:
         location = Location.of(path)
         if not (location.is_local and location.is_file()):
             return path  # It may be on the cluster, and if not the job says so.
+        self.originals.append(location)
         return self._put(location.name, location.read())
 
     def add_model(self, model: Any) -> Any:

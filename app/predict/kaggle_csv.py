@@ -11,23 +11,24 @@ import numpy as np
 from trainers import scores
 from trainers.data.spreadsheet import protect
 from trainers.errors import InputError
-from trainers.storage import Location
+
+from ..data.outputs import Output
 
 
 @dataclass
 class Submission:
-    out: Location
-    probabilities: Location | None = None  # a second file, with a column for each class
+    out: Output
+    probabilities: Output | None = None  # a second file, with a column for each class
     balance: bool = False
     rows: int = 0
     keyless: int = 0
 
     def __post_init__(self) -> None:
-        if self.out == self.probabilities:
+        if str(self.out) == str(self.probabilities):
             raise InputError("--out and --probabilities need a file each.")
 
     @property
-    def files(self) -> list[Location]:
+    def files(self) -> list[Output]:
         return [file for file in (self.out, self.probabilities) if file]
 
     @property

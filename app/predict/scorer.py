@@ -77,7 +77,8 @@ class Scorer:
 
         judged, done = [], 0
         with self._terminal.progress("Evaluating") as update:
-            for rows in evaluate(pool, location, sizes, np.array([numbers[n] for n in names])):
+            classes = np.array([numbers[name] for name in names])
+            for rows in evaluate(pool, location, manifest["id"], sizes, classes):
                 judged.append(rows)
                 done += len(rows)
                 update(f"{done:,} drawings", done / total)
@@ -88,7 +89,8 @@ class Scorer:
     ) -> dict[str, Any]:
         found = survey(sources, options, "predict")
         for file in submission.files:
-            found.check_output(file)
+            file.check_against(found)
+            file.check_outside(self._runs)
         require_visible(self._cluster, prepare.first_files(found))
         audit = Audit(found)
         with submission.writing(self.classes) as add:

@@ -39,11 +39,11 @@ class Heartbeat:
     def event(self, text: str) -> None:
         self.summary.events = [*self.summary.events[-19:], text]
         self._terminal.warn(text)
-        print(text)
+        self._capture.note(text)
 
     def stop_requested(self) -> bool:
         requested = self.attempt.requested_ending() == "stopped"
         if self.signals and not requested:
-            self._terminal.warn("Saving, then stopping. Press Ctrl-C again to stop at once.")
             self.attempt.request_stop()
+            self._terminal.warn("Saving, then stopping. Press Ctrl-C again to stop at once.")
         return requested or bool(self.signals)

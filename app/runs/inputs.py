@@ -8,7 +8,7 @@ from typing import Any, Self
 from trainers.config import Config
 from trainers.data.manifest import Manifest
 from trainers.models.source import ModelSource
-from trainers.runs.records import RunRecord
+from trainers.runs.records import Origin, RunRecord
 from trainers.runs.run import Run
 from trainers.storage import Location
 
@@ -58,10 +58,15 @@ class RunInputs:
 
     def create(self, run: Run, config: Config) -> None:
         """Take the name, and copy in whatever might change or vanish later."""
-        classes, identity = self.manifest["class_names"], self.manifest["id"]
-        run.create(
-            RunRecord(config=config, dataset=self.dataset.uri, dataset_id=identity, classes=classes)
+        record = RunRecord(
+            config=config,
+            dataset=self.dataset.uri,
+            dataset_id=self.manifest["id"],
+            classes=self.manifest["class_names"],
+            sources=self.manifest.get("sources", []),
+            origin=Origin.this(),
         )
+        run.create(record)
         ModelSource.parse(config.model).copy_to(run.code)
         if self.parent:
             self.parent.model.folder.copy_to(run.parent_model.folder)

@@ -1,7 +1,11 @@
 """Continue a run that has ended."""
 
+from collections.abc import Sequence
+
 from trainers.config import Config
-from trainers.data import dataset
+from trainers.data.dataset import intact_manifest
+from trainers.data.manifest import is_dataset
+from trainers.data.options import ReadOptions
 from trainers.errors import InputError, listed
 from trainers.runs.run import Run
 from trainers.storage import Location
@@ -11,6 +15,7 @@ from ..cluster.shared_paths import require_shared_storage, require_visible
 from ..config.build import Changes, build_config
 from ..console.format import dollars
 from ..console.terminal import Terminal
+from ..data.prepare import obtain
 from .launch import supervise
 
 CHANGEABLE = (
@@ -24,11 +29,13 @@ CHANGEABLE = (
 )
 
 
-def resume(run: Run, changes: Changes, cluster: Cluster, terminal: Terminal) -> None:
+def resume(
+    run: Run, changes: Changes, data: Sequence[str], cluster: Cluster, terminal: Terminal
+) -> None:
     after, config = check_resumable(run, changes)
     sizing = cluster.fit(config.resources)
-    reach(run, cluster)
-    supervise(run.claim_attempt(after, config), config, cluster, sizing, terminal)
+    dataset = reach_dataset(run, data, cluster, terminal)
+    supervise(run.claim_attempt(after, config, dataset), config, cluster, sizing, terminal)
 
 
 def check_resumable(run: Run, changes: Changes) -> tuple[int, Config]:
@@ -50,17 +57,28 @@ def check_resumable(run: Run, changes: Changes) -> tuple[int, Config]:
         raise InputError(
             f"{run.name!r} has cost {dollars(summary.cost)} already. Give a higher --max-cost."
         )
-    location = Location.of(run.record.dataset)
-    if dataset.intact_manifest(location)["id"] != run.record.dataset_id:
-        raise InputError(
-            f"{location} is no longer the dataset that {run.name!r} was trained on. Prepare the "
-            "original files there again."
-        )
     return summary.attempt, config
 
 
-def reach(run: Run, cluster: Cluster) -> None:
-    """Connect to a cluster whose nodes all see what the run needs."""
+def reach_dataset(run: Run, data: Sequence[str], cluster: Cluster, terminal: Terminal) -> Location:
+    """Find the run's dataset, or get it from `data`. Then connect to nodes that all see it."""
+    if data:
+        is_prepared = len(data) == 1 and is_dataset(Location.of(data[0]))
+        options = ReadOptions() if is_prepared else run.config().data
+        location, manifest = obtain(data, options, run.storage, cluster, terminal)
+        if manifest["id"] != run.record.dataset_id:
+            raise InputError(
+                f"{listed(data)} doesn't give the dataset that {run.name!r} was trained on. To go "
+                f"on with other drawings, start a new run with --set init_from={run.name}."
+            )
+    elif found := run.find_dataset():
+        intact_manifest(location := found)
+    else:
+        raise InputError(
+            f"{run.dataset} is no longer the dataset that {run.name!r} was trained on, and the "
+            f"storage has no copy. {run.how_to_restore_the_dataset}"
+        )
     cluster.connect()
     require_shared_storage(cluster, run.storage)
-    require_visible(cluster, [Location.of(run.record.dataset)])
+    require_visible(cluster, [location])
+    return location

@@ -60,10 +60,11 @@ class Supervisor:
                 raise
             except SketchrayError as error:
                 summary.status, summary.message = "failed", str(error)
-                print(error)
+                self._cluster.capture.note(error)
             self._cluster.ask_for(self._sizing, 0)
             self._meter.hold(0)
             self._publish()
+            self._run.folder.remove_partial_files()  # of killed workers and drivers
         return summary
 
     def _attempts(self) -> Status:
@@ -137,7 +138,9 @@ class Supervisor:
         summary.status, summary.message = "running", f"Starting {sizing.describe(workers)}."
         summary.workers = workers
         summary.step = checkpoints.origin(checkpoint)[1] if checkpoint else 0
-        print(f"Attempt {self._attempt.number}: {summary.message} From step {summary.step}.")
+        self._cluster.capture.note(
+            f"Attempt {self._attempt.number}: {summary.message} From step {summary.step}."
+        )
         return plan
 
     def _follow(self, plan: Plan) -> Ending:
@@ -175,7 +178,7 @@ class Supervisor:
         if result := attempt.result():
             self._summary.step, self._summary.weights_sha256 = result.step, result.weights_sha256
             return result.ending
-        print(error)
+        self._cluster.capture.note(error)
         if not reports and isinstance(error, NoRoom):
             return "paused"  # Another run took the room first, so this one queues again.
         silent = watchdog.silent()

@@ -1,6 +1,7 @@
 """Start a sweep, or continue one."""
 
 import re
+from collections.abc import Sequence
 from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ from ..console.terminal import Terminal
 from ..runs.heartbeat import Heartbeat
 from ..runs.inputs import RunInputs
 from ..runs.launch import Launch
-from ..runs.resume import check_resumable, reach
+from ..runs.resume import check_resumable, reach_dataset
 from .space import Space
 
 NOT_IN_A_RECIPE = ("data", "max_cost", "price", "recovery", "resources")
@@ -41,9 +42,9 @@ class SweepLaunch(Launch):
         super().check_name()
         last_trial = Sweep.named(self.storage, self.name).trial_run(self.search.trials)
         Run.named(self.storage, last_trial.name)  # It may be too long.
-        for run in Run.all(self.storage):
-            if re.fullmatch(rf"{re.escape(self.name)}-\d{{3,}}", run.name):
-                raise InputError(f"A trial would be named as the run {run.name!r}. Change --name.")
+        for taken in last_trial.folder.parent.children():
+            if re.fullmatch(rf"{re.escape(self.name)}-\d{{3,}}", taken.name):
+                raise InputError(f"A trial would be named as {taken}, which exists. Change --name.")
 
     def size(self, capacity: Capacity) -> Sizing:
         return size_trials(self.config, capacity)[0]
@@ -62,12 +63,14 @@ def start(launch: SweepLaunch, cluster: Cluster, terminal: Terminal) -> Sweep:
     return sweep
 
 
-def resume(sweep: Sweep, changes: Changes, cluster: Cluster, terminal: Terminal) -> None:
+def resume(
+    sweep: Sweep, changes: Changes, data: Sequence[str], cluster: Cluster, terminal: Terminal
+) -> None:
     sweep.search()
     after, config = check_resumable(sweep.run, changes)
     size_trials(config, cluster.capacity)
-    reach(sweep.run, cluster)
-    _drive(sweep.run.claim_attempt(after, config), config, cluster, terminal)
+    dataset = reach_dataset(sweep.run, data, cluster, terminal)
+    _drive(sweep.run.claim_attempt(after, config, dataset), config, cluster, terminal)
 
 
 def size_trials(config: Config, capacity: Capacity) -> tuple[Sizing, list[Node]]:

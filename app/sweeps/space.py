@@ -49,6 +49,9 @@ class Space:
         values = parse_yaml(Location.of(file).read(), file)
         if not values or not isinstance(values, dict):
             raise InputError(f"{file} must have a line for each key, such as `{EXAMPLE}`.")
+        keys = [key for key, _ in _entries(values)]
+        if repeated := [key for key in keys if keys.count(key) > 1]:
+            raise InputError(f"{file} has {repeated[0]!r} twice. Keep one.")
         return cls(dict(_entries(values)))
 
     def check(self, config: Config) -> None:

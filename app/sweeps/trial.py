@@ -50,7 +50,9 @@ def run_trial(suggestion: dict[str, Any], setting: Setting) -> None:
                 tune.report({"stage": stage, "map3": score})
 
     with Cluster.from_within(terminal) as cluster:
-        print(f"What the workers say is in the sweep's log: sketchray logs {sweep.run.name}")
+        cluster.capture.note(
+            f"What the workers say is in the sweep's log: sketchray logs {sweep.run.name}"
+        )
         launcher = RayLauncher(cluster, sizing.accelerator_type)
         Supervisor(attempt, config, cluster, sizing, launcher, terminal, report).supervise()
 
@@ -69,4 +71,4 @@ def _claim(run: Run, sweep: Run, config: Config) -> Attempt:
         sweep.code.copy_to(run.code)
         sweep.parent_model.folder.copy_to(run.parent_model.folder)
         run.create(sweep.record.model_copy(update={"config": config, "created": time.time()}))
-    return run.claim_attempt(run.last_attempt().number, config)
+    return run.claim_attempt(run.last_attempt().number, config, sweep.dataset)

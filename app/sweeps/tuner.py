@@ -4,7 +4,6 @@ Neither keeps any state of its own between commands: both are told the past from
 """
 
 import os
-import tempfile
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -16,6 +15,7 @@ from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
 from ray.tune.search import Searcher
 from ray.tune.search.optuna import OptunaSearch
 
+from trainers import scratch
 from trainers.runs.sweep import Standing, Sweep, Trial
 
 from .space import Space
@@ -38,9 +38,7 @@ def run_trials(setting: Setting, concurrency: int, workers: int) -> None:
     sweep = Sweep(setting.attempt.run)
     # A trial's driver takes no CPU from the workers, and stays off nodes that may be preempted.
     here = {f"node:{ray.util.get_node_ip_address()}": 0.001}
-    with tempfile.TemporaryDirectory(
-        prefix="sketchray-tune-", ignore_cleanup_errors=True
-    ) as folder:
+    with scratch.folder("tune") as folder:
         tune.Tuner(
             tune.with_resources(partial(run_trial, setting=setting), here),
             tune_config=tune.TuneConfig(
@@ -50,7 +48,7 @@ def run_trials(setting: Setting, concurrency: int, workers: int) -> None:
                 reuse_actors=True,  # A new one would import Ray Train again.
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
-            run_config=tune.RunConfig(name=sweep.run.name, storage_path=folder, verbose=0),
+            run_config=tune.RunConfig(name=sweep.run.name, storage_path=str(folder), verbose=0),
         ).fit()
 
 

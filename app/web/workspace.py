@@ -115,7 +115,7 @@ class Workspace:
         places = (self.storage / "datasets").children()
         for run in Run.all(self.storage):
             with suppress(SketchrayError):
-                places.append(Location.of(run.record.dataset))
+                places.append(run.dataset)
         found = {}
         for place in dict.fromkeys(places):
             with suppress(SketchrayError):

@@ -137,6 +137,9 @@ def _logs(run: Run) -> None:
 
 
 def _config(run: Run) -> None:
-    quiet(f"Dataset: {run.record.dataset}")
+    quiet(f"Dataset: {run.dataset}")
+    if origin := run.record.origin:
+        st.code(origin.command, "bash", wrap_lines=True)
+        quiet(", ".join(f"{name} {version}" for name, version in origin.versions.items()))
     config = run.config().model_dump(mode="json", exclude_none=True)
     st.code(yaml.safe_dump(config, sort_keys=False, default_flow_style=None, width=120), "yaml")

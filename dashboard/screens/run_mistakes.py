@@ -4,9 +4,7 @@ import streamlit as st
 
 from app.web import gallery
 from dashboard.frame import notice, quiet
-from trainers.data.manifest import read_manifest
 from trainers.runs.run import Run
-from trainers.storage import Location
 
 ROWS, DRAWINGS = 6, 6
 
@@ -18,17 +16,18 @@ def show(run: Run) -> None:
     if not report.confusions:
         notice(f"It gets all {report.drawings:,} validation drawings right.", "good")
         return
-    classes, dataset = run.record.classes, Location.of(run.record.dataset)
+    classes, dataset = run.record.classes, run.find_dataset()
     wrong = [(row, classes[label], classes[guess]) for row, label, guess in report.mistakes]
-    if not dataset.exists() or read_manifest(dataset)["id"] != run.record.dataset_id:
+    if not dataset:
         notice(
-            f"The dataset is no longer at {dataset}, so there are no drawings to show.", "warning"
+            f"The dataset is no longer at {run.dataset}, so there are no drawings to show.",
+            "warning",
         )
         wrong = []
 
     def strip(text: str, rows: list[int]) -> None:
         quiet(text)
-        if drawings := rows and gallery.of_rows(dataset, rows[:DRAWINGS]):
+        if dataset and rows and (drawings := gallery.of_rows(dataset, rows[:DRAWINGS])):
             st.image(gallery.contact_sheet(drawings, DRAWINGS), width="stretch")
 
     left, right = st.columns(2)

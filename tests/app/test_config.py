@@ -104,3 +104,35 @@ def test_a_model_and_an_encoding_are_made_to_fit(assignments, model, encoding):
 def test_settings_that_cannot_go_together(assignments, cause):
     with pytest.raises(InputError, match=cause):
         build_config(read_recipe("quick"), parse_assignments(assignments))
+
+
+def test_a_recipe_takes_dotted_keys_beside_blocks(tmp_path):
+    text = """
+    optimizer.learning_rate: 0.1
+    optimizer: {name: sgd}
+    encoding: pen
+    encoding.size: 9
+    data: {columns.label: kind}
+    model_options.filters: 8
+    """
+    config = configure(recipe=str(write(tmp_path / "mine.yaml", text)))
+    assert (config.optimizer.learning_rate, config.optimizer.name) == (0.1, "sgd")
+    assert (config.encoding.shape, config.data.columns) == ((9, 9, 16), {"label": "kind"})
+    assert config.model_options == {"filters": 8}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (
+            "optimizer:\n  name: sgd\nseed: 1\noptimizer:\n  warmup: 0",
+            "'optimizer' twice, in lines 1 and 4",
+        ),
+        ("augment: {rotate: 1, rotate: 2}", "'rotate' twice"),
+        ("augment: {rotate: 1}\naugment.rotate: 2", "'augment.rotate' twice"),
+        ("checkpoint_every: 5\ncheckpoint_every.seconds: 2", "'checkpoint_every.seconds' twice"),
+    ],
+)
+def test_a_recipe_that_says_something_twice_is_refused(tmp_path, text, cause):
+    with pytest.raises(InputError, match=cause):
+        read_recipe(str(write(tmp_path / "mine.yaml", text)))

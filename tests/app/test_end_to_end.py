@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from importlib.metadata import version
 from types import SimpleNamespace
 
 import psutil
@@ -76,7 +77,14 @@ def test_the_demo_learns_on_two_workers(demo):
     assert "sketchray download" in demo.said
 
 
-def test_capture_goes_to_the_log_and_not_the_terminal(demo):
+def test_a_run_records_how_to_do_it_again(demo):
+    origin, folder = demo.json["origin"], demo.run.storage
+    assert origin["command"] == f"sketchray demo --name demo --storage {folder} --json"
+    assert origin["versions"]["tensorflow"] == version("tensorflow")
+    assert demo.json["sources"] == [f"{folder}/demo/generated-doodles.csv"]
+
+
+def test_chatter_goes_to_the_log_and_not_the_terminal(demo):
     log = call("logs", "demo", *demo.storage).json["log"]
     for noise in ("Started a local Ray instance", "RayTrainWorker", "MultiWorkerMirroredStrategy"):
         assert noise in log and noise not in demo.said
@@ -160,9 +168,12 @@ def test_a_class_unknown_to_the_model(demo, tmp_path):
     assert "'walrus'" in refusal("evaluate", "demo", "--data", data, *demo.storage)
 
 
-def test_fine_tuning_until_ctrl_c_which_saves_and_leaves_no_process(demo, doodles, storage):
-    demo.run.folder.copy_to(Run.named(storage, "demo").folder)
-    run, flags = Run.named(storage, "run"), ("--minutes", 9, "--set", "init_from=demo")
+@pytest.mark.slow
+def test_fine_tuning_until_ctrl_c_which_saves_and_leaves_no_process(
+    solo, new_run, doodles, storage
+):
+    solo.train(parent := new_run(budget__steps=100))
+    run, flags = Run.named(storage, "run"), ("--minutes", 9, "--set", f"init_from={parent.name}")
     with Command("train", doodles.location, "--name", "run", "--batch-size", 32, *flags) as command:
         command.wait_for(lambda: run.folder.exists() and run.summary().step > 5)
         assert "still running" in refusal("resume", "run")
@@ -171,10 +182,11 @@ def test_fine_tuning_until_ctrl_c_which_saves_and_leaves_no_process(demo, doodle
     assert (summary["status"], summary["workers"]) == ("stopped", 1)
     assert run.checkpoints.origin(run.checkpoints.latest()) == (1, summary["step"])
     assert (run.folder / "model/model.json").read_json()["step"] == summary["step"]
-    assert (run.config().model, run.config().encoding) == ("small_cnn", demo.run.config().encoding)
+    assert (run.config().model, run.config().encoding) == ("small_cnn", parent.config().encoding)
     assert run.history()[0]["top1"] > 0.8
 
 
+@pytest.mark.slow
 def test_prepare_survives_a_kill_and_equals_one_process(tmp_path):
     for number in range(3):
         rows = as_csv(kaggle_rows(2000, seed=number), header=False)
@@ -183,10 +195,6 @@ def test_prepare_survives_a_kill_and_equals_one_process(tmp_path):
     arguments = ("prepare", tmp_path / "in", "--out", tmp_path / "data")
     with Command(*arguments) as command:
         command.wait_for(lambda: (tmp_path / ".data.partial").exists())
-        scratch = [
-            a for p in command.processes() for a in p.cmdline() if a.startswith("--temp_dir=")
-        ]
-    shutil.rmtree(scratch[0].partition("=")[2])  # A killed command can't tidy up.
     assert not (tmp_path / "data").exists()
 
     report = Command(*arguments).finish().json

@@ -123,6 +123,7 @@ def test_progress_reaches_a_follower_as_data(monkeypatch, capfd):
 
     def transcript():
         nonlocal log
+        terminal.flush()
         log += capfd.readouterr().err
         answers = {"/api/jobs/x": {"status": "RUNNING"}, "/api/jobs/x/logs": {"logs": log}}
         with serving(lambda request: (200, json.dumps(answers[request.path]))) as url:

@@ -133,6 +133,8 @@ def test_the_default_space_suits_every_recipe(recipe):
     ("text", "cause"),
     [
         ("", "a line for each key"),
+        ("seed: [1]\nseed: [2]", "'seed' twice"),
+        ("augment.flip: [1]\naugment: {flip: [0]}", "'augment.flip' twice"),
         ("seed: 3", "how to choose seed"),
         ("seed: {unifrom: [1, 2]}", "Did you mean 'uniform'"),
         ("seed: {integer: [1.5, 2]}", "whole numbers"),

@@ -108,7 +108,8 @@ def test_a_damaged_file_breaks_no_page(storage, damage):
     ]
     for number, file in enumerate(files):
         (make_up(storage, f"bad{number}", 20).folder / file).write(damage)
-    (storage / "runs/odd name!/x").write(b"")
+    (storage / "runs/odd name!/run.json").write(b"")
+    (storage / "runs/not ours/events").write(b"")
     (storage / "sweeps/s/run.json").write(damage)
     assert len(visit("runs").dataframe[0].value) == 6
     for page in PAGES[2:]:

@@ -8,16 +8,18 @@ import mmap
 import os
 import shutil
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import psutil
-from filelock import FileLock
 from numba import carray
 
+from trainers import scratch
 from trainers.data.arrays import copy_bytes
 from trainers.data.manifest import SPLITS, Checksum, Manifest, Split, damaged, read_manifest
 from trainers.errors import InputError
-from trainers.storage import Location, cache_folder
+from trainers.scratch import cache_folder
+from trainers.storage import Location
 from trainers.strokes.jit import kernel
 from trainers.strokes.packed import Packed, measure
 from trainers.strokes.simd import bytes_at, prefetch
@@ -57,6 +59,14 @@ class Dataset:
         self._extents = np.array([(shard.ctypes.data, len(shard)) for shard in self._shards])
         self._index = {split: _map(folder / f"{split}.index", fits).view("<u8") for split in SPLITS}
 
+    @classmethod
+    def with_id(cls, location: Location, id: str) -> Self:
+        """Verified, and refused if another dataset has taken its place."""
+        dataset = cls(location, verify=True)
+        if dataset.manifest["id"] != id:
+            raise InputError(f"{location} has been replaced by another dataset.")
+        return dataset
+
     def size(self, split: Split) -> int:
         return len(self._index[split])
 
@@ -88,9 +98,8 @@ class Dataset:
 
     def _download(self) -> Path:
         folder = cache_folder() / "datasets" / self.manifest["id"]
-        partial = folder.with_suffix(".partial")
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_suffix(".lock")):  # The node's other workers wait here.
+        with scratch.claimed(folder.with_suffix(".partial")) as partial:  # Other workers wait here.
             if not folder.exists():
                 partial.mkdir(exist_ok=True)
                 check_space(partial, sum(f["bytes"] for f in self.manifest["files"].values()))

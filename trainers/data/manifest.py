@@ -1,7 +1,8 @@
 """A dataset's manifest, which marks it as finished. Reading one needs no kernel."""
 
 import hashlib
-from typing import Any, Literal
+import re
+from typing import Any, Literal, NotRequired
 
 from pydantic import TypeAdapter
 from typing_extensions import TypedDict
@@ -10,7 +11,7 @@ from trainers.errors import InputError
 from trainers.storage import Location, check_version
 
 VERSION = 1
-MANIFEST = "sketchray-dataset.json"
+MANIFEST, REJECTED = "sketchray-dataset.json", "rejected.csv"
 
 Split = Literal["train", "validation"]
 SPLITS: tuple[Split, Split] = ("train", "validation")
@@ -48,6 +49,7 @@ class Manifest(Report, Layout):
     id: str
     options: dict[str, Any]
     fingerprint: str  # of the sources and the options
+    sources: NotRequired[list[str]]
 
 
 _CHECKER = TypeAdapter(Manifest)
@@ -55,6 +57,20 @@ _CHECKER = TypeAdapter(Manifest)
 
 def is_dataset(location: Location) -> bool:
     return (location / MANIFEST).is_file()
+
+
+def is_dataset_file(name: str) -> bool:
+    """Whether a finished or half-built dataset has a file of this name."""
+    pattern = r"\d{5}\.shard|(train|validation)\.index|pending"
+    return name in (MANIFEST, REJECTED) or bool(re.fullmatch(pattern, name))
+
+
+def id_at(location: Location) -> str | None:
+    """None unless there is a dataset whose manifest is whole."""
+    try:
+        return read_manifest(location)["id"]
+    except InputError:
+        return None
 
 
 def damaged(location: Location, what: str) -> InputError:

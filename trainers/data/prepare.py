@@ -9,13 +9,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 
+from trainers import scratch
 from trainers.data import dataset
 from trainers.data.audit import BadRow
 from trainers.data.chunks import Chunk
 from trainers.data.manifest import (
     MANIFEST,
+    REJECTED,
     VERSION,
     Manifest,
     content_id,
@@ -29,10 +30,10 @@ from trainers.data.spreadsheet import protect
 from trainers.data.survey import Survey
 from trainers.data.writer import DatasetWriter
 from trainers.errors import InputError, StorageError
-from trainers.storage import Location, cache_folder
+from trainers.scratch import cache_folder
+from trainers.storage import Location
 
 BYTES_PER_DRAWING = 150
-REJECTED = "rejected.csv"
 
 
 def fingerprint(sources: Sequence[str], options: ReadOptions) -> str:
@@ -101,6 +102,7 @@ def _write_files(
         "id": content_id(list(place), layout),
         "options": survey.options.model_dump(),
         "fingerprint": source_fingerprint,
+        "sources": survey.sources,
     }
 
 
@@ -115,18 +117,10 @@ def _building(out: Location) -> Iterator[Path]:
     """A hidden folder to build in. Whatever a killed `prepare` left there is cleared first."""
     folder = _work_folder(out)
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(lock_file(folder)):
-        try:
-            shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir()
-            yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
-
-
-def lock_file(work_folder: Path) -> Path:
-    """Held for as long as a command builds in `work_folder`."""
-    return cache_folder() / "locks" / hashlib.sha256(bytes(work_folder)).hexdigest()[:16]
+    with scratch.claimed(folder):
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        yield folder
 
 
 def _publish(folder: Path, manifest: Manifest, out: Location) -> None:

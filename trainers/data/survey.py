@@ -52,6 +52,8 @@ class Survey:
     options: ReadOptions
     class_names: list[str]
     purpose: Purpose
+    sources: list[str]  # as absolute paths, globs or URIs
+    passed_over: list[SourceFile]
 
     def expected_drawings(self) -> int:
         """A rough guess at how many will be kept."""
@@ -61,12 +63,6 @@ class Survey:
         if options.per_class:
             drawings = min(drawings, options.per_class * len(google_classes()))
         return drawings
-
-    def check_output(self, out: Location) -> None:
-        if out.is_local and out.path.exists() and not out.path.is_file():
-            raise InputError(f"{out} is a folder or a device. Give --out the name of a file.")
-        if any(Location.of(item.file.location) == out for item in self.inputs):
-            raise InputError(f"{out} is one of the files being read. Choose another --out.")
 
 
 def survey(sources: Sequence[str], options: ReadOptions, purpose: Purpose = "train") -> Survey:
@@ -98,7 +94,9 @@ def survey(sources: Sequence[str], options: ReadOptions, purpose: Purpose = "tra
         raise InputError(" ".join(["Found no drawings to use.", *skipped[:3]]))
     for item in inputs:
         _check_columns(item, options, purpose)
-    return Survey(inputs, skipped, options, _read_class_names(options), purpose)
+    used = {item.file for item in inputs}
+    absolute, unused = [Location.of(s).uri for s in sources], [f for f in files if f not in used]
+    return Survey(inputs, skipped, options, _read_class_names(options), purpose, absolute, unused)
 
 
 def _examine(file: SourceFile, options: ReadOptions) -> Input:

@@ -1,11 +1,11 @@
 """Write a run's model in another format, after checking that it gives the same outputs."""
 
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from trainers import scratch
 from trainers.errors import InputError, SketchrayError
 from trainers.inference import runtimes
 from trainers.inference.predictor import keras_model
@@ -36,8 +36,8 @@ def export(run: Run, format: str, out: Location, best: bool = False) -> float:
     model, inputs = keras_model(run, best), encode(_scribbles(), card.encoding)
     card.weights_sha256 = weights_sha256(model)
     expected = np.asarray(model(inputs, training=False))
-    with tempfile.TemporaryDirectory(prefix="sketchray-export-") as folder:
-        path = Path(folder) / f"model{SUFFIXES[format]}"
+    with scratch.folder("export") as folder:
+        path = folder / f"model{SUFFIXES[format]}"
         try:
             _write(model, format, path)
             outputs = runtimes.LOADERS[format](path, card.encoding)(inputs)

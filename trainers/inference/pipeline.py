@@ -58,7 +58,7 @@ def predict(pool: Pool, survey: Survey, in_full: bool) -> Iterator[Chunk]:
 
 
 def evaluate(
-    pool: Pool, dataset: Location, sizes: dict[Split, int], classes: np.ndarray
+    pool: Pool, dataset: Location, id: str, sizes: dict[Split, int], classes: np.ndarray
 ) -> Iterator[np.ndarray]:
     """`scores.judge` rows for whole splits. The dataset's class n is the models' `classes[n]`."""
     tasks = [
@@ -68,7 +68,7 @@ def evaluate(
     ]
     parallel.configure()
     ranges = ray.data.from_items(tasks, override_num_blocks=min(len(tasks), 1000))
-    return parallel.collect(pool.map(ranges, _Judge, dataset, classes))
+    return parallel.collect(pool.map(ranges, _Judge, dataset, id, classes))
 
 
 class _Actor:
@@ -113,13 +113,13 @@ class _Guesser(_Actor):
 
 
 class _Judge(_Actor):
-    def __init__(self, pool: Pool, dataset: Location, classes: np.ndarray) -> None:
+    def __init__(self, pool: Pool, dataset: Location, id: str, classes: np.ndarray) -> None:
         super().__init__(pool)
-        self._location, self._classes = dataset, classes
+        self._location, self._id, self._classes = dataset, id, classes
 
     @cached_property
     def dataset(self) -> Dataset:
-        return Dataset(self._location, verify=True)
+        return Dataset.with_id(self._location, self._id)
 
     def results(self, block: pa.Table) -> Iterator[np.ndarray]:
         for task in block.to_pylist():

@@ -2,13 +2,12 @@
 
 import importlib.util
 import sys
-import tempfile
-from pathlib import Path
 from types import ModuleType
 
 import keras
 import numpy as np
 
+from trainers import scratch
 from trainers.config import Config
 from trainers.errors import RunFailed
 from trainers.models.catalogue import BUILT_IN
@@ -16,19 +15,22 @@ from trainers.models.source import ModelSource
 from trainers.storage import Location
 from trainers.strokes.encode import Inputs
 
+SCRATCH = "model"  # in the paths of the user's code, as tracebacks show them
+
 
 class ModelFactory:
     """Uses the run's own copy of a user's code, so that later edits don't change the run."""
 
     def __init__(self, config: Config, classes: int, code: Location) -> None:
         self._config, self._classes = config, classes
-        self._scratch = tempfile.TemporaryDirectory(prefix="sketchray-model-")
-        folder = Path(self._scratch.name)
-        code.copy_to(Location.of(folder))
-        self._source = ModelSource.parse(config.model, folder)
         self._custom_objects: dict[str, object] = {}
-        if self._source.function:
-            self._module = self._import()
+        with scratch.folder(SCRATCH) as folder:
+            code.copy_to(Location.of(folder))
+            self._source = ModelSource.parse(config.model, folder)
+            if self._source.function:
+                self._module = self._import()
+            else:
+                self._saved_model = self._source.file.read_bytes()
 
     def build(self, precision: str = "float32") -> keras.Model:
         """The same seed gives the same first weights."""
@@ -76,18 +78,18 @@ class ModelFactory:
             )
 
     def serialize(self, model: keras.Model) -> bytes:
-        file = Path(self._scratch.name) / ".saved.keras"
-        model.save(file)
-        return file.read_bytes()
+        with scratch.folder(SCRATCH) as folder:
+            model.save(folder / "saved.keras")
+            return (folder / "saved.keras").read_bytes()
 
     def load(self, data: bytes) -> keras.Model:
-        file = Path(self._scratch.name) / ".loaded.keras"
-        file.write_bytes(data)
         # Lambda layers are allowed only where we run the user's own code anyway.
         own_code = bool(self._source.function) and not self._source.is_built_in
-        return keras.saving.load_model(
-            file, self._custom_objects, compile=False, safe_mode=not own_code
-        )
+        with scratch.folder(SCRATCH) as folder:
+            (folder / "saved.keras").write_bytes(data)
+            return keras.saving.load_model(
+                folder / "saved.keras", self._custom_objects, compile=False, safe_mode=not own_code
+            )
 
     def _make(self, policy: str) -> object:
         config = self._config
@@ -96,7 +98,7 @@ class ModelFactory:
             network = BUILT_IN[config.model].network if self._source.is_built_in else None
             options = config.model_options | ({"network": network} if network else {})
             return build(config.encoding.shape, self._classes, **options)
-        model = self.load(self._source.file.read_bytes())
+        model = self.load(self._saved_model)
         _set_policy(model, policy)
         return model
 

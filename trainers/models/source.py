@@ -9,7 +9,8 @@ from typing import Any, Self
 
 from trainers.errors import InputError, did_you_mean
 from trainers.models.catalogue import BUILT_IN
-from trainers.storage import Location, cache_folder
+from trainers.scratch import cache_folder
+from trainers.storage import Location
 
 
 @dataclass(frozen=True)

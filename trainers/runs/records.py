@@ -1,10 +1,15 @@
 """The JSON files of a run folder."""
 
+import functools
 import os
+import platform
+import shlex
 import signal
 import socket
+import sys
 import time
 from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 from typing import Literal, Self
 
@@ -17,6 +22,7 @@ from trainers.storage import Location, check_version
 
 VERSION = 1
 LOST_AFTER_SECONDS = 60
+LIBRARIES = ("sketchray", "keras", "numba", "numpy", "ray", "tensorflow")
 STEP_PHASES = ("input", "compute", "sync")
 PHASES = (*STEP_PHASES, "validation", "checkpoint")
 
@@ -89,6 +95,33 @@ def _here() -> str:
         return socket.gethostname()
 
 
+class Origin(BaseModel):
+    """The command that started or resumed a run, for whoever wants to do it again."""
+
+    command: str
+    folder: str
+    versions: dict[str, str]
+
+    @classmethod
+    def this(cls) -> Self:
+        return cls(
+            command=shlex.join(["sketchray", *sys.argv[1:]]), folder=_folder(), versions=_versions()
+        )
+
+
+def _folder() -> str:
+    try:
+        return str(Path.cwd())
+    except FileNotFoundError:
+        return ""
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    found = (each for name in LIBRARIES for each in metadata.distributions(name=name))
+    return {"python": platform.python_version()} | {d.name.lower(): d.version for d in found}
+
+
 class RunRecord(Record):
     """run.json: what never changes."""
 
@@ -97,6 +130,8 @@ class RunRecord(Record):
     dataset: str
     dataset_id: str
     classes: list[str]
+    sources: list[str] = Field(default_factory=list)  # what the dataset was prepared from
+    origin: Origin | None = None
 
 
 class Claim(Record):
@@ -105,6 +140,8 @@ class Claim(Record):
     created: float = Field(default_factory=time.time)
     driver: Process = Field(default_factory=Process.this)
     config: Config
+    dataset: str | None = None  # where it is now, if that isn't where it was
+    origin: Origin | None = None
 
 
 class Plan(Record):

@@ -3,12 +3,14 @@
 import hashlib
 import re
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, Self
 
 from trainers.config import Config
-from trainers.errors import InputError, did_you_mean
+from trainers.data.manifest import id_at
+from trainers.errors import InputError, StorageError, did_you_mean
 from trainers.runs.checkpoints import Checkpoints
 from trainers.runs.model_card import ModelCard, ModelFolder
 from trainers.runs.records import (
@@ -16,6 +18,7 @@ from trainers.runs.records import (
     Claim,
     Damaged,
     Ending,
+    Origin,
     Plan,
     Result,
     RunRecord,
@@ -27,6 +30,13 @@ from trainers.runs.series import read_series
 from trainers.storage import Location
 
 Series = Literal["steps", "validations"]
+# At the top of a run's or a sweep's folder. run.json goes last, so that a delete can be repeated.
+OWN_NAMES = (
+    *("checkpoints", "code", "model", "parent", "tensorboard", "validation.json", "log.txt"),
+    *("best.yaml", "search.json", "trials", "summary.json", "attempts", "run.json"),
+)
+MADE_BY_THE_DASHBOARD = ("exports", "submission.csv")
+RECORD_START = b'{\n "version": 1,\n "created": '
 
 
 @dataclass(frozen=True)
@@ -112,7 +122,7 @@ class Run:
 
     @classmethod
     def all(cls, storage: Location) -> list[Self]:
-        return [cls(folder) for folder in (storage / "runs").children() if not folder.is_file()]
+        return [cls(folder) for folder in (storage / "runs").children() if cls(folder).is_created()]
 
     @property
     def name(self) -> str:
@@ -167,9 +177,35 @@ class Run:
     def is_created(self) -> bool:
         return (self.folder / "run.json").exists()
 
+    def is_ours(self) -> bool:
+        """Whether Sketchray provably made the folder. Other tools write runs/NAME/run.json too."""
+        if not self.is_created():
+            return False
+        start = (self.folder / "run.json").read()[: len(RECORD_START)]
+        if RECORD_START.startswith(start):  # It may be cut short, or damaged further on.
+            return True
+        return bool(RunRecord.find(self.folder / "run.json") or self.last_attempt().claim())
+
+    def needs(self, file: Location) -> bool:
+        """Whether writing there would harm the run."""
+        inside = file.uri.removeprefix(f"{Location.of(self.folder)}/")
+        return inside != file.uri and inside.partition("/")[0] in OWN_NAMES
+
+    def delete(self) -> None:
+        """What others have put into the folder stays. A link to a run is only unlinked."""
+        if self.folder.is_link:
+            self.folder.delete()
+            return
+        self.folder.remove_partial_files()
+        for name in (*MADE_BY_THE_DASHBOARD, *OWN_NAMES):
+            (self.folder / name).delete()
+        self.folder.delete_if_empty()
+
     def check_free(self) -> None:
         if self.is_created():
             raise self._taken()
+        if self.folder.is_file() or self.folder.children():
+            raise InputError(f"{self.folder} exists, and isn't a run. Choose another --name.")
 
     def create(self, record: RunRecord) -> None:
         try:
@@ -190,11 +226,13 @@ class Run:
                 return Attempt(self, int(folder.name))
         return Attempt(self, 0)
 
-    def claim_attempt(self, after: int, config: Config) -> Attempt:
+    def claim_attempt(self, after: int, config: Config, dataset: Location | None = None) -> Attempt:
         """Of two commands that both saw attempt `after` end, only one gets the next."""
         attempt = Attempt(self, after + 1)
+        where = dataset or self.dataset
+        claim = Claim(config=config, dataset=where.uri, origin=Origin.this())
         try:
-            (attempt.folder / "claim.json").create(Claim(config=config).encode())
+            (attempt.folder / "claim.json").create(claim.encode())
         except FileExistsError:
             raise InputError(f"Another command has just taken over {self.name!r}.") from None
         return attempt
@@ -203,6 +241,29 @@ class Run:
         """With the changes that `resume` has made."""
         claim = self.last_attempt().claim()
         return claim.config if claim else self.record.config
+
+    @property
+    def dataset(self) -> Location:
+        """Where the latest attempt had it."""
+        claim = self.last_attempt().claim()
+        return Location.of((claim and claim.dataset) or self.record.dataset)
+
+    def find_dataset(self) -> Location | None:
+        """By its id, since the storage may have been moved or copied. Its own copy comes first."""
+        cached, first = self.storage / "datasets", Location.of(self.record.dataset)
+        likeliest = [cached / first.name, self.dataset, first]
+        for location in dict.fromkeys([*likeliest, *cached.children()]):
+            with suppress(StorageError):
+                if id_at(location) == self.record.dataset_id:
+                    return location
+        return None
+
+    @property
+    def how_to_restore_the_dataset(self) -> str:
+        return (
+            f"Continue with `sketchray resume {self.name} --data DATA`, where DATA is a copy of "
+            "its dataset or the files that it was prepared from."
+        )
 
     def summary(self) -> Summary:
         summary = Summary.find(self.folder / "summary.json")

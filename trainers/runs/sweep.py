@@ -61,11 +61,11 @@ class Sweep:
     @classmethod
     def find(cls, storage: Location, name: str) -> Self | None:
         sweep = cls.named(storage, name)
-        return sweep if sweep.run.folder.exists() else None
+        return sweep if sweep.run.is_created() else None
 
     @classmethod
     def all(cls, storage: Location) -> list[Self]:
-        return [cls(Run(folder)) for folder in (storage / "sweeps").children()]
+        return [cls(run) for run in map(Run, (storage / "sweeps").children()) if run.is_created()]
 
     @property
     def best_recipe(self) -> Location:

@@ -11,12 +11,13 @@ import numpy as np
 from trainers import scores
 from trainers.config import Config
 from trainers.data import Batches, Dataset
-from trainers.errors import RunFailed
+from trainers.errors import InputError, RunFailed
 from trainers.models.factory import ModelFactory
 from trainers.models.transfer import inherit
 from trainers.runs.checkpoints import Position
 from trainers.runs.model_card import ModelCard, weights_sha256
 from trainers.runs.records import Ending, Plan, Result, ValidationReport
+from trainers.runs.run import Run
 from trainers.training.feed import Feed, prefetched
 from trainers.training.replicas import Replicas
 from trainers.training.reporter import Reporter
@@ -31,7 +32,7 @@ class Loop:
     def __init__(self, replicas: Replicas, reporter: Reporter, config: Config, plan: Plan) -> None:
         self.replicas, self.reporter, self.config, self.plan = replicas, reporter, config, plan
         self.run = reporter.attempt.run
-        dataset = Dataset(self.run.record.dataset, verify=True)
+        dataset = _open_dataset(self.run)
         self.batches = Batches(
             dataset, config.encoding, None, config.batch_size, config.seed,
             augment=config.augment, dtype=np.uint8,
@@ -204,3 +205,10 @@ class Loop:
         assert self._report
         self.run.save_validation_report(self._report)
         self.run.model.save(data, card)
+
+
+def _open_dataset(run: Run) -> Dataset:
+    try:
+        return Dataset.with_id(run.dataset, run.record.dataset_id)
+    except InputError as error:
+        raise RunFailed(f"{error} {run.how_to_restore_the_dataset}") from error

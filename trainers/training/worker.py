@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from trainers.config import Config
 from trainers.errors import RunFailed, SketchrayError
+from trainers.models.factory import SCRATCH
 from trainers.runs.records import Plan
 from trainers.runs.run import Attempt
 from trainers.training.devices import join_replicas
@@ -82,7 +83,7 @@ def explained(batch_size: int, plan: Plan) -> Iterator[None]:
 def _one_line(error: Exception) -> str:
     """The error, and the last line of the user's own code that led to it."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if "sketchray-model-" in frame.filename]
+    own = [frame for frame in frames if f"sketchray-{SCRATCH}-" in frame.filename]
     place = f" in {own[-1].filename.rpartition('/')[2]}, line {own[-1].lineno}" if own else ""
     text = " ".join(str(error).replace("\x1b[1m", "").replace("\x1b[0m", "").split())
     return f"{type(error).__name__}{place}: {text[:600]}"

@@ -74,7 +74,8 @@ def inspect(sources: Sources, selecting: Selecting, common: Common) -> Result:
 def convert(
     sources: Sources,
     out: Annotated[
-        str, typer.Option(metavar="FILE", help="A .csv or .ndjson file, or .gz of one.")
+        str,
+        typer.Option(metavar="FILE", help="A .csv or .ndjson file, .gz of one, or - for stdout."),
     ],
     selecting: Selecting,
     common: Common,
@@ -83,13 +84,12 @@ def convert(
     from trainers.data.chunks import read_in_order
     from trainers.data.survey import survey
 
-    from ...cluster.shared_paths import lasting
     from ...data.convert import convert
     from ...data.prepare import with_progress
 
-    found = survey(sources, selecting.options(), "look")
+    output, found = common.output(out), survey(sources, selecting.options(), "look")
     chunks = with_progress(read_in_order(found, details=True), found, "Converting", common.terminal)
-    return _describe(convert(found, chunks, lasting(out)), common, Written=str(lasting(out)))
+    return _describe(convert(found, chunks, output), common, Written=str(output))
 
 
 def prepare(

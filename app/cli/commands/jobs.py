@@ -4,7 +4,6 @@ from typing import Annotated
 
 import typer
 
-from ...console.terminal import Terminal
 from ..argv import Invocation
 from ..options import Common
 from ..result import Result
@@ -28,7 +27,8 @@ def submit(
     from ..as_job import run_as_job
 
     if "--json" in command:
-        common.json, common.terminal = True, Terminal(results_to_stderr=True)
+        common.json = True
+        common.terminal.leave_standard_output()
     invocation = Invocation.parse(context.find_root().command, command)
     common.storage = invocation.given.get("storage") or common.storage
     common.address = invocation.given.get("address") or common.address

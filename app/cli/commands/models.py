@@ -70,13 +70,11 @@ def predict(
     """Write three guesses for every row, as Kaggle takes them."""
     from trainers.runs.run import Run
 
-    from ...cluster.shared_paths import lasting
     from ...predict.kaggle_csv import Submission
     from ...predict.scorer import Scorer
 
-    submission = Submission(
-        lasting(out), lasting(probabilities) if probabilities else None, balance
-    )
+    table = common.output(probabilities) if probabilities else None
+    submission = Submission(common.output(out), table, balance)
     runs = [Run.open(common.location, name) for name in names]
     with common.cluster() as cluster:
         scorer = Scorer(runs, best, flip, hardware.resources(assignments), cluster, common.terminal)

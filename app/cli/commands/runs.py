@@ -2,7 +2,6 @@
 
 import sys
 import time
-from contextlib import suppress
 from typing import Annotated, get_args
 
 import typer
@@ -61,9 +60,8 @@ def logs(
         more_to_come = follow and run.summary().is_live
         log = run.log.read() if run.log.exists() else b""
         if not common.json:
-            with suppress(BrokenPipeError):
-                sys.stdout.buffer.write(log[shown:])
-                sys.stdout.flush()
+            sys.stdout.buffer.write(log[shown:])
+            sys.stdout.flush()
         if not more_to_come:
             return Result({"name": name, "log": log.decode(errors="replace")}, None)
         shown = len(log)
@@ -92,18 +90,25 @@ def delete(
     """Remove runs, with their checkpoints and models. A sweep goes with its trials."""
     from ...runs import manage
 
-    manage.delete(common.location, names)
-    return Result({"deleted": names}, f"Deleted {', '.join(names)}.")
-
-
-def clean(common: Common) -> Result:
-    """Remove the cached datasets that no run needs."""
-    from ...console.format import counted
-    from ...runs import manage
-
-    removed = manage.clean(common.location)
-    freed = sum(removed.values())
+    kept = list(map(str, manage.delete(common.location, names)))
+    notes = [f"{folder} stays, with the files that Sketchray didn't make." for folder in kept]
     return Result(
-        {"removed": list(removed), "bytes": freed},
-        f"Removed {counted(len(removed), 'dataset')}, which freed {freed / 1e6:,.1f} MB.",
+        {"deleted": names, "kept": kept}, " ".join([f"Deleted {', '.join(names)}.", *notes])
+    )
+
+
+def clean(
+    common: Common,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would go.")] = False,
+) -> Result:
+    """Remove the cached datasets that no run or command needs."""
+    from ...console.format import counted
+    from ...data.cache import clean
+
+    removed = clean(common.location, dry_run)
+    freed = sum(removed.values())
+    verdict = f"{'Would remove' if dry_run else 'Removed'} {counted(len(removed), 'dataset')}"
+    return Result(
+        {"removed": list(removed), "bytes": freed, "dry_run": dry_run},
+        "\n".join([*removed, f"{verdict}, of {freed / 1e6:,.1f} MB."]),
     )

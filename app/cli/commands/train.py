@@ -1,5 +1,9 @@
 """Commands that train."""
 
+from typing import Annotated
+
+import typer
+
 from ..launch_options import NewRun, TrainOptions
 from ..options import Assignments, Budgeting, Changes, Common, Hardware
 from ..result import Result
@@ -55,6 +59,12 @@ def resume(
     hardware: Hardware,
     common: Common,
     assignments: Assignments = None,
+    data: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--data", metavar="DATA", help="Its dataset or its files, if they have moved."
+        ),
+    ] = None,
 ) -> Result:
     """Continue a run or a sweep. A budget counts from the run's first step."""
     from trainers.runs.run import Run
@@ -68,9 +78,9 @@ def resume(
     changes = parse_assignments(assignments or []) + budgeting.changes() + hardware.changes()
     if sweep := Sweep.find(common.location, name):
         with common.cluster() as cluster:
-            driver.resume(sweep, changes, cluster, common.terminal)
+            driver.resume(sweep, changes, data or [], cluster, common.terminal)
         return describe_sweep(sweep, judge=True)
     run = Run.open(common.location, name)
     with common.cluster() as cluster:
-        resume(run, changes, cluster, common.terminal)
+        resume(run, changes, data or [], cluster, common.terminal)
     return describe_run(run, judge=True)

@@ -97,19 +97,6 @@ def test_a_damaged_run_breaks_no_listing(storage):
     assert call("delete", "broken").status == call("clean").status == 0
 
 
-def test_delete_spares_a_live_run_and_clean_a_pinned_dataset(storage):
-    for name in ("pinned", "unused", ".killed.partial"):
-        write(storage.path / "datasets" / name / "00000.shard", b"123")
-    new_run(storage, "done", storage / "datasets/pinned", status="finished")
-    new_run(storage, "live", status="running", updated=time.time())
-    assert "sketchray stop live" in refusal("delete", "done", "live")
-    assert "Did you mean 'done'?" in refusal("delete", "dnoe")
-    assert call("clean").json["bytes"] == 6
-    assert [path.name for path in (storage.path / "datasets").iterdir()] == ["pinned"]
-    call("delete", "done")
-    assert call("clean").json["removed"] == [str(storage / "datasets/pinned")]
-
-
 def test_logs_follows_a_run_to_its_end(storage):
     run = new_run(storage, status="running", driver=Process.this(), updated=time.time())
     run.log.append(b"first\n")

@@ -1,0 +1,55 @@
+"""Where `convert` and `predict` write: a file, an object in a bucket, or standard output."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TextIO
+
+from trainers.data.survey import Survey
+from trainers.errors import InputError
+from trainers.runs.run import Run
+from trainers.storage import Location
+
+from ..cluster.shared_paths import lasting
+
+STANDARD_OUTPUT = ("-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1")
+
+
+class Output:
+    def __init__(self, text: str) -> None:
+        """Make it before standard output is captured."""
+        self.is_standard = text in STANDARD_OUTPUT
+        self._fd = os.dup(1) if self.is_standard else None
+        self.location = Location("/dev/stdout") if self.is_standard else lasting(text)
+        path = self.location.path if self.location.is_local and not self.is_standard else None
+        if path and path.exists() and not path.is_file():
+            raise InputError(f"{self} is a folder or a device. Give --out the name of a file.")
+
+    def __str__(self) -> str:
+        return self.location.uri
+
+    def check_against(self, found: Survey) -> None:
+        """No output replaces an input, not even one that was passed over."""
+        inputs = [file.location for file in (*(i.file for i in found.inputs), *found.passed_over)]
+        names = found.options.class_names
+        if any(map(self._is, [*inputs, *([Location.of(names)] if names else [])])):
+            raise InputError(f"{self} is one of the files being read. Choose another --out.")
+
+    def check_outside(self, runs: Iterable[Run]) -> None:
+        for run in runs:
+            if run.needs(self.location):
+                raise InputError(f"{self} is part of the run {run.name!r}. Choose another --out.")
+
+    @contextmanager
+    def writing(self) -> Iterator[TextIO]:
+        if self._fd is None:
+            with self.location.writing() as file:
+                yield file
+        else:
+            with open(self._fd, "w", encoding="utf-8", newline="") as stream:  # noqa: PTH123
+                yield stream
+
+    def _is(self, other: Location) -> bool:
+        if self._fd is not None:  # as after `>> input.csv`
+            return other.is_local and os.path.samestat(os.fstat(self._fd), other.path.stat())
+        return Location.of(other) == self.location

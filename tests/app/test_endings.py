@@ -1,0 +1,128 @@
+"""Every ending gives one message, the right status, and with --json one object."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from app.console.signals import handling_signals, interrupt, noting_signals
+from app.console.terminal import Terminal
+from tests.helpers import ROOT, Command, call, wait_until, write
+from trainers.runs.run import Run
+
+PROGRAM = [sys.executable, "-m", "sketchray"]
+
+
+@pytest.fixture
+def temporary():
+    """The folders in /tmp that the test's commands have made."""
+    before = set(os.listdir("/tmp"))  # noqa: PTH208
+    return lambda: {n for n in os.listdir("/tmp") if n.startswith("sketchray-")} - before  # noqa: PTH208
+
+
+def named(command, name):
+    return [process for process in command.processes() if process.name() == name]
+
+
+def test_a_mistake_in_the_words_gives_json_too():
+    done = subprocess.run([*PROGRAM, "runs", "--nonsense", "--json"], cwd=ROOT, capture_output=True)
+    assert done.returncode == 2 and "--nonsense" in json.loads(done.stdout)["error"]
+
+
+def test_a_fault_of_ours_is_one_message_with_the_details_in_a_file(monkeypatch, tmp_path):
+    monkeypatch.setenv("SKETCHRAY_CACHE", str(tmp_path))
+    monkeypatch.setattr(Run, "all", lambda _: 1 / 0)
+    result = call("runs")
+    assert result.status == 1 and result.said == f"Error: {result.json['error']}\n"
+    assert "ZeroDivisionError" in result.said and str(tmp_path / "last-error.txt") in result.said
+    assert "Traceback" in (tmp_path / "last-error.txt").read_text()
+
+
+def test_a_result_that_cannot_be_written_is_an_error(storage):
+    with open("/dev/full", "w") as full:  # noqa: PTH123
+        done = subprocess.run([*PROGRAM, "runs"], cwd=ROOT, stdout=full, stderr=subprocess.PIPE)
+    assert (done.returncode, done.stderr.count(b"\n")) == (1, 1) and b"No space" in done.stderr
+
+
+def test_a_reader_that_stalls_or_leaves_holds_nothing_up(monkeypatch):
+    reader, writer = os.pipe()
+    with os.fdopen(writer, "w") as pipe:
+        monkeypatch.setattr(sys, "stderr", pipe)
+        terminal = Terminal(results_to_stderr=True)
+        for _ in range(100):  # far more than a pipe holds
+            terminal.note("x" * 10_000)
+        os.close(reader)
+        assert terminal.flush() is None
+
+
+def test_one_sigterm_that_arrives_by_two_ways_counts_once():
+    heard = []
+    with noting_signals(heard):
+        for number in (signal.SIGTERM, signal.SIGTERM, signal.SIGINT, signal.SIGINT):
+            signal.raise_signal(number)
+    assert heard == [signal.SIGTERM, signal.SIGINT, signal.SIGINT]
+
+
+def test_an_interrupt_waits_for_the_end_of_an_import(tmp_path, monkeypatch):
+    write(tmp_path / "slow_library.py", "import signal; signal.raise_signal(2); whole = True")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(KeyboardInterrupt), handling_signals(interrupt):
+        import slow_library
+
+        time.sleep(60)
+    assert slow_library.whole
+
+
+@pytest.mark.parametrize("moment", ["imports", "gcs_server"])
+def test_ctrl_c_while_starting(moment, doodles, storage, temporary):
+    def has_begun():
+        status = (ROOT / f"/proc/{command.process.pid}/status").read_text()
+        return "SigBlk:\t0000000000004002" in status or len(command.processes()) > 1
+
+    with Command("train", doodles.location) as command:
+        command.wait_for(has_begun if moment == "imports" else lambda: named(command, moment))
+        os.killpg(command.process.pid, signal.SIGINT)
+        result = command.finish(130)
+    assert (result.json, result.said) == ({"error": "Interrupted."}, "Interrupted.\n")
+    assert not temporary() and not storage.files()
+
+
+@pytest.mark.slow
+def test_a_run_outlives_its_reader_and_saves_when_its_terminal_closes(doodles, storage, temporary):
+    run, flags = Run.named(storage, "run"), ["--recipe", "demo", "--minutes", "9", "--json"]
+    with subprocess.Popen(
+        [*PROGRAM, "train", doodles.location.uri, "--name", "run", *flags],
+        cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True,
+    ) as process:  # fmt: skip
+        assert process.stdout.readline().startswith(b"Run run")
+        process.stdout.close()
+        wait_until(lambda: process.poll() is not None or run.summary().step, 120)
+        os.killpg(process.pid, signal.SIGHUP)
+    summary = run.summary()
+    assert (process.returncode, summary.status) == (0, "stopped")
+    assert run.model_card().step == summary.step > 0 and not temporary()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("daemon", ["raylet", "gcs_server"])
+def test_the_death_of_a_daemon_is_reported(daemon, doodles, storage, temporary):
+    run = Run.named(storage, "run")
+    with Command("train", doodles.location, "--name", "run", "--recipe", "demo") as command:
+        command.wait_for(lambda: run.is_created() and run.last_attempt().plan())
+        named(command, daemon)[0].kill()
+        result = command.finish(1)
+    assert "sketchray resume" in result.json["error"] and result.said.count("Error: ") == 1
+    assert run.summary().status == "lost" and not temporary()
+
+
+@pytest.mark.slow
+def test_a_killed_command_takes_all_of_its_own_along(doodles, storage, temporary):
+    with Command("train", doodles.location) as command:
+        command.wait_for(lambda: named(command, "raylet"))
+        command.process.kill()
+        wait_until(lambda: not command.processes(), 30)
+    assert not temporary()
