@@ -8,17 +8,15 @@ It prints drawings a second. The keys change the recipe `quick`.
 import itertools
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 
 from app.config.build import build_config, parse_assignments, read_recipe
 from trainers.data import Batches
 from trainers.models.factory import ModelFactory
-from trainers.storage import Location
 from trainers.training.devices import join_replicas
 from trainers.training.feed import Feed, prefetched
-from trainers.training.step import Orders, Step
+from trainers.training.step import Step
 
 
 def main() -> None:
@@ -28,13 +26,12 @@ def main() -> None:
     batches = Batches(
         dataset, config.encoding, None, config.batch_size, augment=config.augment, dtype=np.uint8
     )
-    no_code = Location.of(Path(dataset) / "code")
-    step = Step(replicas, ModelFactory(config, len(batches.classes), no_code), config)
+    step = Step(replicas, ModelFactory(config, len(batches.classes), code=None), config)
     started, drawn = 0.0, 0
     for parts, count in prefetched(
         Feed(replicas, batches, config.batch_size).slice, itertools.count(), 1
     ):
-        step.apply(step.reduce(step.gradients(parts, 1.0, Orders())), 0.001)
+        step.apply(step.gradients(parts, 1.0, bits=None), 0.001)
         started, drawn = started or time.perf_counter(), drawn + count * bool(started)
         if time.perf_counter() - started > float(seconds):
             break

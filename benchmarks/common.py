@@ -38,8 +38,8 @@ def scratch() -> Iterator[Path]:
         yield Path(folder)
 
 
-def prepare_real(out: Path) -> Path:
-    found = survey([str(real_data() / "train_simplified")], ReadOptions())
+def prepare_real(out: Path, **options: Any) -> Path:
+    found = survey([str(real_data() / "train_simplified")], ReadOptions(**options))
     write_dataset(found, read_in_order(found), Location.of(out), "benchmark")
     return out
 

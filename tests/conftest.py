@@ -2,11 +2,13 @@ import os
 import threading
 import uuid
 from pathlib import Path
+from unittest import mock
 
 import boto3
 import pytest
 from hypothesis import HealthCheck, settings
 from moto.server import ThreadedMotoServer
+from streamlit.components.v2.component_manager import BidiComponentManager
 
 from app.config.build import build_config, read_recipe
 from app.data.doodles import write_doodles
@@ -37,6 +39,13 @@ def isolated(tmp_path_factory):
         patch.setenv("SKETCHRAY_STORAGE", str(tmp_path_factory.mktemp("storage")))
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
         patch.delenv("RAY_ADDRESS", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_search_for_components():
+    """Each AppTest would read every installed package's metadata, which takes a second."""
+    with mock.patch.object(BidiComponentManager, "discover_and_register_components"):
         yield
 
 
@@ -130,6 +139,8 @@ def new_run(storage, doodles):
             "batch_size": 33,
             "budget__steps": 20,
             "validations": 1,
+            "sync": "step",
+            "sync_bits": 32,
         } | changes
         config = build_config(
             read_recipe("demo"), [(k.replace("__", "."), v) for k, v in changes.items()]

@@ -132,7 +132,7 @@ def serving(answer):
                 self.end_headers()
                 self.wfile.write(reply[1].encode())
 
-        do_GET = do_PUT = do_POST = respond
+        do_CONNECT = do_GET = do_PUT = do_POST = respond
 
         def log_message(self, *_):
             pass

@@ -28,7 +28,10 @@ class Members:
             stdout=subprocess.PIPE,
             text=True,
             cwd=ROOT,
-            env=os.environ | ({"TF_CONFIG": json.dumps(config)} if self.count > 1 else {}),
+            # No proxy listens there, so workers that went through it would never meet.
+            env=os.environ
+            | {"http_proxy": f"http://127.0.0.1:{free_port()}"}
+            | ({"TF_CONFIG": json.dumps(config)} if self.count > 1 else {}),
         )
 
     def call(self, name, **arguments):

@@ -10,6 +10,7 @@ from trainers.data.options import ReadOptions
 from trainers.settings import Settings
 from trainers.strokes.settings import Augment, Encoding
 
+CUDA_CONTEXT_MIB = 500  # what each process takes of a card, outside TensorFlow's allocator
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600}
 _MEBIBYTES = {"m": 1, "mb": 1, "mib": 1, "g": 1024, "gb": 1024, "gib": 1024}
 
@@ -37,8 +38,13 @@ class Budget(Settings):
         """The share of the budget that is spent after so many steps and seconds."""
         if self.minutes:
             return min(seconds / (60 * self.minutes), 1.0)
-        steps = self.steps or math.ceil(round((self.epochs or 0) * steps_per_epoch, 6))
-        return min(step / max(steps, 1), 1.0)
+        return min(step / self.total_steps(steps_per_epoch), 1.0)
+
+    def total_steps(self, steps_per_epoch: int) -> float:
+        """Infinite for a budget of minutes."""
+        if self.minutes:
+            return math.inf
+        return self.steps or max(1, math.ceil(round((self.epochs or 0) * steps_per_epoch, 6)))
 
 
 class Optimizer(Settings):
@@ -140,9 +146,17 @@ class Resources(Settings):
     def wants_cpu_only(self) -> bool:
         return self.gpus == "none" or self.gpus_per_worker == 0
 
-    def memory_cap(self, card_mebibytes: float | None) -> float | None:
-        """The cap in MiB. None means growth, or a fraction of a card whose size is unknown."""
+    def replicas(self, workers: int, gpus_per_worker: float) -> int:
+        return workers * (max(1, int(gpus_per_worker)) if self.placement == "mirrored" else 1)
+
+    def memory_cap(self, card_mebibytes: float | None, share: float = 1) -> float | None:
+        """The cap in MiB. None means growth, or a fraction of a card whose size is unknown.
+
+        A worker that has only a `share` of its card gets no more of its memory than that.
+        """
         if self.gpu_memory == "growth":
+            if share < 1 and card_mebibytes:
+                return max(share * card_mebibytes - CUDA_CONTEXT_MIB, share * card_mebibytes / 2)
             return None
         size = _with_unit(self.gpu_memory, _MEBIBYTES)
         return size or (card_mebibytes and card_mebibytes * float(self.gpu_memory))
@@ -151,6 +165,7 @@ class Resources(Settings):
 class Recovery(Settings):
     max_restarts: int = Field(3, ge=0)  # in a row, with no new checkpoint between them
     hang_timeout: Duration = 300
+    meet_timeout: Duration = 120  # for the first all-reduce
     queue_timeout: Duration = 1800
 
 
@@ -164,6 +179,9 @@ class Config(Settings):
     batch_size: int = Field(256, ge=1, le=1 << 20)
     micro_batch_size: int | None = Field(None, ge=1)
     precision: Literal["float32", "bfloat16", "float16", "auto"] = "float32"
+    sync: Literal["auto", "step"] | int = "auto"  # A number is the steps between averagings.
+    sync_bits: Literal["auto", 16, 32] = "auto"
+    xla: Literal["auto"] | bool = "auto"  # `auto` compiles on GPUs.
     label_smoothing: float = Field(0.0, ge=0, lt=1)
     init_from: str | None = None
     price: float | None = Field(None, ge=0)  # in dollars, for one worker for one hour
@@ -174,6 +192,20 @@ class Config(Settings):
     data: ReadOptions = ReadOptions()
     resources: Resources = Resources()
     recovery: Recovery = Recovery()
+
+    @field_validator("sync", mode="before")
+    @classmethod
+    def _sync(cls, value: Any) -> Any:
+        if value not in ("auto", "step") and not (type(value) is int and 1 <= value <= 1 << 20):
+            raise ValueError("give auto, step, or a number of steps from 1 up")
+        return value
+
+    @field_validator("xla", mode="before")
+    @classmethod
+    def _xla(cls, value: Any) -> Any:
+        if value not in ("auto", "on", "off", True, False):
+            raise ValueError("give auto, true or false")
+        return value
 
     @model_validator(mode="after")
     def _priced(self) -> Self:

@@ -24,6 +24,21 @@ class RunFailed(SketchrayError):
     """Training can't go on, and starting it again wouldn't help."""
 
 
+class OutOfMemory(RunFailed):
+    """A step didn't fit its device. It may in smaller parts."""
+
+    def __init__(self, drawings: int) -> None:
+        super().__init__(drawings)
+        self.drawings = drawings  # on one device at once
+
+    def __str__(self) -> str:
+        return f"A worker ran out of memory with {self.drawings:,} drawing(s) at a time."
+
+
+class WorkerLost(Exception):
+    """TensorFlow has lost another worker or a device. A restart may help."""
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence that names the nearest choice, or else lists them."""
     choices = sorted(choices)

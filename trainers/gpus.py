@@ -19,6 +19,7 @@ class Gpu:
     use: float | None  # from 0 to 1
     strength: int | None  # cores times clock, to compare the cards of one machine
     holders: list[str]  # compute processes
+    held_mib: int | None = None  # by those together
 
 
 class NoGpus(Exception):
@@ -77,6 +78,7 @@ def _describe(index: int, handle: Any) -> Gpu:
     cores = _ask(pynvml.nvmlDeviceGetNumGpuCores, handle)
     clock = _ask(pynvml.nvmlDeviceGetMaxClockInfo, handle, pynvml.NVML_CLOCK_SM)
     processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, handle) or []
+    held = [getattr(process, "usedGpuMemory", None) for process in processes]
     return Gpu(
         index=index,
         uuid=pynvml.nvmlDeviceGetUUID(handle),
@@ -86,6 +88,7 @@ def _describe(index: int, handle: Any) -> Gpu:
         use=rates.gpu / 100 if rates else None,
         strength=cores * clock if cores and clock else None,
         holders=[_holder(process.pid) for process in processes],
+        held_mib=None if None in held else sum(filter(None, held)) >> 20,
     )
 
 

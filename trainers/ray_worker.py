@@ -2,29 +2,53 @@
 
 import gc
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+from trainers.config import Resources
+from trainers.cuda import prefer_pips_cuda_libraries
+from trainers.errors import StorageError
+from trainers.probes import Findings
+from trainers.runs.records import Plan, WorkerReport
 from trainers.runs.run import Attempt
 
 
 def train_worker(attempt: Attempt) -> None:
-    with _never_collected():
+    rank, node = _announce(attempt)
+    with loading_tensorflow():
         from trainers.training.worker import work
-    import ray
 
-    work(attempt, ray.get_runtime_context().get_node_id())
+    work(attempt, rank, node)
 
 
-def rehearsal_worker(attempts: Sequence[Attempt]) -> None:
-    with _never_collected():
+def rehearsal_worker(trials: Sequence[Sequence[Attempt]]) -> None:
+    rank, node = _announce(trials[0][0])
+    with loading_tensorflow():
         from trainers.training.worker import rehearse
 
-    rehearse(attempts)
+    rehearse(trials, rank, node)
+
+
+def checkup_worker(resources: Resources, plan: Plan) -> Findings:
+    with loading_tensorflow():
+        from trainers.training.checkup import check_up
+
+    return check_up(resources, plan)
+
+
+def _announce(attempt: Attempt) -> tuple[int, str]:
+    """Say who we are before the long import, so that a worker that freezes in it can be killed."""
+    import ray.train
+
+    rank, node = ray.train.get_context().get_world_rank(), ray.get_runtime_context().get_node_id()
+    with suppress(StorageError):
+        attempt.save_report(WorkerReport(rank=rank, node=node))
+    return rank, node
 
 
 @contextmanager
-def _never_collected() -> Iterator[None]:
+def loading_tensorflow() -> Iterator[None]:
     """Importing TensorFlow makes so many objects that each full collection takes 0.3 s."""
+    prefer_pips_cuda_libraries()
     gc.disable()
     try:
         yield

@@ -1,7 +1,6 @@
 """Start the dashboard's server, and decide who may use it."""
 
 import hmac
-import ipaddress
 import os
 import socket
 import sys
@@ -12,7 +11,7 @@ from trainers.errors import InputError
 from trainers.storage import Location
 
 from ..cluster import own_code
-from ..cluster.address import Address
+from ..cluster.address import Address, is_loopback
 from ..console.terminal import Terminal
 from ..jobs.connection import remote_api
 
@@ -58,13 +57,6 @@ def is_password(attempt: str) -> bool:
 
 def is_user(email: str) -> bool:
     return bool(email) and email.lower() in os.environ[USERS].lower().replace(" ", "").split(",")
-
-
-def is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return False
 
 
 def serve(host: str, port: int, storage: Location, address: Address, terminal: Terminal) -> None:

@@ -1,6 +1,7 @@
 """The flags of `train`, `sweep` and `profile`, and the launch that they stand for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from trainers.config import Config
     from trainers.storage import Location
 
-    from ..cluster.sizing import Capacity
+    from ..cluster.sizing import Capacity, Sizing
     from ..diagnose.profile import ProfileLaunch
     from ..runs.launch import Launch
     from ..sweeps.driver import SweepLaunch
@@ -37,17 +38,23 @@ class NewRun:
         int | None, typer.Option(metavar="N", help="For weights, sample order and augmentation.")
     ] = None
 
+    def changes(self, flags: Changes) -> Changes:
+        """All that the user has set, with the flags of other groups in their place."""
+        from ..config.build import parse_assignments
+
+        own: Changes = [("batch_size", self.batch_size), ("seed", self.seed)]
+        given = [change for change in own if change[1] is not None]
+        return parse_assignments(self.assignments or []) + flags + given
+
     def configure(
         self, recipe: str, flags: Changes, storage: "Location", first: Changes | None = None
     ) -> "Config":
         from trainers.runs.run import Run
 
-        from ..config.build import build_config, parse_assignments, read_recipe
+        from ..config.build import build_config, read_recipe
         from ..runs.inputs import inherited_settings
 
-        own = [("batch_size", self.batch_size), ("seed", self.seed)]
-        changes = (first or []) + parse_assignments(self.assignments or []) + flags
-        changes += [change for change in own if change[1] is not None]
+        changes = (first or []) + self.changes(flags)
         values = read_recipe(recipe)
         if parent := dict(changes).get("init_from", values.get("init_from")):
             values |= inherited_settings(Run.open(storage, str(parent)))
@@ -64,7 +71,7 @@ class TrainOptions:
     data: Data
     recipe: Annotated[
         str | None,
-        typer.Option(metavar="NAME|FILE", help="By default `quick` on CPUs, and `gpu` on GPUs."),
+        typer.Option(metavar="NAME|FILE", help="By default, one that suits data and budget."),
     ] = None
     new: NewRun
     budgeting: Budgeting
@@ -72,27 +79,42 @@ class TrainOptions:
     splitting: Splitting
 
     def launch(self, storage: "Location", capacity: "Capacity") -> "Launch":
-        from ..config.build import recipe_names
+        from ..config.build import read_recipe, recipe_names
         from ..runs.launch import Launch
 
         recipe, config = self._configure(storage, capacity)
         name = self.new.name_or(recipe if recipe in recipe_names() else "run")
-        return Launch(name, self.data, config, storage)
+        is_ours = recipe in recipe_names() or "batch_size" not in read_recipe(recipe)
+        may_grow = is_ours and "batch_size" not in dict(self.new.changes([]))
+        return Launch(name, self.data, config, storage, recipe=recipe, may_grow_batch=may_grow)
 
     def _configure(
         self, storage: "Location", capacity: "Capacity", whole: bool = False
     ) -> tuple[str, "Config"]:
         """The recipe and the config. With `whole`, every free card is taken."""
-        from ..cluster.sizing import fit
+        from ..cluster.sizing import NeverFits, fit
+        from ..data.prepare import count_drawings
+        from ..runs.default_recipe import SMALLEST, default_recipe
 
         flags = self.budgeting.changes() + self.hardware.changes() + self.splitting.changes()
-        recipe = self.recipe or "quick"
-        config = self.new.configure(recipe, flags, storage)
+        config = self.new.configure(self.recipe or SMALLEST, flags, storage)
+        if self.recipe:
+            return self.recipe, config
         asked = config.resources.model_copy(update={"workers": None} if whole else {})
-        if self.recipe is None and fit(asked, capacity(asked)).gpus:
-            recipe = "gpu"
-            config = self.new.configure(recipe, flags, storage)
-        return recipe, config
+        nodes = capacity(asked)
+        try:
+            sizing = fit(asked, nodes)
+        except NeverFits:  # The launch's own check says so.
+            return SMALLEST, config
+        has_budget = any(key.startswith("budget") for key, _ in self.new.changes(flags))
+        count = cache(partial(count_drawings, self.data, config.data))
+        recipe = default_recipe(config, has_budget, self._of_one_run(sizing, config), count)
+        keeps_own_budget = recipe == "gpu" and not has_budget
+        budget: Changes = [] if keeps_own_budget else [("budget", config.budget.model_dump())]
+        return recipe, self.new.configure(recipe, flags, storage, budget)
+
+    def _of_one_run(self, sizing: "Sizing", config: "Config") -> "Sizing":
+        return sizing
 
 
 @dataclass(kw_only=True)
@@ -114,12 +136,19 @@ class SweepOptions(TrainOptions):
         from ..sweeps.space import Space
 
         given = Space.read(self.space) if self.space else None
-        _, config = self._configure(storage, capacity, whole=True)
+        recipe, config = self._configure(storage, capacity, whole=True)
         space = given or Space.around(config)
         search = Search(
             space=space.keys, trials=space.trial_count(self.trials), concurrency=self.concurrency
         )
-        return SweepLaunch(self.new.name_or("sweep"), self.data, config, storage, search)
+        return SweepLaunch(
+            self.new.name_or("sweep"), self.data, config, storage, search, recipe=recipe
+        )
+
+    def _of_one_run(self, sizing: "Sizing", config: "Config") -> "Sizing":
+        """A trial has its own share of the cluster, which by default is one worker of one CPU."""
+        workers = config.resources.workers or (1, 1)
+        return replace(sizing, fewest=workers[0], cpus=config.resources.cpus_per_worker or 1)
 
 
 @dataclass(kw_only=True)
@@ -138,9 +167,11 @@ class ProfileOptions(TrainOptions):
 
         counts = _numbers(self.worker_counts, "--worker-counts")
         sizes = _numbers(self.batch_sizes, "--batch-sizes")
-        _, config = self._configure(storage, capacity, whole=True)
+        recipe, config = self._configure(storage, capacity, whole=True)
         name = self.new.name_or("profile")
-        return ProfileLaunch(name, self.data, config, storage, counts, sizes, self.seconds)
+        return ProfileLaunch(
+            name, self.data, config, storage, counts, sizes, self.seconds, recipe=recipe
+        )
 
 
 BY_COMMAND: dict[str, type[TrainOptions]] = {

@@ -118,6 +118,7 @@ def _run_details(run: Run, summary: Summary, report: dict[str, Any] | None) -> R
         "Validation": metrics_line(summary.metrics) if summary.metrics else None,
         **(weak_spots(report) if report else {}),
         "Speed": speed,
+        "Sync": _sync(summary.sync) if summary.workers > 1 else None,
         "Limit": bottleneck_of(summary.per_worker).sentence if summary.per_worker else None,
         "Cost": dollars(summary.cost),
         "Model": str(model) if model.exists() else None,
@@ -125,6 +126,12 @@ def _run_details(run: Run, summary: Summary, report: dict[str, Any] | None) -> R
     }
     overview = Group(title, facts(rows))
     return Group(overview, "", _time_split(summary)) if summary.per_worker else overview
+
+
+def _sync(sync: str | int | None) -> str | None:
+    return (
+        f"weights averaged every {sync} steps" if isinstance(sync, int) else sync and "every step"
+    )
 
 
 def _time_split(summary: Summary) -> Table:
@@ -137,19 +144,26 @@ def _time_split(summary: Summary) -> Table:
     return table(headers, map(row, summary.per_worker))
 
 
-def run_table(runs: Sequence[Summary], sweeps: Sequence[Summary]) -> Table:
+def run_table(
+    runs: Sequence[Summary], sweeps: Sequence[Summary], profiles: Sequence[Summary]
+) -> Table:
+    kinds = {
+        s.name: f" ({kind})"
+        for kind, some in (("sweep", sweeps), ("profile", profiles))
+        for s in some
+    }
     return table(
         ["Run", "Status", ">Step", ">Top-1", ">MAP@3", ">Drawings/s", "Started"],
         (
             [
-                summary.name + " (sweep)" * (summary in sweeps),
+                summary.name + kinds.get(summary.name, ""),
                 status(summary),
                 f"{summary.step:,}",
                 *(f"{summary.metrics[k]:.3f}" if summary.metrics else "" for k in ("top1", "map3")),
                 f"{summary.samples_per_s:,.0f}" if summary.samples_per_s else "",
                 time.strftime("%m-%d %H:%M", time.localtime(summary.created)),
             ]
-            for summary in sorted([*runs, *sweeps], key=lambda summary: summary.created)
+            for summary in sorted([*runs, *sweeps, *profiles], key=lambda summary: summary.created)
         ),
     )
 
@@ -175,12 +189,13 @@ def data_facts(report: Report, **more: str) -> Text:
     )
 
 
-def profile_report(profile: Profile) -> RenderableType:
+def describe_profile(profile: Profile) -> Result:
     priced = profile.fastest.epoch_dollars is not None
     rows = (
         [
             f"{'~' * setup.estimated}{setup.workers}",
             f"{setup.batch_size:,}",
+            str(setup.sync) if setup.workers > 1 else "",
             f"{setup.samples_per_s:,.0f}",
             f"{setup.efficiency:.0%}",
             *(f"{share:.0%}" for share in setup.split.values()),
@@ -189,20 +204,33 @@ def profile_report(profile: Profile) -> RenderableType:
         ]
         for setup in profile.setups
     )
-    names = ["Workers", "Batch", "Drawings/s", "Scaling", "Input", "Compute", "Sync", "Epoch"]
+    names = [
+        "Workers",
+        "Batch",
+        "sync=",
+        "Drawings/s",
+        "Scaling",
+        "Input",
+        "Compute",
+        "Sync",
+        "Epoch",
+    ]
     estimates = any(setup.estimated for setup in profile.setups)
     notes = [
         f"Each worker has {profile.worker}.",
-        *["~ marks an estimate, which assumes the links that were measured."] * estimates,
+        *["~ marks an estimate, in which each doubling gains what the measured ones did."]
+        * estimates,
         *["--price adds the dollars for an epoch."] * (not priced),
         "A larger batch may need more epochs for the same accuracy.",
         *profile.notes,
     ]
     verdict = {"Fastest": profile.fastest.flags, "Cheapest": profile.cheapest.flags}
-    return Group(
+    view = Group(
         table([f">{name}" for name in names + ["Cost"] * priced], rows),
         Text(" ".join(notes), "dim"),
         "",
+        Text(profile.answer, "bold"),
         profile.advice,
         facts(dict(verdict)),
     )
+    return Result(profile.model_dump(mode="json"), view)

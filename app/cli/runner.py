@@ -105,6 +105,8 @@ def _run_guarded(command: Callable[[], Result], common: Common) -> int:
 
 
 def _after_death(pid: int, status: int, common: Common) -> Result:
+    from trainers.runs.profile import profile_run
+
     from ..runs.manage import driven_by
     from .commands.runs import runs
 
@@ -116,7 +118,12 @@ def _after_death(pid: int, status: int, common: Common) -> Result:
         if status < 0
         else "Ray's raylet or GCS died, and took the command with it"
     )
-    remedy = f"Continue with `sketchray resume {run.name}`." if run else "Run the command again."
+    can_resume = run and run != profile_run(common.location, run.name)
+    remedy = (
+        f"Continue with `sketchray resume {run.name}`."
+        if run and can_resume
+        else "Run the command again."
+    )
     raise SketchrayError(f"{cause}. Check that the machine has memory and disk to spare. {remedy}")
 
 

@@ -1,5 +1,6 @@
 """Which cluster is meant. Nothing else reads RAY_ADDRESS."""
 
+import ipaddress
 import os
 from dataclasses import dataclass
 from typing import Self
@@ -31,3 +32,10 @@ class Address:
 
 def in_job() -> bool:
     return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False

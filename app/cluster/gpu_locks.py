@@ -13,12 +13,18 @@ from trainers.gpus import Gpu, NoGpus, list_gpus, visible_gpus
 
 LOCK_FOLDER = Path("/tmp")  # not $TMPDIR: all users must agree on it
 BUSY_USE, BUSY_MEMORY, WEAK = 0.3, 0.25, 0.5
+DESKTOP_MIB = 1024
 
 
 def take_gpus(resources: Resources, held: ExitStack, say: Callable[[str], None]) -> list[Gpu]:
     """The cards to use. They stay ours until `held` closes or this process dies."""
     if resources.wants_cpu_only:
         return []
+    if "MIG-" in (allowed := os.environ.get("CUDA_VISIBLE_DEVICES", "")):
+        raise InputError(
+            f"CUDA_VISIBLE_DEVICES={allowed} names a MIG instance, and Sketchray uses only whole "
+            "cards. Name one of those, or pass --gpus none for the CPU."
+        )
     visible = visible_gpus()
     if isinstance(resources.gpus, list):
         return [_take_named(index, visible, held) for index in resources.gpus]
@@ -47,10 +53,11 @@ RESERVED = "is held by another Sketchray command"
 
 
 def why_unfit(gpu: Gpu, among: list[Gpu]) -> str | None:
-    # A display keeps a card a little busy, so only compute processes count as holders.
-    if gpu.holders:
+    # Desktop programs hold a little memory, and some idle cards read as in use.
+    is_working = (gpu.use or 0) > BUSY_USE and (gpu.holders or (gpu.used_mib or 0) > DESKTOP_MIB)
+    if gpu.holders and (is_working or gpu.held_mib is None or gpu.held_mib > DESKTOP_MIB):
         return f"is busy with {', '.join(gpu.holders)}"
-    if (gpu.use or 0) > BUSY_USE:
+    if is_working:
         return f"is busy ({gpu.use:.0%} use)"
     if gpu.used_mib and gpu.memory_mib and gpu.used_mib > BUSY_MEMORY * gpu.memory_mib:
         return f"is busy ({gpu.used_mib:,} MiB in use)"
@@ -65,6 +72,15 @@ def why_unfit(gpu: Gpu, among: list[Gpu]) -> str | None:
 def is_reserved(gpu: Gpu) -> bool:
     with ExitStack() as probe:
         return not _lock(gpu, probe)
+
+
+def lock_all(gpus: list[Gpu], held: ExitStack) -> bool:
+    """All of them, or none."""
+    with ExitStack() as trial:
+        if not all(_lock(gpu, trial) for gpu in gpus):
+            return False
+        held.enter_context(trial.pop_all())
+        return True
 
 
 def _cards_needed(resources: Resources) -> int | None:

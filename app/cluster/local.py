@@ -23,6 +23,8 @@ ENVIRONMENT = {
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",  # A task that asks for no GPU sees none.
     "RAY_enable_pipe_based_agent_to_parent_health_check": "1",  # Agents die with a killed node.
     "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+    "NCCL_SOCKET_IFNAME": "=lo",
+    "NCCL_NET": "Socket",  # Cloud images name plug-ins for networks that one machine doesn't use.
 }
 SYSTEM_CONFIG = {
     "enable_metrics_collection": False,
@@ -45,6 +47,8 @@ def set_environment() -> None:
         )
     os.environ.update(ENVIRONMENT, RAY_AUTH_TOKEN=secrets.token_hex(32))
     os.environ.pop("RAY_AUTH_TOKEN_PATH", None)
+    unproxied = [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1,localhost"]
+    os.environ.update(dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(filter(None, unproxied))))
 
 
 @contextlib.contextmanager

@@ -136,12 +136,18 @@ class Cluster:
         elif workers > 0 and not group and self.can_grow:
             self._request = (workers, ray.util.placement_group([sizing.bundle] * workers))
 
-    def await_room(self, sizing: Sizing, timeout: float) -> int:
+    def await_room(
+        self, sizing: Sizing, timeout: float, goes_on: Callable[[], bool] = lambda: True
+    ) -> int:
         """The room, once the autoscaler has had its chance to make enough."""
         patience = timeout if self.can_grow else SETTLE_SECONDS
         deadline = time.monotonic() + patience
         with self._terminal.progress("Waiting") as update:
-            while (room := self.room(sizing)) < sizing.fewest and time.monotonic() < deadline:
+            while (
+                (room := self.room(sizing)) < sizing.fewest
+                and time.monotonic() < deadline
+                and goes_on()
+            ):
                 self.ask_for(sizing, sizing.fewest)
                 update(f"for {sizing.describe(sizing.fewest)}", None)
                 time.sleep(0.5)
@@ -180,6 +186,8 @@ class Cluster:
             zipped.write_bytes(own_code.archive())
             code["working_dir"] = str(zipped)
         variables = _ENVIRONMENT | {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1"}
+        if not in_job():  # A job has brought its client's.
+            variables |= nccl_settings()
         if address != "auto":  # Else Ray Train's helpers may ask another Ray on their machine.
             variables["RAY_ADDRESS"] = address
         try:
@@ -192,6 +200,11 @@ class Cluster:
         except (ConnectionError, RuntimeError) as error:
             raise InputError(f"Can't join the cluster at {address}: {error}") from error
         self._stack.callback(ray.shutdown)
+
+
+def nccl_settings() -> dict[str, str]:
+    """The user's, which only matter in the workers."""
+    return {name: value for name, value in os.environ.items() if name.startswith("NCCL_")}
 
 
 def _check_reachable(address: str) -> None:

@@ -41,8 +41,7 @@ class Sizing:
         )
 
     def plan(self, workers: int, config: Config, **more: Any) -> Plan:
-        mirrored = config.resources.placement == "mirrored"
-        replicas = workers * (max(1, int(self.gpus)) if mirrored else 1)
+        replicas = config.resources.replicas(workers, self.gpus)
         share = config.micro_batch_size or math.ceil(config.batch_size / replicas)
         sizes = {"workers": workers, "cpus_per_worker": self.cpus, "gpus_per_worker": self.gpus}
         return Plan.model_validate(sizes | {"micro_batch_size": share, "checkpoint": None} | more)

@@ -18,7 +18,7 @@ from ..cluster.shared_paths import require_visible
 from ..console.terminal import Terminal
 from . import builtin
 from .cache import pinned
-from .download import resolve_classes
+from .download import DRAWINGS_PER_CLASS, resolve_classes
 
 
 def obtain(
@@ -50,6 +50,18 @@ def check_data(data: Sequence[str], options: ReadOptions) -> None:
         find_files([*files, *options.validation])
     elif list(data) == [builtin.QUICKDRAW] and len(resolve_classes(options.classes)) < 2:
         raise InputError("Choose at least two classes.")
+
+
+def count_drawings(data: Sequence[str], options: ReadOptions) -> int:
+    """Roughly, from the start of each file."""
+    if location := _given_dataset(data, options):
+        return read_manifest(location)["drawings"]
+    files = [source for source in data if source not in builtin.NAMES]
+    count = survey(files, options).expected_drawings() if files else 0
+    if builtin.QUICKDRAW in data:
+        each = min(options.per_class or DRAWINGS_PER_CLASS, DRAWINGS_PER_CLASS)
+        count += each * len(resolve_classes(options.classes))
+    return count
 
 
 def check_trainable(manifest: Manifest) -> None:

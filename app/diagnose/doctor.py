@@ -7,6 +7,7 @@ from typing import Any
 from trainers import probes
 from trainers.config import Config, Recovery, Resources
 from trainers.errors import SketchrayError
+from trainers.ray_worker import checkup_worker
 from trainers.runs.records import Plan
 from trainers.storage import Location
 
@@ -15,7 +16,11 @@ from ..cluster.session import Cluster
 from ..cluster.shared_paths import storage_faults
 from ..cluster.worker_group import WorkersFailed, run_on_workers
 from ..console.format import counted
+from ..console.signals import in_thread
 from ..console.terminal import Terminal
+from ..runs.watchdog import MEETING_REMEDIES
+
+TIME_LIMIT = 240  # seconds, for the workers to start, meet and step
 
 
 @dataclass(frozen=True)
@@ -72,18 +77,31 @@ def _check_storage(storage: Location, cluster: Cluster) -> list[Check]:
 def _check_workers(
     resources: Resources, plan: Plan, scratch: Location, described: str
 ) -> list[Check]:
-    probe = partial(probes.try_all_reduce, resources, plan)
+    probe = partial(checkup_worker, resources, plan)
+    trying = in_thread(
+        partial(run_on_workers, probe, plan, scratch / "ray", resources.accelerator_type)
+    )
     try:
-        found = run_on_workers(probe, plan, scratch / "ray", resources.accelerator_type)
+        return report(trying.result(TIME_LIMIT), described)
     except WorkersFailed as error:
         return [Check("workers", False, error.cause)]
-    verdict = "the right sum" if found["right"] else "A WRONG SUM"
-    speed = f", at {found['megabytes_per_s']:,.0f} MB/s" if found["replicas"] > 1 else ""
+    except TimeoutError:
+        remedy = MEETING_REMEDIES if plan.workers > 1 else "Check the driver with `nvidia-smi`."
+        return [Check("workers", False, f"they hadn't finished after {TIME_LIMIT} s. {remedy}")]
+
+
+def report(found: probes.Findings, described: str) -> list[Check]:
+    all_reduce = "not tried, since there is one replica"
+    if found.replicas > 1:
+        verdict = "the right sum" if found.sums_are_right else "A WRONG SUM"
+        all_reduce = (
+            f"{found.communication} over {found.replicas} replicas gives {verdict}, at "
+            f"{found.megabytes_per_s:,.0f} MB/s"
+        )
+    verdict = "lower the loss" if found.learns else "DON'T LOWER THE LOSS"
+    step = f"convolutions, BatchNorm and AdamW in {found.precision} {verdict}"
     return [
-        Check("workers", True, f"{described}; TensorFlow sees {counted(found['gpus'], 'GPU')}"),
-        Check(
-            "all-reduce",
-            found["right"],
-            f"{found['kind']} over {counted(found['replicas'], 'replica')} gives {verdict}{speed}",
-        ),
+        Check("workers", True, f"{described}; TensorFlow sees {counted(found.gpus, 'GPU')}"),
+        Check("all-reduce", found.sums_are_right, all_reduce),
+        Check("step", found.learns, ". ".join([step, *found.notes])),
     ]

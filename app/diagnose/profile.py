@@ -1,27 +1,33 @@
-"""Time real steps at several worker counts and batch sizes, and say which set-up to choose."""
+"""Time real steps at several worker counts and batch sizes."""
 
-import math
-from collections.abc import Sequence
+from concurrent.futures import wait
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from trainers.config import Budget, Config
-from trainers.errors import RunFailed
+from trainers.config import Budget
+from trainers.errors import InputError, RunFailed, StorageError
 from trainers.ray_worker import rehearsal_worker
-from trainers.runs.profile import Profile, Setup
-from trainers.runs.records import Plan, WorkerSpeed
+from trainers.runs.profile import Profile, profile_file, profile_run
+from trainers.runs.records import WorkerReport
 from trainers.runs.run import Attempt, Run
 from trainers.storage import Location
 
 from ..cluster.session import Cluster
 from ..cluster.sizing import Capacity, Sizing, fit
 from ..cluster.worker_group import WorkersFailed, run_on_workers
+from ..console.format import counted, dollars
+from ..console.signals import in_thread, noting_signals
 from ..console.terminal import Terminal
-from ..runs.bottleneck import bottleneck_of, step_shares
+from ..runs.cost import CostMeter
+from ..runs.heartbeat import Heartbeat
 from ..runs.inputs import RunInputs
 from ..runs.launch import Launch
+from ..runs.launcher import RayLauncher
+from ..runs.watchdog import MEETING_REMEDIES, Watchdog
+from .advice import Timing, conclude
 
-WORTH_MORE_WORKERS = 1.03  # A smaller gain than this is within the noise.
+START_SECONDS, ENDING_SECONDS = 15, 3  # the least to a first step, and the most to kill workers
 
 
 @dataclass(frozen=True)
@@ -37,135 +43,161 @@ class ProfileLaunch(Launch):
             resources = resources.model_copy(update={"workers": (max(counts), max(counts))})
         return fit(resources, capacity(resources)).for_a_comparison(resources)
 
+    def check(self, capacity: Capacity) -> Sizing:
+        sizing, config = super().check(capacity), self.config
+        least = self.cost_of(min(self.worker_counts or [1]))
+        if config.max_cost and config.max_cost < least:
+            raise InputError(
+                f"The first timing alone costs {dollars(least)} or more. Raise --max-cost."
+            )
+        return sizing
+
+    def check_name(self) -> None:
+        super().check_name()
+        if profile_file(self.storage, self.name).exists():
+            raise InputError(f"A profile named {self.name!r} exists. Choose another --name.")
+
+    def cost_of(self, workers: int) -> float:
+        """At the least, to start so many workers and time one batch size."""
+        return workers * (START_SECONDS + self.seconds) * (self.config.price or 0) / 3600
+
 
 def start(launch: ProfileLaunch, cluster: Cluster, terminal: Terminal) -> Profile:
     config, sizing = launch.config, launch.check(cluster.capacity)
-    doubling = [2**power for power in range(sizing.most.bit_length())]
-    counts = launch.worker_counts or sorted({*doubling, sizing.most})
-    sizes = launch.batch_sizes or [times * config.batch_size for times in (1, 2, 4)]
     inputs = RunInputs.gather(launch.data, config, launch.storage, cluster, terminal)
-    profiler = Profiler(config, sizing, inputs, cluster)
-    return profiler.profile(launch.name, counts, sizes, launch.seconds, launch.storage, terminal)
+    inputs.create(run := profile_run(launch.storage, launch.name), config)
+    try:
+        profile = Profiler(launch, run, sizing, inputs, cluster, terminal).measure()
+        profile.save(launch.storage)
+    finally:
+        run.delete()
+    return profile
 
 
 class Profiler:
-    def __init__(self, config: Config, sizing: Sizing, inputs: RunInputs, cluster: Cluster) -> None:
-        self._config, self._sizing = config, sizing
-        self._inputs, self._cluster = inputs, cluster
-        self._reports: dict[tuple[int, int], list[WorkerSpeed]] = {}  # by workers and batch
+    def __init__(
+        self,
+        launch: ProfileLaunch,
+        run: Run,
+        sizing: Sizing,
+        inputs: RunInputs,
+        cluster: Cluster,
+        terminal: Terminal,
+    ) -> None:
+        self._launch, self._config, self._sizing = launch, launch.config, sizing
+        self._inputs, self._cluster, self._terminal = inputs, cluster, terminal
+        self._sizes = launch.batch_sizes or [
+            times * launch.config.batch_size for times in (1, 2, 4)
+        ]
+        self._heart = Heartbeat(run.claim_attempt(0, launch.config), cluster.capture, terminal)
+        self._meter = CostMeter(self._heart.summary, launch.config)
+        self._timings: list[Timing] = []
         self._notes: list[str] = []
 
-    def profile(
-        self,
-        name: str,
-        counts: Sequence[int],
-        batch_sizes: Sequence[int],
-        seconds: float,
-        storage: Location,
-        terminal: Terminal,
-    ) -> Profile:
-        with storage.scratch_folder("profile") as scratch:
-            for workers in counts:
-                sizing = replace(self._sizing, fewest=workers, most=workers)
-                if self._cluster.await_room(sizing, self._config.recovery.queue_timeout) < workers:
-                    raise RunFailed(f"There is no room for {sizing.describe(workers)} just now.")
-                with terminal.progress("Profiling") as update:
-                    update(sizing.describe(workers), counts.index(workers) / len(counts))
-                    self._rehearse(workers, sorted(batch_sizes), seconds, scratch)
-        if not self._reports:
+    def measure(self) -> Profile:
+        """A stop, or the end of the money, keeps what has been measured by then."""
+        launch, summary, most = self._launch, self._heart.summary, self._sizing.most
+        counts = launch.worker_counts or sorted({*(2**n for n in range(most.bit_length())), most})
+        with (
+            noting_signals(self._heart.signals),
+            launch.storage.scratch_folder("profile") as scratch,
+        ):
+            for index, workers in enumerate(counts):
+                summary.workers, summary.progress = workers, index / len(counts)
+                if cut_short := self._reason_to_end(launch.cost_of(workers)) or self._time(
+                    workers, scratch
+                ):
+                    self._notes.append(f"Timing ended at {counted(workers, 'worker')}. {cut_short}")
+                    break
+        if not self._timings:
             raise RunFailed(self._notes[0])
-        profile = self._conclude(name)
-        profile.save(storage)
-        return profile
+        profile = conclude(
+            launch.name, self._timings, self._config, self._sizing, self._inputs.training_drawings
+        )
+        return profile.model_copy(update={"notes": self._notes, "cost": summary.cost})
 
-    def _rehearse(self, workers: int, sizes: list[int], seconds: float, scratch: Location) -> None:
-        attempts, cause = [], None
-        for size in sizes:
-            attempt, plan = self._attempt(
-                Run(scratch / f"{workers}-{size}"), workers, size, seconds
+    def _reason_to_end(self, next_cost: float) -> str | None:
+        if self._heart.stop_requested():
+            return "It was stopped."
+        limit, spent = self._config.max_cost, self._heart.summary.cost or 0
+        return "--max-cost ran out." if limit and spent + next_cost >= limit else None
+
+    def _time(self, workers: int, scratch: Location) -> str | None:
+        """Returns why the whole profile must end, if it must."""
+        sizing = replace(self._sizing, fewest=workers, most=workers)
+        timeout = self._config.recovery.queue_timeout
+        if self._cluster.await_room(sizing, timeout, self._goes_on) < workers:
+            return self._reason_to_end(0) or f"There was no room for {sizing.describe(workers)}."
+        trials = [self._attempts(scratch, workers, size) for size in self._sizes]
+        attempts = [attempt for trial in trials for attempt in trial]
+        plan, kind = sizing.plan(workers, self._config), sizing.accelerator_type
+        self._meter.hold(workers)
+        self._heart.summary.status, self._heart.summary.message = "running", None
+        group = in_thread(
+            partial(
+                run_on_workers,
+                partial(rehearsal_worker, trials),
+                plan,
+                scratch / f"ray-{workers}",
+                kind,
             )
-            attempts.append(attempt)
-        try:
-            work, kind = partial(rehearsal_worker, attempts), self._sizing.accelerator_type
-            run_on_workers(work, plan, scratch / f"ray-{workers}", kind)
-        except WorkersFailed as error:
-            cause = error.cause
-        for size, attempt in zip(sizes, attempts, strict=True):
-            reports = attempt.reports(workers)
-            speeds = [speed for report in reports if (speed := report.speed())]
-            if len(speeds) < workers or (cause and reports[0].progress < 1):
-                self._notes.append(f"--workers {workers} --batch-size {size} failed: {cause}")
-                return
-            self._reports[workers, size] = speeds
-
-    def _attempt(self, run: Run, workers: int, size: int, seconds: float) -> tuple[Attempt, Plan]:
-        changes = {"batch_size": size, "budget": Budget(minutes=seconds / 60), "max_cost": None}
-        config, sizing = self._config.model_copy(update=changes), self._sizing
-        self._inputs.create(run, config)
-        attempt = run.claim_attempt(0, config)
-        plan = sizing.plan(workers, config)
-        attempt.save_plan(plan)
-        return attempt, plan
-
-    def _conclude(self, name: str) -> Profile:
-        measured = [
-            self._setup(workers, size, sum(s.samples_per_s for s in speeds), step_shares(speeds))
-            for (workers, size), speeds in self._reports.items()
-        ]
-        for setup in measured:
-            base = next(other for other in measured if other.batch_size == setup.batch_size)
-            setup.efficiency = _each(setup) / _each(base)
-
-        widest = [s for s in measured if s.workers == measured[-1].workers]
-        asked = min(widest, key=lambda s: abs(math.log(s.batch_size / self._config.batch_size)))
-        limit = bottleneck_of(self._reports[asked.workers, asked.batch_size], asked.efficiency)
-        top = max(setup.samples_per_s for setup in measured)
-        thriftiest = max(map(_each, measured))
-        return Profile(
-            name=name,
-            worker=self._sizing.describe(1).removeprefix("1 worker with "),
-            setups=measured + self._estimates(widest[-1]),
-            verdict=limit.cause,
-            advice=f"With {asked.flags}: {limit.sentence}",
-            # Of near equals, the one with fewer workers and the smaller batch, which learns faster.
-            fastest=next(s for s in measured if s.samples_per_s * WORTH_MORE_WORKERS >= top),
-            cheapest=next(s for s in measured if _each(s) * WORTH_MORE_WORKERS >= thriftiest),
-            notes=self._notes,
         )
+        watchdog, cut_short, reports = Watchdog(self._config.recovery), None, list[WorkerReport]()
+        with self._terminal.progress("Profiling") as update:
+            while not cut_short and not wait([group], self._heart.pause).done:
+                update(sizing.describe(workers), self._heart.summary.progress)
+                with suppress(StorageError):
+                    reports = next(
+                        filter(None, (a.reports(workers) for a in reversed(attempts))), []
+                    )
+                    watchdog.observe(reports)
+                    self._goes_on()
+                    cut_short = self._reason_to_end(self._cost_of_ending(workers)) or _hang(
+                        watchdog, workers
+                    )
+        if cut_short:
+            RayLauncher(self._cluster, kind).kill(reports)
+        self._meter.hold(0)
+        self._collect(attempts, workers, None if cut_short else group.exception())
+        return cut_short
 
-    def _estimates(self, base: Setup) -> list[Setup]:
-        """Each worker keeps its share of the batch. A ring's traffic grows as (n - 1) / n."""
-        if base.workers < 2:
-            return []  # No all-reduce was measured.
-        estimates = []
-        for times in (2, 4):
-            workers = times * base.workers
-            sync = base.split["sync"] * (1 - 1 / workers) / (1 - 1 / base.workers)
-            step = 1 - base.split["sync"] + sync
-            split = {part: share / step for part, share in (base.split | {"sync": sync}).items()}
-            setup = self._setup(
-                workers, times * base.batch_size, times * base.samples_per_s / step, split
+    def _goes_on(self) -> bool:
+        self._meter.read()
+        self._heart.publish()
+        return not self._heart.stop_requested()
+
+    def _cost_of_ending(self, workers: int) -> float:
+        return workers * (self._heart.pause + ENDING_SECONDS) * (self._config.price or 0) / 3600
+
+    def _attempts(self, scratch: Location, workers: int, size: int) -> list[Attempt]:
+        """With the config's `sync`, and then with `step`."""
+        budget, attempts = Budget(minutes=self._launch.seconds / 60), []
+        for number, sync in enumerate((self._config.sync, "step")):
+            changes = {"batch_size": size, "budget": budget, "max_cost": None, "sync": sync}
+            config = self._config.model_copy(update=changes)
+            self._inputs.create(run := Run(scratch / f"{workers}-{size}-{number}"), config)
+            attempts.append(run.claim_attempt(0, config))
+            attempts[-1].save_plan(self._sizing.plan(workers, config))
+        return attempts
+
+    def _collect(self, attempts: list[Attempt], workers: int, error: BaseException | None) -> None:
+        if error and not isinstance(error, WorkersFailed):
+            raise error
+        unfinished = self._sizes[0]
+        for attempt in attempts:
+            if reports := attempt.reports(workers):
+                size, chief = attempt.run.config().batch_size, reports[0]
+                speeds = [speed for report in reports if (speed := report.speed())]
+                if len(speeds) == workers and chief.progress >= 1:
+                    self._timings.append(Timing(size, chief.sync or "step", speeds))
+                unfinished = size
+        if isinstance(error, WorkersFailed):
+            self._notes.append(
+                f"--workers {workers} --batch-size {unfinished} failed: {error.cause}"
             )
-            setup.estimated, setup.efficiency = True, (base.efficiency or 1) / step
-            estimates.append(setup)
-        return estimates
-
-    def _setup(self, workers: int, size: int, speed: float, split: dict[str, float]) -> Setup:
-        seconds, price = self._inputs.manifest["splits"]["train"] / speed, self._config.price
-        gpus = (
-            f" --gpus-per-worker {self._sizing.gpus:g}" if self._sizing.gpus not in (0, 1) else ""
-        )
-        return Setup(
-            workers=workers,
-            batch_size=size,
-            samples_per_s=speed,
-            split=split,
-            epoch_seconds=seconds,
-            epoch_dollars=None if price is None else seconds * workers * price / 3600,
-            flags=f"--workers {workers} --cpus-per-worker {self._sizing.cpus:g}{gpus} "
-            f"--batch-size {size}",
-        )
 
 
-def _each(setup: Setup) -> float:
-    return setup.samples_per_s / setup.workers
+def _hang(watchdog: Watchdog, workers: int) -> str | None:
+    if watchdog.never_met(workers):
+        return f"Their first all-reduce didn't end. {MEETING_REMEDIES}"
+    return (diagnosis := watchdog.diagnosis()) and f"It seems that {diagnosis}."

@@ -16,6 +16,8 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_ex
 
 from trainers.errors import InputError, SketchrayError
 
+from ..cluster.address import is_loopback
+
 ENDED = ("SUCCEEDED", "FAILED", "STOPPED")
 STOP_SECONDS = 120  # how long a stopped job may take to save
 
@@ -99,7 +101,7 @@ class JobsApi:
         headers = {"Authorization": f"Bearer {self.token}"} if self.token else {}
         try:
             with requests.Session() as session:  # A proxy must not get what is meant for loopback.
-                session.trust_env = urlsplit(self.url).hostname not in ("127.0.0.1", "localhost")
+                session.trust_env = not is_loopback(urlsplit(self.url).hostname)
                 url = self.url.rstrip("/") + path
                 response = session.request(method, url, headers=headers, timeout=timeout, **body)
         except (requests.RequestException, ValueError) as error:

@@ -23,7 +23,8 @@ from trainers.storage import Location
 
 from ..cluster import local, own_code
 from ..cluster.gpu_locks import take_gpus
-from .api import JobsApi
+from .api import ENDED, JobsApi
+from .head_gpus import HeadGpus
 
 START_SECONDS = 120
 _MARK = "SKETCHRAY_HEAD_MARK"  # in the environment of every process of the head
@@ -109,7 +110,8 @@ def _serve() -> None:
         port = probe.getsockname()[1]
     with ExitStack() as stack:
         try:
-            cards = take_gpus(Resources(), stack, print)
+            with ExitStack() as briefly:
+                cards = take_gpus(Resources(), briefly, print)
         except InputError as why:
             cards = []
             print(why)
@@ -124,8 +126,11 @@ def _serve() -> None:
         )
         with suppress(KeyboardInterrupt):
             head.write(Location.of(_folder() / "head.json"))
+            gpus, api = HeadGpus(cards), JobsApi(head.url, head.token)
             while True:
-                time.sleep(3600)
+                time.sleep(0.5 if cards else 3600)
+                with suppress(SketchrayError):
+                    gpus.update(any(job["status"] not in ENDED for job in api.jobs()))
 
 
 if __name__ == "__main__":

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from trainers.storage import Location, default_storage
 
+from ..cluster import local
+from ..cluster.session import nccl_settings
 from . import entry
 from .api import STOP_SECONDS, JobsApi
 from .working_dir import WorkingDir
@@ -32,9 +34,10 @@ class Request:
     def send(self, api: JobsApi) -> None:
         if api.job(self.id):
             return
-        storage, variables = self.storage, {}
+        storage, variables = self.storage, nccl_settings()
         if api.is_local_head:
-            variables = {name: os.environ[name] for name in PASSED_ON if name in os.environ}
+            variables = {k: v for k, v in variables.items() if k not in local.ENVIRONMENT}
+            variables |= {name: os.environ[name] for name in PASSED_ON if name in os.environ}
             variables["SKETCHRAY_STORAGE"] = storage = storage or default_storage().uri
         terms = entry.Terms(
             versions={name: version(name) for name in entry.MUST_MATCH},

@@ -1,4 +1,4 @@
-# A small model for CPUs, and the default there.
+# A small model, and the default unless there is data and budget for a larger one.
 #
 #   sketchray train train_simplified --minutes 5
 #

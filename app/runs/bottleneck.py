@@ -10,7 +10,12 @@ MOST_INPUT, MOST_SYNC, LEAST_EFFICIENCY = 0.1, 0.25, 0.7
 
 class Bottleneck(NamedTuple):
     cause: Literal["input", "synchronisation", "compute"]
-    sentence: str
+    finding: str
+    remedy: str  # the usual one; `profile` gives one that it has measured
+
+    @property
+    def sentence(self) -> str:
+        return f"{self.finding}, so {self.remedy}."
 
 
 def step_shares(per_worker: Sequence[WorkerSpeed]) -> dict[str, float]:
@@ -27,23 +32,20 @@ def bottleneck_of(per_worker: Sequence[WorkerSpeed], efficiency: float | None = 
     if shares["input"] > MOST_INPUT and (workers == 1 or shares["input"] > shares["sync"] / 2):
         return Bottleneck(
             "input",
-            f"Input limits this run: a worker waits {shares['input']:.0%} of the time for "
-            "drawings, so raise --cpus-per-worker or choose a cheaper encoding.",
+            f"Input limits this run: a worker waits {shares['input']:.0%} of the time for drawings",
+            "raise --cpus-per-worker or choose a cheaper encoding",
         )
+    less_often = "have the workers meet less often, with --set sync=N or a larger --batch-size"
     if workers > 1 and shares["sync"] > MOST_SYNC:
-        return Bottleneck(
-            "synchronisation",
-            f"Synchronisation limits this run: it takes {shares['sync']:.0%} of each step, so "
-            "raise --batch-size or use fewer workers.",
-        )
+        finding = f"Synchronisation limits this run: it takes {shares['sync']:.0%} of the time"
+        return Bottleneck("synchronisation", finding, less_often)
     if workers > 1 and efficiency is not None and efficiency < LEAST_EFFICIENCY:
-        return Bottleneck(
-            "synchronisation",
-            f"Synchronisation limits this run: each worker does {efficiency:.0%} of what one does "
-            "alone, since all must meet and update at every step, so raise --batch-size.",
+        finding = (
+            f"Synchronisation limits this run: a worker has {efficiency:.0%} of its speed alone"
         )
+        return Bottleneck("synchronisation", finding, less_often)
     return Bottleneck(
         "compute",
-        f"Compute limits this run: it takes {shares['compute']:.0%} of each step, so more or "
-        "faster workers, or a smaller model, would speed it up.",
+        f"Compute limits this run: it takes {shares['compute']:.0%} of each step",
+        "more or faster workers, or a smaller model, would speed it up",
     )

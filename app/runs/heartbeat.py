@@ -41,6 +41,13 @@ class Heartbeat:
         self._terminal.warn(text)
         self._capture.note(text)
 
+    def note(self, text: str) -> None:
+        """What a worker wants the user to know. It is said once in a run."""
+        if text not in self.summary.notes:
+            self.summary.notes = [*self.summary.notes, text]
+            self._terminal.note(text)
+            self._capture.note(text)
+
     def stop_requested(self) -> bool:
         requested = self.attempt.requested_ending() == "stopped"
         if self.signals and not requested:

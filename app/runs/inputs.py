@@ -71,6 +71,10 @@ class RunInputs:
         if self.parent:
             self.parent.model.folder.copy_to(run.parent_model.folder)
 
+    @property
+    def training_drawings(self) -> int:
+        return self.manifest["splits"]["train"]
+
     def describe(self) -> str:
         splits = self.manifest["splits"]
         return (

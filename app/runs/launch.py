@@ -3,10 +3,12 @@
 import secrets
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 from trainers.config import Config
+from trainers.errors import InputError
 from trainers.models.source import ModelSource
+from trainers.runs.profile import profile_run
 from trainers.runs.records import Summary
 from trainers.runs.run import Attempt, Run
 from trainers.runs.sweep import Sweep
@@ -21,6 +23,8 @@ from .inputs import RunInputs
 from .launcher import RayLauncher
 from .supervisor import Supervisor
 
+FEWEST_STEPS_IN_AN_EPOCH = 50  # that a grown batch must leave
+
 
 def new_name(stem: str) -> str:
     return f"{stem}-{time.strftime('%m%d-%H%M')}-{secrets.token_hex(2)}"
@@ -34,6 +38,9 @@ class Launch:
     data: Sequence[str]
     config: Config
     storage: Location
+    _: KW_ONLY
+    recipe: str = ""
+    may_grow_batch: bool = False  # The user has given no batch size.
 
     def check(self, capacity: Capacity) -> Sizing:
         """Refuse what can be refused before any work. The dashboard's form calls this too."""
@@ -43,9 +50,11 @@ class Launch:
         return self.size(capacity)
 
     def check_name(self) -> None:
-        """Runs and sweeps share their names, so that `stop` and `resume` take either."""
+        """Runs, sweeps and profiles share their names, so that `stop` takes any of them."""
         Run.named(self.storage, self.name).check_free()
         Sweep.named(self.storage, self.name).run.check_free()
+        if profile_run(self.storage, self.name).folder.exists():
+            raise InputError(f"A profile named {self.name!r} exists. Choose another --name.")
 
     def size(self, capacity: Capacity) -> Sizing:
         return fit(self.config.resources, capacity(self.config.resources))
@@ -56,10 +65,28 @@ def start(launch: Launch, cluster: Cluster, terminal: Terminal) -> Run:
     run, config = Run.named(launch.storage, launch.name), launch.config
     sizing = launch.check(cluster.capacity)
     inputs = RunInputs.gather(launch.data, config, launch.storage, cluster, terminal)
+    grown = ""
+    if (
+        launch.may_grow_batch
+        and (times := batch_growth(config, sizing, inputs.training_drawings)) > 1
+    ):
+        grown = f" With more workers the batch grows, to {times * config.batch_size:,}."
+        config = config.model_copy(update={"batch_size": times * config.batch_size})
     inputs.create(run, config)
-    terminal.note(f"Run {run.name}: {inputs.describe()}.")
+    terminal.note(f"Run {run.name}: {inputs.describe()}.{grown}")
     supervise(run.claim_attempt(0, config), config, cluster, sizing, terminal)
     return run
+
+
+def batch_growth(config: Config, sizing: Sizing, drawings: int) -> int:
+    """Against the clock, each worker keeps a lone worker's batch, and so takes as many steps.
+
+    A budget of steps or epochs keeps its batch, so that any workers give the same weights.
+    """
+    if config.sync != "auto" or not config.budget.minutes:
+        return 1
+    replicas = config.resources.replicas(sizing.fewest, sizing.gpus)
+    return max(1, min(replicas, drawings // (FEWEST_STEPS_IN_AN_EPOCH * config.batch_size)))
 
 
 def supervise(

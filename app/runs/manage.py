@@ -1,9 +1,10 @@
-"""Find, stop and delete runs and sweeps."""
+"""Find, stop and delete runs, sweeps and profiles."""
 
 import time
 from collections.abc import Sequence
 
 from trainers.errors import InputError
+from trainers.runs.profile import Profile, profile_file, profile_run, unsaved_profiles
 from trainers.runs.records import Process, Summary
 from trainers.runs.run import Run
 from trainers.runs.sweep import Sweep
@@ -11,8 +12,12 @@ from trainers.storage import Location
 
 
 def find(storage: Location, name: str) -> Run | None:
-    either = (Sweep.named(storage, name).run, Run.named(storage, name))
+    either = (Sweep.named(storage, name).run, Run.named(storage, name), profile_run(storage, name))
     return next((run for run in either if run.is_created()), None)
+
+
+def is_saved_profile(storage: Location, name: str) -> bool:
+    return not find(storage, name) and Profile.find(profile_file(storage, name)) is not None
 
 
 def run_or_sweep(storage: Location, name: str) -> Run:
@@ -22,7 +27,11 @@ def run_or_sweep(storage: Location, name: str) -> Run:
 def driven_by(storage: Location, pid: int) -> Run | None:
     """The run or sweep whose latest driver was that process of this machine."""
     here = Process.this()
-    for run in (*(sweep.run for sweep in Sweep.all(storage)), *Run.all(storage)):
+    for run in (
+        *(s.run for s in Sweep.all(storage)),
+        *unsaved_profiles(storage),
+        *Run.all(storage),
+    ):
         driver = run.summary().driver
         if driver and (driver.pid, driver.namespace) == (pid, here.namespace):
             return run
@@ -31,18 +40,24 @@ def driven_by(storage: Location, pid: int) -> Run | None:
 
 def stop(run: Run) -> Summary:
     """Ask the run to save and end, and wait until it has."""
+    asked = None
     while (summary := run.summary()).is_live:
-        run.last_attempt().request_stop()  # again each time, in case it has restarted meanwhile
+        if (attempt := run.last_attempt()) != asked and attempt.number:  # It may restart meanwhile.
+            (asked := attempt).request_stop()
         time.sleep(0.5)
     return summary
 
 
 def delete(storage: Location, names: Sequence[str]) -> list[Location]:
     """Returns the folders that stay, because they hold files of the user's."""
+    profiles = [name for name in names if is_saved_profile(storage, name)]
+    names = [name for name in names if name not in profiles]
     doomed = list(
         dict.fromkeys(run for name in names for run in with_trials(run_or_sweep(storage, name)))
     )
     delete_folders(doomed)
+    for name in profiles:
+        profile_file(storage, name).delete()
     return [run.folder for run in doomed if run.folder.exists()]
 
 

@@ -26,6 +26,9 @@ CHANGEABLE = (
     "price",
     "recovery",
     "resources",
+    "sync",
+    "sync_bits",
+    "xla",
 )
 
 
@@ -50,7 +53,7 @@ def check_resumable(run: Run, changes: Changes) -> tuple[int, Config]:
         build_config(run.config().model_dump(), changes)  # A misspelt key gets its own message.
         raise InputError(
             f"{listed(fixed)} can't change within a run. `resume` takes changes to "
-            f"{listed(CHANGEABLE, most=9)}."
+            f"{listed(CHANGEABLE, most=len(CHANGEABLE))}."
         )
     config = build_config(run.config().model_dump(), changes)
     if config.max_cost and (summary.cost or 0) >= config.max_cost:

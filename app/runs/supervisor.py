@@ -10,7 +10,7 @@ from concurrent.futures import wait
 from contextlib import suppress
 
 from trainers.config import Config
-from trainers.errors import RunFailed, SketchrayError, StorageError
+from trainers.errors import OutOfMemory, RunFailed, SketchrayError, StorageError, WorkerLost
 from trainers.runs.records import Ending, Plan, Status, Summary, WorkerReport
 from trainers.runs.run import Attempt
 
@@ -22,7 +22,7 @@ from ..console.terminal import Terminal
 from .cost import CostMeter
 from .heartbeat import Heartbeat, Superseded
 from .launcher import Launcher
-from .watchdog import Watchdog, blame
+from .watchdog import MEETING_REMEDIES, Watchdog, blame
 
 
 class Interrupted(Exception):
@@ -73,6 +73,9 @@ class Supervisor:
             plan = self._plan(workers)
             try:
                 ending = self._follow(plan)
+            except OutOfMemory as error:
+                ending = "paused"
+                self._halve_the_micro_batch(error)
             except Interrupted as cause:
                 ending = "paused"
                 fruitless = (
@@ -92,6 +95,16 @@ class Supervisor:
                 break
             self._heart.attempt = self._run.claim_attempt(self._attempt.number, self._config)
         return "stopped"
+
+    def _halve_the_micro_batch(self, error: OutOfMemory) -> None:
+        """The next claim stores the new size, so `resume` keeps it."""
+        if error.drawings == 1:
+            raise RunFailed(
+                f"{error} Choose a smaller model or encoding, or a larger GPU."
+            ) from None
+        size = (error.drawings + 1) // 2
+        self._config = self._config.model_copy(update={"micro_batch_size": size})
+        self._heart.event(f"{error} Going on with {size:,} at a time, and the same batch.")
 
     def _wait_for_room(self) -> int:
         """How many workers to start. 0 if the run is stopped meanwhile."""
@@ -155,7 +168,8 @@ class Supervisor:
             with suppress(StorageError):  # The workers decide whether an outage ends the run.
                 reports = attempt.reports(plan.workers)
                 self._absorb(reports, plan)
-                if self._heart.stop_requested() and (not reports or len(self._heart.signals) > 1):
+                has_begun = any(report.updated for report in reports)
+                if self._heart.stop_requested() and (not has_begun or len(self._heart.signals) > 1):
                     return "stopped"  # There is nothing to save, or the user won't wait for it.
                 if plan.workers == self._sizing.most or not self._cluster.room(self._sizing):
                     cramped_at = time.monotonic()
@@ -166,6 +180,12 @@ class Supervisor:
             watchdog.observe(reports)
             if done:
                 break
+            if watchdog.never_met(plan.workers):
+                self._launcher.kill(reports)
+                raise RunFailed(
+                    "The workers' first all-reduce didn't end within "
+                    f"{self._config.recovery.meet_timeout:g} s. {MEETING_REMEDIES}"
+                )
             if hang is None and (hang := watchdog.diagnosis()):
                 self._launcher.kill(reports)
                 if not reports:
@@ -196,10 +216,12 @@ class Supervisor:
 
     def _absorb(self, reports: list[WorkerReport], plan: Plan) -> None:
         summary = self._summary
+        for note in (note for report in reports for note in report.notes):
+            self._heart.note(note)
         if reports and reports[0].rank == 0 and reports[0].loss is not None:
             chief, summary.message = reports[0], None
             summary.step, summary.progress, summary.loss = chief.step, chief.progress, chief.loss
-            summary.metrics = chief.metrics or summary.metrics
+            summary.metrics, summary.sync = chief.metrics or summary.metrics, chief.sync
         elif reports and reports[0].metrics:  # The budget was spent, so it only validated.
             summary.metrics, summary.progress = reports[0].metrics, reports[0].progress
         speeds = [speed for report in reports if (speed := report.speed())]
@@ -218,10 +240,11 @@ def _as_failure(error: BaseException | None, known_cause: str | None) -> Excepti
     failures = error.by_rank if isinstance(error, WorkersFailed) else {}
     for failure in failures.values():
         if isinstance(failure, RunFailed):
-            return RunFailed(str(failure))
+            return failure
     if known_cause:
         return Interrupted(known_cause)
     if failures:
         ranks = " and ".join(f"worker {rank}" for rank in sorted(failures))
-        return Interrupted(f"{ranks} died or lost contact")
+        said = (f" ({f})" for f in failures.values() if isinstance(f, WorkerLost))
+        return Interrupted(f"{ranks} died or lost contact{next(said, '')}")
     return Interrupted(" ".join(str(error).split())[:300] or "the workers ended without a result")

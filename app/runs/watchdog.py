@@ -7,6 +7,12 @@ from trainers.config import Recovery
 from trainers.runs.records import WorkerReport
 
 SILENT_SECONDS = 8
+IMPORT_SECONDS = 60  # A worker is silent while it imports TensorFlow.
+MEETING_REMEDIES = (
+    "Let the nodes reach each other on all ports, and name their network's interface in "
+    "NCCL_SOCKET_IFNAME. On one machine, try NCCL_P2P_DISABLE=1, or in a container a larger "
+    "/dev/shm. --set resources.communication=ring does without NCCL, and NCCL_DEBUG=INFO says more."
+)
 
 
 class Watchdog:
@@ -33,12 +39,20 @@ class Watchdog:
         latest = max(self._heard.values(), default=0.0)
         return [r for r in self._reports if latest - self._heard[r.rank] > SILENT_SECONDS]
 
+    def never_met(self, workers: int) -> bool:
+        """Whether all workers are alive, and have long been waiting in their first all-reduce."""
+        waiting = [report for report in self._reports if report.phase == "meeting"]
+        is_late = time.monotonic() - self._moved > self._recovery.meet_timeout
+        return is_late and len(waiting) == workers and not self.silent()
+
     def diagnosis(self) -> str | None:
         """None while training moves."""
-        # Fetching a dataset and compiling the step may rightly take long.
-        starting = all(report.phase == "starting" for report in self._reports)
-        limit = self._recovery.queue_timeout if starting else self._recovery.hang_timeout
-        if time.monotonic() - self._moved <= limit:
+        now, recovery = time.monotonic(), self._recovery
+        # Fetching a dataset and compiling the step may rightly take long, but not in silence.
+        limit = recovery.hang_timeout
+        if all(report.phase in ("starting", "meeting") for report in self._reports):
+            limit = max(limit, IMPORT_SECONDS) if self.silent() else recovery.queue_timeout
+        if now - self._moved <= limit:
             return None
         # The others wait for the culprit in the next collective, so it has moved the least.
         fewest = min((report.beats for report in self._reports), default=0)

@@ -70,5 +70,6 @@ def _claim(run: Run, sweep: Run, config: Config) -> Attempt:
     else:
         sweep.code.copy_to(run.code)
         sweep.parent_model.folder.copy_to(run.parent_model.folder)
-        run.create(sweep.record.model_copy(update={"config": config, "created": time.time()}))
+        own = {"config": config, "created": time.time(), "sweep": sweep.name}
+        run.create(sweep.record.model_copy(update=own))
     return run.claim_attempt(run.last_attempt().number, config, sweep.dataset)

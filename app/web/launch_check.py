@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-from trainers.config import Config
 from trainers.gpus import visible_gpus
 
 from ..cli.argv import group_from
@@ -12,11 +11,12 @@ from ..cli.launch_options import BY_COMMAND
 from ..cluster import local
 from ..cluster.sizing import NeverFits, Node
 from ..jobs.api import JobsApi
+from ..runs.launch import Launch
 from .workspace import Workspace, parse
 
 
 class Verdict(NamedTuple):
-    config: Config
+    launch: Launch
     hardware: str  # what it would get
     doubt: str | None = None
 
@@ -32,8 +32,8 @@ def check(words: Sequence[str], workspace: Workspace, nodes: list[Node]) -> Verd
         if workspace.address.is_this_machine:
             raise
         # From outside there is no telling what a cluster can grow to.
-        return Verdict(launch.config, "", f"{error} That is fine only if the cluster autoscales.")
-    return Verdict(launch.config, sizing.describe(min(sizing.most, sizing.room(nodes))))
+        return Verdict(launch, "", f"{error} That is fine only if the cluster autoscales.")
+    return Verdict(launch, sizing.describe(min(sizing.most, sizing.room(nodes))))
 
 
 def nodes_of(api: JobsApi | None) -> list[Node]:

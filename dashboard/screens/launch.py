@@ -56,7 +56,7 @@ def _was_launched(id: str) -> bool:
 
 def _review(words: list[str]) -> bool:
     checked = launch_check.check(words, workspace(), _nodes())
-    config, source = checked.config, words[1]
+    config, source = checked.launch.config, words[1]
     if drawings := _sample(source, config.model_dump_json(include={"data"})):
         stand_ins = "Generated examples, until yours are downloaded" if source == QUICKDRAW else ""
         quiet(stand_ins or "From your data")
@@ -68,7 +68,8 @@ def _review(words: list[str]) -> bool:
     else:
         cap = f" It will cost at most {dollars(config.max_cost)}." if config.max_cost else ""
         hardware = f" It gets {checked.hardware}." if words[0] == "train" else ""
-        notice(f"Ready.{hardware}{cap}", "good")
+        recipe = "" if "--recipe" in words else f" The recipe is {checked.launch.recipe}."
+        notice(f"Ready.{recipe}{hardware}{cap}", "good")
     return True
 
 

@@ -18,6 +18,7 @@ FIRST_CLASSES = [
     *("apple", "bicycle", "cat", "cloud", "fish", "flower"),
     *("house", "lightning", "smiley face", "star", "sun", "tree"),
 ]
+AUTOMATIC = "By data and budget"
 FROM_THE_RECIPE = "The recipe's"
 _KEPT: dict[str, Any] = {"persist_state": "session"}  # while the form is out of sight
 
@@ -30,7 +31,7 @@ def command() -> list[str] | None:
         state["other_recipe"] = prefill["recipe"]
     if state.pop("needs_name", "name" not in state):
         state["name"] = new_name("run")
-    for key, value in {"source": DOWNLOAD, "kind": "Run", "recipe": "quick"}.items():
+    for key, value in {"source": DOWNLOAD, "kind": "Run", "recipe": AUTOMATIC}.items():
         state.setdefault(key, value)
 
     with st.container(border=True):
@@ -97,9 +98,13 @@ def _training() -> tuple[str, list[str]]:
     name = left.text_input("Name", key="name", live=True, **_KEPT)
     other = [st.session_state["other_recipe"]] if "other_recipe" in st.session_state else []
     recipe = right.selectbox(
-        "Recipe", recipe_names() + other, key="recipe", accept_new_options=True, **_KEPT
+        "Recipe",
+        [AUTOMATIC, *recipe_names(), *other],
+        key="recipe",
+        accept_new_options=True,
+        **_KEPT,
     )
-    words = ["--name", name, *_flags(recipe=recipe or "quick")]
+    words = ["--name", name, *_flags(recipe=None if recipe == AUTOMATIC else recipe)]
     if kind != "profile":
         left, right = st.columns(2)
         units = ["minutes", "epochs", "steps", FROM_THE_RECIPE]

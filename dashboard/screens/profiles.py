@@ -6,7 +6,7 @@ import streamlit as st
 from app.console.format import counted
 from dashboard import charts
 from dashboard.frame import empty, heading, notice, pick, quiet, workspace
-from trainers.runs.profile import saved_profiles
+from trainers.runs.profile import Setup, saved_profiles
 
 
 def page() -> None:
@@ -16,7 +16,7 @@ def page() -> None:
         empty("There are no profiles yet. On the launch page, choose Profile.", "Launch a profile")
         return
     profile = profiles[pick("Profile", list(profiles), "profile")]
-    notice(profile.advice)
+    notice(f"{profile.answer} {profile.advice}".strip())
     for note in profile.notes:
         notice(note, "warning")
     best = {"Fastest": profile.fastest, "Cheapest": profile.cheapest}
@@ -29,7 +29,7 @@ def page() -> None:
     table["Workers"] = table["workers"].astype(str) + table["estimated"].map(
         {True: " (estimate)", False: ""}
     )
-    table["batch"] = "Batch " + table["batch_size"].astype(str)
+    table["batch"] = [_label(setup).capitalize() for setup in profile.setups]
     table.loc[table["estimated"], "batch"] = "Batch grown with the workers"
     priced = table["epoch_dollars"].notna().all()
     cost = (
@@ -45,9 +45,13 @@ def page() -> None:
                 table[["Workers", "batch", "estimated", value]], title, "Workers", value, "batch"
             )
     splits = {
-        f"{counted(s.workers, 'worker')}, batch {s.batch_size}, scaling {s.efficiency:.0%}": s.split
+        f"{counted(s.workers, 'worker')}, {_label(s)}, scaling {s.efficiency:.0%}": s.split
         for s in profile.setups
         if not s.estimated
     }
     charts.shares(pd.DataFrame(splits).T, "Where a step's time goes")
     quiet(f"Each worker has {profile.worker}. Pale bars are estimates, not measurements.")
+
+
+def _label(setup: Setup) -> str:
+    return f"batch {setup.batch_size}" + ("" if setup.sync == "step" else ", local steps")

@@ -128,7 +128,10 @@ def _speed(run: Run) -> None:
 
 
 def _logs(run: Run) -> None:
-    for event in run.summary().events:
+    summary = run.summary()
+    for note in summary.notes:
+        notice(note)
+    for event in summary.events:
         notice(event, "warning")
     log = run.log.read() if run.log.exists() else b""
     if len(log) > LOG_BYTES:

@@ -5,8 +5,10 @@ import sys
 
 import pytest
 
+from app.diagnose.doctor import report
 from tests.helpers import ROOT, as_csv, call, kaggle_rows, prepare, write
 from tests.trainers.runs.test_run import new_run
+from trainers.probes import Findings
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["train", "--help"]])
@@ -16,6 +18,13 @@ def test_help_imports_neither_ray_nor_tensorflow(arguments):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "Usage" in done.stdout and "typer" in imported
     assert not {"ray", "tensorflow", "keras", "numba"} & imported
+
+
+def test_with_one_card_doctor_claims_no_all_reduce():
+    found = Findings(1, 1, "NCCL", True, 9e9, "float16", True, [])
+    assert "NCCL" not in str(report(found, "1 worker")) and "NCCL" in str(
+        report(found._replace(replicas=2), "")
+    )
 
 
 @pytest.mark.parametrize(

@@ -85,14 +85,14 @@ def test_a_run_waits_for_gpu_nodes_and_each_worker_gets_one_gpu(
         command.wait_for(lambda: run.summary().step)
         reports = run.last_attempt().reports(2)
         assert sorted((r.node, r.visible_gpus) for r in reports) == [(node, "0"), (node, "1")]
-        assert what_others_see(address, node) == ["", ""]
+        assert what_others_see(address, node) == [["", "INFO"]] * 2
         call("stop", "run", "--storage", bucket / "growing")
         command.finish()
     wait_until(lambda: json.loads(order("state"))["free"].get("GPU") == 2, 30)
 
 
 def what_others_see(address, node):
-    """CUDA_VISIBLE_DEVICES in a driver that had both cards, and in its task on the GPU node."""
+    """The variables of a driver that had both cards, and of its task on the GPU node."""
     script = f"""
 import json, os
 from app.cluster.address import Address
@@ -102,11 +102,11 @@ with Cluster(Address({address!r}), Terminal()) as cluster:
     cluster.connect()
     import ray
     from app.cluster.worker_group import on_node
-    look = lambda: os.environ.get("CUDA_VISIBLE_DEVICES")
+    look = lambda: [os.environ.get(name) for name in ("CUDA_VISIBLE_DEVICES", "NCCL_DEBUG")]
     seen = [look(), ray.get(on_node({node!r}, look))]
 print(json.dumps(seen))
 """
-    env = os.environ | {"CUDA_VISIBLE_DEVICES": "0,1"}
+    env = os.environ | {"CUDA_VISIBLE_DEVICES": "0,1", "NCCL_DEBUG": "INFO"}
     return json.loads(subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, env=env))
 
 

@@ -44,7 +44,8 @@ def demo(tmp_path_factory):
         command.wait_for(lambda: Attempt(run, 1).plan())
         gcs = next(process for process in command.processes() if process.name() == "gcs_server")
         (port,) = {c.laddr.port for c in gcs.net_connections() if c.status == psutil.CONN_LISTEN}
-        tokens = {"right": gcs.environ()["RAY_AUTH_TOKEN"], "wrong": "0" * 64}
+        environment = gcs.environ()
+        tokens = {"right": environment["RAY_AUTH_TOKEN"], "wrong": "0" * 64}
         joins = {name: try_to_join(f"127.0.0.1:{port}", token) for name, token in tokens.items()}
         command.wait_for(lambda: run.summary().step)
         pids = {f"pid={process.pid}," for process in command.processes()}
@@ -58,6 +59,7 @@ def demo(tmp_path_factory):
         joins=joins,
         sockets=sockets,
         programs=programs,
+        environment=environment,
         **vars(result),
     )
 
@@ -75,6 +77,7 @@ def test_the_demo_learns_on_two_workers(demo):
     assert history["steps"][0]["loss"] > 5 * history["steps"][-1]["loss"]
     assert call("runs", "demo", *demo.storage).json == summary
     assert "sketchray download" in demo.said
+    assert summary["sync"] == "step" and demo.said.count("(sync=step): sending the model") == 1
 
 
 def test_a_run_records_how_to_do_it_again(demo):
@@ -104,6 +107,10 @@ def test_the_cluster_runs_only_the_parts_of_ray_that_it_needs(demo):
     assert not running("autoscaler/") and not running("dashboard/dashboard.py")
     assert not running("ray::DatasetManager") and not running("ray::PlacementGroupCleaner")
     assert running("dashboard/agent.py") and all("--minimal" in p for p in running("/agent.py"))
+
+
+def test_nccl_would_keep_to_loopback_too(demo):
+    assert demo.environment["NCCL_SOCKET_IFNAME"] == "=lo"
 
 
 def test_the_cluster_needs_its_token(demo):

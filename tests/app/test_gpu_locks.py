@@ -7,7 +7,7 @@ import pytest
 
 from app.cluster import gpu_locks
 from tests.fake_nvml import pynvml
-from tests.helpers import ROOT, Command, call
+from tests.helpers import ROOT, Command, call, refusal, wait_until
 from trainers import gpus
 from trainers.config import Resources
 from trainers.errors import InputError
@@ -47,7 +47,7 @@ def test_skips_busy_and_weak_cards_and_says_so(machine):
         {"cores": 900},
         {"pids": [os.getpid()]},
         display,
-        {"use": 90},
+        {"use": 90, "used": 2000},
         {"used": 20_000},
         {"use": None},
     )
@@ -59,6 +59,46 @@ def test_skips_busy_and_weak_cards_and_says_so(machine):
         assert why in line
     assert take(gpus="0,1") == [0, 1]
     assert take(gpus="none") == []
+
+
+def test_a_desktop_program_or_a_false_reading_leaves_a_card_free(machine):
+    desktop, training = {"pids": [1], "each_mib": 400, "used": 900}, {"pids": [1], "each_mib": 3000}
+    machine(desktop, {"use": 100}, training, desktop | {"use": 95})
+    assert take() == [0, 1]
+
+
+def test_a_mig_instance_is_refused_and_not_taken_for_no_card(machine, monkeypatch):
+    machine({})
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", f"MIG-{uuid.uuid4()}")
+    assert "MIG instance" in refusal("train", "@doodles")
+    assert take(gpus="none") == []
+
+
+def test_the_demo_shares_the_one_card_that_is_fit(machine, monkeypatch):
+    def start(launch, cluster, terminal):
+        raise InputError(launch.check(cluster.capacity).describe(2))
+
+    machine({"cores": 900}, {})
+    monkeypatch.setattr("app.runs.launch.start", start)
+    assert refusal("demo").startswith("2 workers with 0.5 GPU")
+
+
+@pytest.mark.slow
+def test_an_idle_head_leaves_its_cards_free_and_its_jobs_wait_for_them(
+    machine, own_cache, doodles, storage, monkeypatch
+):
+    machine({})
+    monkeypatch.setenv("SKETCHRAY_CACHE", own_cache())
+    run, (gpu,) = Run.named(storage, "run"), gpus.list_gpus()
+    with Command("submit", "--", "devices") as command, ExitStack() as held:
+        command.finish(leaves_a_head=True)
+        wait_until(lambda: gpu_locks.lock_all([gpu], held), 10)
+        call("submit", "--json", "--detach", "--", "train", doodles.location, "--name", "run")
+        wait_until(lambda: run.is_created() and "Waiting for" in (run.summary().message or ""), 90)
+        held.close()
+        wait_until(lambda: run.last_attempt().plan())
+        assert gpu_locks.is_reserved(gpu)
+        call("cluster", "down")
 
 
 def test_takes_only_the_cards_it_needs_and_never_anothers(machine):

@@ -16,7 +16,7 @@ import requests
 
 from app.jobs import local_head
 from app.jobs.follow import Transcript
-from tests.helpers import ROOT, Command, call, refusal, wait_until, write
+from tests.helpers import ROOT, Command, call, refusal, serving, wait_until, write
 from trainers.runs.run import Run
 from trainers.storage import Location
 
@@ -161,10 +161,14 @@ def test_a_head_keeps_to_loopback_and_its_end_saves_a_detached_run(
     """Another Ray on the machine would hold the agent's usual port, as the test does."""
     monkeypatch.setenv("SKETCHRAY_CACHE", own_cache())
     run, trace = Run.named(storage, "run"), tmp_path / "trace"
+    proxied = []
     strace = ["strace", "-DDfqq", "--seccomp-bpf", "-e", "trace=connect", "-o", trace]
     with (
         socket.create_server(("127.0.0.1", USUAL_AGENT_PORT)),
-        Command("submit", "--detach", *endless(doodles, "run"), prefix=strace) as command,
+        serving(proxied.append) as proxy,
+        Command(
+            "submit", "--detach", *endless(doodles, "run"), prefix=strace, env={"http_proxy": proxy}
+        ) as command,
     ):
         job = command.finish(leaves_a_head=True).json["job"]
         assert local_head.find().job(job)["status"] == "RUNNING"
@@ -180,6 +184,7 @@ def test_a_head_keeps_to_loopback_and_its_end_saves_a_detached_run(
         assert run.summary().status == "stopped" and run.checkpoints.latest()
         wait_until(lambda: not command.processes(), 10)
     assert call("cluster", "down").json == {"ended": False}
+    assert not proxied
     assert len(sockets) > 5 and [s for s in sockets if "127.0.0.1" not in s] == []
     connects = [line for line in trace.open() if "AF_INET" in line]
     assert len(connects) > 10

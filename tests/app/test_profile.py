@@ -1,7 +1,10 @@
 import pytest
 
+from app.cluster.sizing import Sizing
+from app.diagnose.advice import Timing, conclude
 from app.runs.bottleneck import bottleneck_of
-from tests.helpers import ROOT, Command
+from tests.helpers import ROOT, Command, call, refusal, write
+from trainers.config import Config
 from trainers.runs.profile import saved_profiles
 from trainers.runs.records import WorkerSpeed
 
@@ -37,14 +40,62 @@ def test_what_limits_a_run(splits, efficiency, cause):
     assert bottleneck_of(workers(*splits), efficiency).cause == cause
 
 
+def profile_of(*rows):
+    """Each row is workers, batch size, sync, drawings a second, and the share that sync takes."""
+    timings = [
+        Timing(
+            size,
+            sync,
+            [
+                s.model_copy(update={"samples_per_s": speed / count})
+                for s in workers(*[(0, 1 - share, share)] * count)
+            ],
+        )
+        for count, size, sync, speed, share in rows
+    ]
+    return conclude("p", timings, Config(batch_size=512, price=1), Sizing(1, 2, 1, 0), 10_000)
+
+
+def test_the_answer_and_the_estimates_follow_the_measurements():
+    found = profile_of(
+        (1, 512, "step", 1000, 0), (2, 512, 8, 1800, 0.05), (2, 512, "step", 700, 0.6)
+    )
+    assert found.answer == "2 workers are 1.8× as fast and cost 1.1× as much."
+    assert found.fastest.flags == "--workers 2 --cpus-per-worker 1 --set sync=8 --batch-size 512"
+    estimates = [
+        (s.workers, s.batch_size, round(s.samples_per_s)) for s in found.setups if s.estimated
+    ]
+    assert estimates == [(4, 1024, 3240), (8, 2048, 5832)]
+
+
+def test_nothing_is_advised_or_promised_that_gained_nothing():
+    one, two = (
+        [(n, size, "step", speed, 0.6 * (n - 1)) for size in (512, 2048)]
+        for n, speed in [(1, 1000), (2, 700)]
+    )
+    found = profile_of(*one, *two)
+    assert found.answer == "2 workers are 0.7× as fast and cost 2.9× as much."
+    assert found.verdict == "synchronisation" and not any(s.estimated for s in found.setups)
+    assert found.advice.endswith(
+        "With --workers 1 --cpus-per-worker 1 --batch-size 512 it was 1.4× as fast."
+    )
+
+
+def test_a_taken_name_or_too_little_money_is_refused(storage):
+    profile_of((1, 512, "step", 1000, 0)).save(storage)
+    assert "exists" in refusal("profile", "@doodles", "--name", "p")
+    assert "Raise --max-cost" in refusal("profile", "@doodles", "--price", 3600, "--max-cost", 5)
+    assert call("runs", "p").json["answer"] == "Only 1 worker could be measured."
+    assert call("delete", "p").status == 0 and not storage.files()
+
+
 @pytest.mark.slow
 def test_a_tiny_batch_on_two_workers_is_limited_by_synchronisation(doodles, storage):
     flags = ("--batch-size", 2, "--batch-sizes", "2,256", "--seconds", 2, "--price", 1.8)
     found = Command("profile", doodles.location, "--worker-counts", "1,2", *flags).finish().json
-    assert found["verdict"] == "synchronisation"
-    assert [(s["workers"], s["batch_size"], s["estimated"]) for s in found["setups"]] == [
-        *((count, size, False) for count in (1, 2) for size in (2, 256)),
-        *((4, 512, True), (8, 1024, True)),
+    assert found["verdict"] == "synchronisation" and found["answer"].startswith("2 workers are")
+    assert [(s["workers"], s["batch_size"]) for s in found["setups"] if not s["estimated"]] == [
+        (count, size) for count in (1, 2) for size in (2, 256)
     ]
     for setup in found["setups"]:
         assert setup["epoch_seconds"] * setup["samples_per_s"] == pytest.approx(579)
@@ -57,15 +108,36 @@ def test_a_tiny_batch_on_two_workers_is_limited_by_synchronisation(doodles, stor
 
 
 @pytest.mark.slow
-def test_a_slow_encoder_is_blamed(doodles, storage):
+def test_a_slow_encoder_is_blamed_by_a_profile_that_is_listed_and_stopped(doodles, storage):
     """OpenCV draws this encoding slowly, and the model is next to nothing."""
-    slow = (
+    slow = ("--set", "encoding={name: kaggle, size: 8}", "--set", f"model={MODELS}:dense")
+    flags = ("--name", "p", "--worker-counts", "1,2", "--batch-sizes", 512, "--seconds", 2)
+    with Command("profile", doodles.location, *slow, *flags) as command:
+        command.wait_for(
+            lambda: [p for p in call("runs").json.get("profiles", []) if p["workers"] == 2]
+        )
+        stopped = call("stop", "p").json
+        assert command.finish().json == stopped
+    assert stopped["verdict"] == "input" and "It was stopped" in stopped["notes"][0]
+    assert len(storage.files()) == 1
+
+
+@pytest.mark.slow
+def test_a_profile_ends_within_its_cost(doodles, storage, tmp_path):
+    """Its model never gets built."""
+    stuck = write(tmp_path / "net.py", "import time\ndef build(shape, classes): time.sleep(600)")
+    flags = (
+        "--worker-counts",
+        2,
+        "--seconds",
+        0.5,
+        "--price",
+        3600,
+        "--max-cost",
+        32,
         "--set",
-        "encoding=kaggle",
-        "--set",
-        "encoding.size=8",
-        "--set",
-        f"model={MODELS}:dense",
+        f"model={stuck}",
     )
-    flags = ("--worker-counts", 1, "--batch-sizes", 512, "--seconds", 2)
-    assert Command("profile", doodles.location, *slow, *flags).finish().json["verdict"] == "input"
+    assert (
+        "--max-cost ran out" in Command("profile", doodles.location, *flags).finish(1).json["error"]
+    )

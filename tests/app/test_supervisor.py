@@ -11,7 +11,8 @@ from app.runs import heartbeat, supervisor
 from app.runs.heartbeat import Superseded
 from tests.app.scripted import Nodes, Workers, die, supervise
 from tests.helpers import wait_until, write
-from trainers.errors import RunFailed
+from trainers.errors import OutOfMemory, RunFailed
+from trainers.runs.records import WorkerReport
 from trainers.runs.run import Attempt
 
 
@@ -127,3 +128,26 @@ def test_a_superseded_driver_writes_nothing_more(new_run, nodes):
         supervise(run, Workers(nodes, script), nodes)
     assert (run.summary().attempt, run.summary().status) == (2, "queued")
     assert run.last_attempt().plan() is None
+
+
+def test_out_of_memory_halves_the_micro_batch_and_goes_on(new_run, nodes):
+    script = {(n, 1): lambda size=size: die(OutOfMemory(size)) for n, size in [(1, 17), (2, 9)]}
+    summary = supervise(run := new_run(recovery__max_restarts=0), Workers(nodes, script), nodes)
+    assert (summary.status, summary.restarts, run.config().micro_batch_size) == ("finished", 0, 5)
+    assert [Attempt(run, n).plan().micro_batch_size for n in (1, 2, 3)] == [17, 9, 5]
+    assert "Going on with 9 at a time" in summary.events[0]
+
+    summary = supervise(new_run(), Workers(nodes, {(1, 1): lambda: die(OutOfMemory(1))}), nodes)
+    assert summary.status == "failed" and "smaller model" in summary.message
+
+
+def test_a_first_all_reduce_that_hangs_fails_once_with_the_remedies(new_run, nodes):
+    class Apart(Workers):
+        def run(self, attempt, plan):
+            for rank in range(2):
+                attempt.save_report(WorkerReport(rank=rank, phase="meeting", updated=1))
+            self.hang()
+
+    summary = supervise(new_run(recovery__meet_timeout=0.2), workers := Apart(nodes, {}), nodes)
+    assert (summary.status, summary.attempt, workers.killed) == ("failed", 1, [[0, 1]])
+    assert "first all-reduce" in summary.message and "NCCL_SOCKET_IFNAME" in summary.message

@@ -113,6 +113,7 @@ def test_doctor(storage):
         ("storage", True),
         ("workers", True),
         ("all-reduce", True),
+        ("step", True),
     ]
     assert "RING over 2 replicas gives the right sum" in checks[2]["detail"]
     assert not storage.files()

@@ -39,3 +39,7 @@ def test_blames_the_worker_that_the_others_wait_for(diagnose):
 
 def test_blames_a_frozen_process_whatever_it_last_said(diagnose):
     assert diagnose(lambda now: [("sync", 11, now), ("sync", 11, 0)]).startswith("worker 1 (")
+
+
+def test_a_worker_that_freezes_while_starting_is_not_waited_for(diagnose):
+    assert diagnose(lambda now: [("meeting", 1, now), ("starting", 0, 0)]).startswith("worker 1 (")

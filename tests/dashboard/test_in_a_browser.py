@@ -68,9 +68,7 @@ def test_from_no_data_to_a_guess(storage, own_cache, monkeypatch, doodles_csv):
         page.get_by_label("Name", exact=True).fill("mine")
         page.get_by_label("How many").fill("0.7")
         page.get_by_label("How many").press("Enter")
-        expect(page.locator("code")).to_contain_text(
-            "--name mine --recipe quick --minutes 0.7 --workers 1"
-        )
+        expect(page.locator("code")).to_contain_text("--name mine --minutes 0.7 --workers 1")
         page.get_by_role("button", name="Launch run").dblclick()
         expect(page.get_by_role("heading", name="Launching")).to_be_visible()
         page.reload()

@@ -63,4 +63,7 @@ def nvmlDeviceGetMaxClockInfo(card, clock):
 
 
 def nvmlDeviceGetComputeRunningProcesses(card):
-    return [SimpleNamespace(pid=pid) for pid in card.get("pids", [])]
+    each = card.get("each_mib")  # None where the driver doesn't tell
+    return [
+        SimpleNamespace(pid=pid, usedGpuMemory=each and each << 20) for pid in card.get("pids", [])
+    ]

@@ -17,6 +17,7 @@ from trainers.data.chunks import Chunk
 from trainers.data.manifest import Split
 from trainers.data.survey import Survey
 from trainers.errors import SketchrayError
+from trainers.ray_worker import loading_tensorflow
 from trainers.runs.run import Run
 from trainers.storage import Location
 from trainers.strokes.packed import Packed
@@ -78,8 +79,9 @@ class _Actor:
     @cached_property
     def predictor(self) -> Any:
         """Loaded on first use, where an error can travel to the driver as a message."""
-        from trainers.inference.predictor import Predictor
-        from trainers.training.devices import set_up_devices
+        with loading_tensorflow():
+            from trainers.inference.predictor import Predictor
+            from trainers.training.devices import set_up_devices
 
         set_up_devices(self._pool.resources, self._pool.cpus, self._pool.gpus)
         return Predictor(*self._pool.runs, flip=self._pool.flip, best=self._pool.best)

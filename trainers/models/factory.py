@@ -21,11 +21,12 @@ SCRATCH = "model"  # in the paths of the user's code, as tracebacks show them
 class ModelFactory:
     """Uses the run's own copy of a user's code, so that later edits don't change the run."""
 
-    def __init__(self, config: Config, classes: int, code: Location) -> None:
+    def __init__(self, config: Config, classes: int, code: Location | None) -> None:
         self._config, self._classes = config, classes
         self._custom_objects: dict[str, object] = {}
         with scratch.folder(SCRATCH) as folder:
-            code.copy_to(Location.of(folder))
+            if code:
+                code.copy_to(Location.of(folder))
             self._source = ModelSource.parse(config.model, folder)
             if self._source.function:
                 self._module = self._import()

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import re
+import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -27,6 +28,7 @@ class Position(Record):
 
 class Manifest(Position):
     sha256: str
+    workers: int = 1  # with an optimizer of their own, as under `sync=N`
 
 
 class Arrays(NamedTuple):
@@ -48,40 +50,34 @@ class Checkpoints:
         """Oldest first, with any that were cut short."""
         return [c.name for c in self.folder.children() if re.fullmatch(r"\d+-\d+", c.name)]
 
-    def save(self, attempt: int, position: Position, arrays: Arrays) -> str:
-        name, buffer = f"{attempt:04}-{position.step:010}", io.BytesIO()
-        named = {
-            f"{part}/{index:05}": array
-            for part, values in arrays._asdict().items()
-            for index, array in enumerate(values)
-        }
-        np.savez(buffer, allow_pickle=False, **named)
-        data = buffer.getvalue()
-        manifest = Manifest(**position.model_dump(), sha256=_digest(position, data))
+    def save(self, attempt: int, position: Position, arrays: Arrays, workers: int = 1) -> str:
+        """With several `workers`, each of the others adds its own optimizer by `save_optimizer`."""
+        name, data = _name(attempt, position.step), _encode(arrays)
+        manifest = Manifest(
+            **position.model_dump(), sha256=_digest(position, data), workers=workers
+        )
         (self.folder / name / "state.npz").write(data)
-        (self.folder / name / "manifest.json").write(manifest.encode())
+        manifest.write(self.folder / name / "manifest.json")
         self._prune(name)
         return name
 
-    def load(self, name: str) -> tuple[Position, Arrays]:
-        try:
-            manifest = Manifest.read(self.folder / name / "manifest.json")
-            data = (self.folder / name / "state.npz").read()
-        except FileNotFoundError as error:
-            raise Damaged(f"Checkpoint {name} was cut short.") from error
-        position = Position(**manifest.model_dump(exclude={"sha256"}))
-        if _digest(position, data) != manifest.sha256:
-            raise Damaged(f"Checkpoint {name} doesn't match its checksum.")
-        with np.load(io.BytesIO(data), allow_pickle=False) as saved:
-            keys = sorted(saved.files)
-            parts = ([saved[k] for k in keys if k.startswith(part)] for part in Arrays._fields)
-            return position, Arrays(*parts)
+    def save_optimizer(self, attempt: int, step: int, rank: int, state: list[np.ndarray]) -> None:
+        self._optimizer_file(_name(attempt, step), rank).write(_encode(Arrays([], state)))
+
+    def load(self, name: str, rank: int = 0) -> tuple[Position, Arrays]:
+        """A rank that the checkpoint didn't have takes over the optimizer of one that it had."""
+        manifest, data = self._read(name)
+        arrays = _decode(data)
+        if owner := rank % manifest.workers:
+            arrays = arrays._replace(optimizer=self._optimizer(name, owner))
+        return Position(**manifest.model_dump(exclude={"sha256", "workers"})), arrays
 
     def latest(self, passed_over: Callable[[str], None] = lambda why: None) -> str | None:
         """The newest that is whole."""
         for name in reversed(self.names()):
             try:
-                self.load(name)
+                for rank in range(1, self._read(name)[0].workers):
+                    self._optimizer(name, rank)
                 return name
             except Damaged as error:
                 passed_over(str(error))
@@ -98,6 +94,25 @@ class Checkpoints:
             if name is None or other > name:
                 (self.folder / other).delete()
 
+    def _read(self, name: str) -> tuple[Manifest, bytes]:
+        try:
+            manifest = Manifest.read(self.folder / name / "manifest.json")
+            data = (self.folder / name / "state.npz").read()
+        except FileNotFoundError as error:
+            raise Damaged(f"Checkpoint {name} was cut short.") from error
+        if _digest(manifest, data) != manifest.sha256:
+            raise Damaged(f"Checkpoint {name} doesn't match its checksum.")
+        return manifest, data
+
+    def _optimizer_file(self, name: str, rank: int) -> Location:
+        return self.folder / name / f"optimizer-{rank}.npz"
+
+    def _optimizer(self, name: str, rank: int) -> list[np.ndarray]:
+        try:
+            return _decode(self._optimizer_file(name, rank).read()).optimizer  # Zip has checksums.
+        except (FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile) as error:
+            raise Damaged(f"Checkpoint {name} lacks a whole part from worker {rank}.") from error
+
     def _manifests(self) -> dict[str, Manifest]:
         found = {name: Manifest.find(self.folder / name / "manifest.json") for name in self.names()}
         return {name: manifest for name, manifest in found.items() if manifest}
@@ -107,6 +122,26 @@ class Checkpoints:
         for name in self.names():
             if name < newest and name not in keep:
                 (self.folder / name).delete()
+
+
+def _name(attempt: int, step: int) -> str:
+    return f"{attempt:04}-{step:010}"
+
+
+def _encode(arrays: Arrays) -> bytes:
+    named = {
+        f"{part}/{index:05}": array
+        for part, values in arrays._asdict().items()
+        for index, array in enumerate(values)
+    }
+    np.savez(buffer := io.BytesIO(), allow_pickle=False, **named)
+    return buffer.getvalue()
+
+
+def _decode(data: bytes) -> Arrays:
+    with np.load(io.BytesIO(data), allow_pickle=False) as saved:
+        keys = sorted(saved.files)
+        return Arrays(*([saved[k] for k in keys if k.startswith(part)] for part in Arrays._fields))
 
 
 def _digest(position: Position, data: bytes) -> str:

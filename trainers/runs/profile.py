@@ -1,16 +1,19 @@
 """What `profile` measured, as it is stored."""
 
 import time
+from typing import Literal
 
 from pydantic import BaseModel, Field
 
 from trainers.runs.records import Record
+from trainers.runs.run import Run
 from trainers.storage import Location
 
 
 class Setup(BaseModel):
     workers: int
     batch_size: int
+    sync: Literal["step"] | int = "step"
     samples_per_s: float
     split: dict[str, float]  # shares of a step: input, compute and sync
     efficiency: float | None = None  # speed for each worker, against the fewest workers'
@@ -28,16 +31,34 @@ class Profile(Record):
     worker: str
     setups: list[Setup]
     verdict: str
+    answer: str = ""  # whether more workers pay, in a sentence
     advice: str
     fastest: Setup
     cheapest: Setup
     notes: list[str]
+    cost: float | None = None  # of the measuring itself
 
     def save(self, storage: Location) -> None:
-        self.write(storage / f"profiles/{self.name}.json")
+        self.write(profile_file(storage, self.name))
+
+
+def profile_file(storage: Location, name: str) -> Location:
+    return storage / f"profiles/{name}.json"
+
+
+def profile_run(storage: Location, name: str) -> Run:
+    """Until a profile is saved, it has a folder like a run's, by which it is listed and stopped."""
+    return Run(storage / "profiles" / Run.named(storage, name).name)
+
+
+def unsaved_profiles(storage: Location) -> list[Run]:
+    folders = (child for child in (storage / "profiles").children() if not child.is_file())
+    return [run for run in map(Run, folders) if run.is_created()]
 
 
 def saved_profiles(storage: Location) -> list[Profile]:
     """Newest first."""
-    found = filter(None, map(Profile.find, (storage / "profiles").children()))
+    found = filter(
+        None, map(Profile.find, filter(Location.is_file, (storage / "profiles").children()))
+    )
     return sorted(found, key=lambda profile: -profile.created)

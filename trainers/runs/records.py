@@ -11,10 +11,10 @@ import time
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import psutil
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field
 
 from trainers.config import Config
 from trainers.errors import InputError
@@ -122,16 +122,25 @@ def _versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {d.name.lower(): d.version for d in found}
 
 
+def _as_released(config: Any) -> Any:
+    """A stored config has every key, so one without `sync` is from before there was a choice."""
+    return {"sync": "step", "sync_bits": 32} | config if isinstance(config, dict) else config
+
+
+StoredConfig = Annotated[Config, BeforeValidator(_as_released)]
+
+
 class RunRecord(Record):
     """run.json: what never changes."""
 
     created: float = Field(default_factory=time.time)
-    config: Config
+    config: StoredConfig
     dataset: str
     dataset_id: str
     classes: list[str]
     sources: list[str] = Field(default_factory=list)  # what the dataset was prepared from
     origin: Origin | None = None
+    sweep: str | None = None  # of which it is a trial
 
 
 class Claim(Record):
@@ -139,7 +148,7 @@ class Claim(Record):
 
     created: float = Field(default_factory=time.time)
     driver: Process = Field(default_factory=Process.this)
-    config: Config
+    config: StoredConfig
     dataset: str | None = None  # where it is now, if that isn't where it was
     origin: Origin | None = None
 
@@ -155,6 +164,21 @@ class Plan(Record):
     created: float = Field(default_factory=time.time)
     worker_seconds: float = 0.0  # that earlier attempts held
     deadline: float | None = None  # when `max_cost` will have been spent
+
+
+class SyncChoice(Record):
+    """sync.json: how the workers keep their weights together. Later attempts keep to it."""
+
+    asked: str  # the config's keys, which `resume` may change
+    sync: Literal["step"] | int
+    bits: int
+    reason: str
+
+
+class ValidationSubset(Record):
+    """subset.json: how many held-out drawings every validation but the last one takes."""
+
+    drawings: int
 
 
 class Result(Record):
@@ -200,6 +224,8 @@ class WorkerReport(Record):
     progress: float = 0.0
     loss: float | None = None
     metrics: dict[str, float] | None = None
+    sync: Literal["step"] | int | None = None
+    notes: list[str] = Field(default_factory=list)  # for the user: what it chose, and why
     drawings: int = 0  # This and `seconds` leave out the first step, which compiles.
     seconds: dict[str, float] = Field(default_factory=lambda: dict.fromkeys(PHASES, 0.0))
 
@@ -240,6 +266,8 @@ class Summary(Record):
     metrics: dict[str, float] | None = None
     weights_sha256: str | None = None
     events: list[str] = Field(default_factory=list)  # restarts and resizes, with their causes
+    sync: Literal["step"] | int | None = None
+    notes: list[str] = Field(default_factory=list)  # what the workers chose, and why
 
     @property
     def is_live(self) -> bool:

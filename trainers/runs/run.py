@@ -23,7 +23,9 @@ from trainers.runs.records import (
     Result,
     RunRecord,
     Summary,
+    SyncChoice,
     ValidationReport,
+    ValidationSubset,
     WorkerReport,
 )
 from trainers.runs.series import read_series
@@ -33,7 +35,16 @@ Series = Literal["steps", "validations"]
 # At the top of a run's or a sweep's folder. run.json goes last, so that a delete can be repeated.
 OWN_NAMES = (
     *("checkpoints", "code", "model", "parent", "tensorboard", "validation.json", "log.txt"),
-    *("best.yaml", "search.json", "trials", "summary.json", "attempts", "run.json"),
+    *(
+        "best.yaml",
+        "search.json",
+        "trials",
+        "subset.json",
+        "sync.json",
+        "summary.json",
+        "attempts",
+        "run.json",
+    ),
 )
 MADE_BY_THE_DASHBOARD = ("exports", "submission.csv")
 RECORD_START = b'{\n "version": 1,\n "created": '
@@ -281,6 +292,20 @@ class Run:
 
     def save_summary(self, summary: Summary) -> None:
         summary.write(self.folder / "summary.json")
+
+    def sync_choice(self) -> SyncChoice | None:
+        return SyncChoice.find(self.folder / "sync.json")
+
+    def save_sync_choice(self, choice: SyncChoice) -> None:
+        choice.write(self.folder / "sync.json")
+
+    def validation_subset(self, proposed: int) -> int:
+        """The first size that is proposed holds: for the run, or for all trials of its sweep."""
+        sweep = self.record.sweep
+        file = (self.storage / f"sweeps/{sweep}" if sweep else self.folder) / "subset.json"
+        with suppress(FileExistsError):
+            file.create(ValidationSubset(drawings=proposed).encode())
+        return settled.drawings if (settled := ValidationSubset.find(file)) else proposed
 
     def validation_report(self) -> ValidationReport | None:
         return ValidationReport.find(self.folder / "validation.json")

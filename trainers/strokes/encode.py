@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from trainers.strokes.directions import draw_directions
 from trainers.strokes.grey import BY_PROGRESS, BY_STROKE, EVENLY, draw_grey
+from trainers.strokes.jit import kernel
 from trainers.strokes.packed import Packed
 from trainers.strokes.pen import draw_pen
 from trainers.strokes.place import Distortion, Points, as_drawn, place
@@ -46,7 +47,9 @@ def _draw(points: Points, encoding: Encoding, dtype: DTypeLike) -> np.ndarray:
         planes = _empty((3, count, size * size), dtype)
         for shading, plane in zip((EVENLY, BY_STROKE, BY_PROGRESS), planes, strict=True):
             draw_grey(*points, size, encoding.line_width, shading, plane)
-        return np.stack(list(planes), axis=-1).reshape(count, *encoding.shape)
+        pixels = _empty((count, *encoding.shape), dtype)
+        _interleave(*planes.reshape(3, -1), pixels.reshape(-1))
+        return pixels
 
     out = _empty((count, math.prod(encoding.shape)), dtype)
     if encoding.name == "grey":
@@ -58,6 +61,15 @@ def _draw(points: Points, encoding: Encoding, dtype: DTypeLike) -> np.ndarray:
     else:
         draw_points(*points, encoding.points, out)
     return out.reshape(count, *encoding.shape)
+
+
+@kernel
+def _interleave(first: np.ndarray, second: np.ndarray, third: np.ndarray, out: np.ndarray) -> None:
+    """Three planes as the channels of one. `np.stack` takes as long as drawing them does."""
+    for at in range(len(first)):
+        out[np.uint64(3 * at)] = first[np.uint64(at)]
+        out[np.uint64(3 * at + 1)] = second[np.uint64(at)]
+        out[np.uint64(3 * at + 2)] = third[np.uint64(at)]
 
 
 def _empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:

@@ -17,30 +17,35 @@ from trainers.malloc import keep_freed_memory
 from trainers.training.loopback import confined_to_loopback
 from trainers.training.replicas import Replicas
 
+NEWEST_GENERATION = 9  # of compute capability, in the wheel of TensorFlow 2.22
 
-def set_up_devices(resources: Resources, cpus: float, gpus: float) -> int:
+
+def set_up_devices(resources: Resources, cpus: float, gpus: float, has_peers: bool = False) -> int:
     """Call this before TensorFlow does any work. Returns the number of GPUs in use."""
     keep_freed_memory()
     cards = tf.config.list_physical_devices("GPU") if gpus else []
     if len(cards) < math.ceil(gpus) and resources.require_gpu:
         raise RunFailed(_why_unseen(len(cards), math.ceil(gpus)))
     if cards:
-        limit_memory(cards, resources)
+        limit_memory(cards, resources, gpus)
     else:
         tf.config.set_visible_devices([], "GPU")
         tf.config.threading.set_intra_op_parallelism_threads(max(1, int(cpus)))
-        tf.config.threading.set_inter_op_parallelism_threads(min(2, max(1, int(cpus))))
+        # Even on one core, it takes a second thread to send a bucket during the backward pass.
+        tf.config.threading.set_inter_op_parallelism_threads(2 if cpus >= 2 or has_peers else 1)
     return len(cards)
 
 
-def limit_memory(cards: Sequence[tf.config.PhysicalDevice], resources: Resources) -> None:
+def limit_memory(
+    cards: Sequence[tf.config.PhysicalDevice], resources: Resources, share: float
+) -> None:
     sizes = [gpu.memory_mib for gpu in visible_gpus()] + [None] * len(cards)
     for card, size in zip(cards, sizes, strict=False):
-        if resources.gpu_memory == "growth":
-            tf.config.experimental.set_memory_growth(card, True)
-        elif cap := resources.memory_cap(size):
+        if cap := resources.memory_cap(size, share):
             limit = tf.config.LogicalDeviceConfiguration(memory_limit=cap)
             tf.config.set_logical_device_configuration(card, [limit])
+        elif resources.gpu_memory == "growth":
+            tf.config.experimental.set_memory_growth(card, True)
         else:
             raise RunFailed(
                 "NVML doesn't give this GPU's size. Use a size, as in --gpu-memory 6GB."
@@ -59,8 +64,7 @@ def choose_precision(precision: str, replicas: Replicas) -> str:
     if precision != "auto":
         return precision
     cards = tf.config.get_visible_devices("GPU")
-    details = map(tf.config.experimental.get_device_details, cards)
-    oldest = min((each.get("compute_capability", (0, 0))[0] for each in details), default=0)
+    oldest = min(_compute_capabilities(), default=(0, 0))[0]
     cpu = Path("/proc/cpuinfo")
     bfloat16 = oldest >= 8 if cards else cpu.exists() and "avx512_bf16" in cpu.read_text()
     with_bfloat16, with_float16 = (
@@ -69,12 +73,29 @@ def choose_precision(precision: str, replicas: Replicas) -> str:
     return "bfloat16" if with_bfloat16 else "float16" if with_float16 else "float32"
 
 
+def newer_than_the_build() -> str | None:
+    """A warning, if a card is of a later generation than TensorFlow has kernels for."""
+    major, minor = max(_compute_capabilities(), default=(0, 0))
+    if major <= NEWEST_GENERATION:
+        return None
+    return (
+        f"This GPU has compute capability {major}.{minor}, and TensorFlow {tf.__version__} was "
+        f"built for up to {NEWEST_GENERATION}.0. The driver compiles each kernel on first use, so "
+        "the first step may take many minutes, or fail."
+    )
+
+
+def _compute_capabilities() -> list[tuple[int, int]]:
+    details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+    return [each.get("compute_capability", (0, 0)) for each in details]
+
+
 def join_replicas(resources: Resources, cpus: float, gpus: float) -> Replicas:
     """Meet the workers that TF_CONFIG names. All ranks must meet here."""
     os.environ.pop("TF_USE_LEGACY_KERAS", None)  # Ray asks for Keras 2.
-    cards = set_up_devices(resources, cpus, gpus)
     cluster = json.loads(os.environ.get("TF_CONFIG", "{}"))
     addresses = cluster.get("cluster", {}).get("worker", [])
+    cards = set_up_devices(resources, cpus, gpus, has_peers=len(addresses) > 1)
     if len(addresses) < 2:
         os.environ.pop("TF_CONFIG", None)  # A lone worker needs no server.
     if resources.placement == "model":
@@ -87,6 +108,8 @@ def join_replicas(resources: Resources, cpus: float, gpus: float) -> Replicas:
     if len(addresses) < 2:
         return Replicas(tf.distribute.MultiWorkerMirroredStrategy(communication_options=options))
     rank = cluster["task"]["index"]
+    # gRPC would send even a connection to loopback through http_proxy.
+    os.environ["no_grpc_proxy"] = ",".join({a.rpartition(":")[0].strip("[]") for a in addresses})  # noqa: SIM112
     with confined_to_loopback(addresses[rank]):
         strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
     return Replicas(strategy, rank, len(addresses))

@@ -11,7 +11,7 @@ MOST_PLACES = 64  # in a convolution's output. Above this, oneDNN's own kernels 
 
 
 def speed_up(model: keras.Model) -> None:
-    on_cpu = not tf.config.get_visible_devices("GPU")
+    on_cpu = _is_on_the_cpu()
     for layer in model._flatten_layers():
         if type(layer) is keras.layers.BatchNormalization:
             if layer.scale and layer.center and not (layer.synchronized or layer.renorm):
@@ -20,6 +20,10 @@ def speed_up(model: keras.Model) -> None:
             simple = layer.groups == 1 and set(layer.dilation_rate) == {1}
             if simple and layer.data_format == "channels_last" and layer.padding != "causal":
                 layer.convolution_op = partial(_convolve, layer)
+
+
+def _is_on_the_cpu() -> bool:
+    return not tf.config.get_visible_devices("GPU")
 
 
 def _convolve(layer: Any, inputs: tf.Tensor, kernel: Any) -> tf.Tensor:

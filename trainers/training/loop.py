@@ -5,8 +5,10 @@ import itertools
 import math
 import time
 from contextlib import closing
+from functools import partial
 
 import numpy as np
+import tensorflow as tf
 
 from trainers import scores
 from trainers.config import Config
@@ -14,22 +16,26 @@ from trainers.data import Batches, Dataset
 from trainers.errors import InputError, RunFailed
 from trainers.models.factory import ModelFactory
 from trainers.models.transfer import inherit
-from trainers.runs.checkpoints import Position
+from trainers.runs.checkpoints import Arrays, Position
 from trainers.runs.model_card import ModelCard, weights_sha256
 from trainers.runs.records import Ending, Plan, Result, ValidationReport
 from trainers.runs.run import Run
+from trainers.training.devices import newer_than_the_build
 from trainers.training.feed import Feed, prefetched
+from trainers.training.loss_scale import not_finite
 from trainers.training.replicas import Replicas
 from trainers.training.reporter import Reporter
 from trainers.training.schedule import Schedule
-from trainers.training.step import Orders, Reduced, Step
-from trainers.training.validation import validate
-
-STEPS_BEFORE_DOUBLING_LOSS_SCALE = 2000
+from trainers.training.step import Step
+from trainers.training.sync import EveryStep, LocalSteps, Taken
+from trainers.training.sync_choice import choose_sync
+from trainers.training.validation import Validation
+from trainers.training.xla import compile_step
 
 
 class Loop:
     def __init__(self, replicas: Replicas, reporter: Reporter, config: Config, plan: Plan) -> None:
+        """All ranks must meet here."""
         self.replicas, self.reporter, self.config, self.plan = replicas, reporter, config, plan
         self.run = reporter.attempt.run
         dataset = _open_dataset(self.run)
@@ -37,30 +43,31 @@ class Loop:
             dataset, config.encoding, None, config.batch_size, config.seed,
             augment=config.augment, dtype=np.uint8,
         )  # fmt: skip
-        self.held_out = Batches(
-            dataset, config.encoding, None, plan.micro_batch_size * replicas.count,
-            split="validation", dtype=np.uint8,
-        )  # fmt: skip
         self.feed = Feed(replicas, self.batches, plan.micro_batch_size)
         spare_cpus = int(plan.cpus_per_worker) - 1 if plan.gpus_per_worker else 1
         self.threads = config.resources.input_threads or max(1, spare_cpus)
 
         self.factory = ModelFactory(config, len(dataset.classes), self.run.code)
-        self.factory.try_out(Batches(dataset, config.encoding, batch_size=4)[0][0])
-        self.step = Step(replicas, self.factory, config)
-        self.position = Position()
-        if plan.checkpoint:
-            self.position, arrays = self.run.checkpoints.load(plan.checkpoint)
-            self.step.restore(arrays)
-        elif config.init_from:
-            parent = self.factory.load(self.run.parent_model.file.read())
-            known = ModelCard.read(self.run.parent_model.card_file).classes
-            inherit(self.step.model, dataset.classes, parent, known)
-        held_out_steps = self.held_out.drawings / config.batch_size / 2  # It has no backward pass.
+        self.step = self._build_step()
+        self.validation = Validation(
+            replicas, self.step, dataset, config.encoding, plan.micro_batch_size, self.threads
+        )
+        parts, _ = self.feed.slice(0)
+        reporter.note(newer_than_the_build())
+        reporter.note(compile_step(self.step, replicas, config, parts[0]))
+        self.choice = choose_sync(replicas, self.step, config, reporter, parts)
+        self.steps_alone = self.choice.sync != "step"
+        reporter.note(self.choice.reason)
+
+        self.position = self._restore()
+        held_out_steps = (
+            dataset.size("validation") / config.batch_size / 2
+        )  # It has no backward pass.
         self.schedule = Schedule(config, len(self.batches), self.position, plan, held_out_steps)
-        reporter.report.step = self.position.step
+        reporter.report.step, reporter.report.sync = self.position.step, self.choice.sync
         reporter.report.progress = self.schedule.progress(self.position.step)
-        self._report: ValidationReport | None = None  # of the present weights
+        reporter.gradients_ready_at = self.step.ready_at
+        self._report: ValidationReport | None = None  # of the present weights, on all drawings
 
     def train(self) -> Result:
         spent = self.schedule.progress(self.position.step) >= 1
@@ -68,7 +75,7 @@ class Loop:
         with self.reporter.phase("checkpoint"):
             self.reporter.wait_for_checkpoint()
         if ending != "paused" and self._report is None:
-            self._validate()
+            self._validate(in_full=True)
 
         result = Result(
             ending=ending, step=self.position.step, weights_sha256=weights_sha256(self.step.model)
@@ -86,71 +93,68 @@ class Loop:
         self._take_steps(keep=False)
 
     def _take_steps(self, keep: bool = True) -> Ending:
-        step, reporter, position, chief = (
-            self.step,
-            self.reporter,
-            self.position,
-            self.replicas.is_chief,
-        )
-        slices = prefetched(self.feed.slice, itertools.count(position.step), self.threads)
+        sync, draw = self._sync(keep), partial(self.feed.slice, alone=self.steps_alone)
+        slices = prefetched(draw, itertools.count(self.position.step), self.threads)
         with closing(slices):
             while True:
-                with reporter.phase("input"):
+                with self.reporter.phase("input"):
                     parts, drawings = next(slices)
-                with reporter.phase("compute"):
-                    requested = reporter.requested_ending
-                    orders = self.schedule.orders(position.step, requested) if chief else Orders()
-                    scale = position.loss_scale if step.precision == "float16" else 1.0
-                    gradients = step.gradients(parts, scale, orders)
-                with reporter.phase("sync"):
-                    reduced = step.reduce(gradients)  # All ranks meet here, and hear the orders.
-                orders = reduced.orders
-                with reporter.phase("compute"):
-                    rate = self.config.optimizer.rate_at(orders.progress)
-                    if self._is_usable(reduced):
-                        step.apply(reduced, rate)
-                self._count_step(reduced, rate, drawings)
+                taken = sync.take_step(parts)  # Where the ranks meet, they hear the orders.
+                self._count_step(taken, drawings)
 
+                orders = taken.orders
                 if orders.validate and keep:
-                    self._validate()
+                    self._validate(in_full=bool(orders.finish or orders.stop))
                 if orders.save and keep:
                     self._save()
-                if orders.finish or orders.stop or orders.pause:
-                    return "finished" if orders.finish else "stopped" if orders.stop else "paused"
+                if orders.ending:
+                    return orders.ending
 
-    def _is_usable(self, reduced: Reduced) -> bool:
-        """Every rank sees the same sums, so one rank's overflow makes all of them skip the step."""
-        position, finite = self.position, math.isfinite(reduced.norm)
-        can_rescale = self.step.precision == "float16" and position.loss_scale > 1
-        if not math.isfinite(reduced.loss) or not (finite or can_rescale):
-            what = "gradient" if math.isfinite(reduced.loss) else "loss"
-            raise self._not_finite(what, position.step + 1)
-        if self.step.precision == "float16":
-            position.steps_at_scale += 1
-            if not finite or position.steps_at_scale >= STEPS_BEFORE_DOUBLING_LOSS_SCALE:
-                position.loss_scale *= 2 if finite else 0.5
-                position.steps_at_scale = 0
-        return finite
+    def _build_step(self) -> Step:
+        try:
+            self.factory.try_out(
+                Batches(self.batches.dataset, self.config.encoding, batch_size=4)[0][0]
+            )
+            return Step(self.replicas, self.factory, self.config)
+        except (tf.errors.ResourceExhaustedError, MemoryError) as error:
+            raise RunFailed(
+                "The model's weights don't fit a worker's memory, whatever the batch. "
+                "Choose a smaller model, or give each worker more with --gpu-memory."
+            ) from error
 
-    def _not_finite(self, what: str, step: int) -> RunFailed:
-        return RunFailed(
-            f"The {what} is not finite (NaN or infinite) at step {step}, so the run has stopped. "
-            "Try a lower optimizer.learning_rate, or set optimizer.clip_norm."
-        )
+    def _restore(self) -> Position:
+        if checkpoint := self.plan.checkpoint:
+            rank = self.replicas.rank if self.steps_alone else 0
+            position, arrays = self.run.checkpoints.load(checkpoint, rank)
+            self.step.restore(arrays)
+            return position
+        if self.config.init_from:
+            parent = self.factory.load(self.run.parent_model.file.read())
+            known = ModelCard.read(self.run.parent_model.card_file).classes
+            inherit(self.step.model, self.batches.classes, parent, known)
+        return Position()
 
-    def _count_step(self, reduced: Reduced, rate: float, drawings: int) -> None:
+    def _sync(self, keep: bool) -> EveryStep:
+        shared = self.replicas, self.step, self.schedule, self.position, self.reporter, self.config
+        if self.choice.sync == "step":
+            return EveryStep(*shared, self.choice.bits)
+        return LocalSteps(*shared, self.choice.bits, self.choice.sync, whole_rounds=not keep)
+
+    def _count_step(self, taken: Taken, drawings: int) -> None:
         self.schedule.start_clock()
-        position, self._report = self.position, None
+        position, loss, self._report = self.position, taken.gradients.loss, None
         position.step, position.seconds = position.step + 1, self.schedule.seconds
         position.metrics = None
+        if not math.isfinite(loss):  # All ranks will fail when they next meet.
+            return
         self.reporter.step_done(
-            position.step, self.schedule.progress(position.step), reduced.loss, drawings
+            position.step, self.schedule.progress(position.step), loss, drawings
         )
         if self.replicas.is_chief:
             values = {
-                "loss": round(reduced.loss, 5),
-                "top1": round(reduced.top1, 4),
-                "learning_rate": float(f"{rate:.5g}"),
+                "loss": round(loss, 5),
+                "top1": round(taken.gradients.top1, 4),
+                "learning_rate": float(f"{taken.rate:.5g}"),
             }
             drawings = self.batches.count(position.step - 1)
             self.reporter.steps.add(**self._clocks(), drawings=drawings, **values)
@@ -161,37 +165,54 @@ class Loop:
         seconds = round(self.position.seconds, 3)
         return {"step": self.position.step, "seconds": seconds, "worker_seconds": round(held, 3)}
 
-    def _validate(self) -> None:
-        """All ranks must meet here."""
-        with self.reporter.phase("validation"):
-            self.step.prepare_to_validate()
-            judged = validate(
-                self.replicas, self.step, self.held_out, self.threads, self.reporter.beat
+    def _validate(self, in_full: bool) -> None:
+        """Checkpoints are all ranked by the subset, so that they compare. All ranks meet here."""
+        position, reporter = self.position, self.reporter
+        with reporter.phase("validation"):
+            spent = max(self.schedule.progress(position.step), 1e-9)
+            between = position.step * self.config.batch_size / (spent * self.config.validations)
+            subset = self.validation.subset(self.run, between)
+            judged = self.validation.judge(
+                self.validation.all_rows if in_full else subset, reporter.beat
             )
             if not np.isfinite(judged).all():
-                raise self._not_finite("validation loss", self.position.step)
-            self._report = ValidationReport(
-                step=self.position.step,
-                mistakes=scores.mistakes(judged),
-                **scores.report(judged, self.batches.classes),
-            )
-        position, metrics = self.position, self._report.metrics
+                raise not_finite("validation loss", position.step)
+            if in_full:
+                report = scores.report(judged, self.batches.classes)
+                self._report = ValidationReport(
+                    step=position.step, mistakes=scores.mistakes(judged), **report
+                )
+        reporter.report.metrics = metrics = (
+            scores.metrics(judged) if self._report is None else self._report.metrics
+        )
         if self.replicas.is_chief and position.metrics is None:
-            self.reporter.validations.add(
-                **self._clocks(), stage=self.schedule.validations, **metrics
-            )
-            self.reporter.events.add(position.step, "validation", **metrics)
-        position.metrics = self.reporter.report.metrics = metrics
+            stage = self.schedule.validations
+            reporter.validations.add(**self._clocks(), stage=stage, drawings=len(judged), **metrics)
+            reporter.events.add(position.step, "validation", **metrics)
+        position.metrics = scores.metrics(judged[subset]) if in_full else metrics
 
     def _save(self) -> None:
         """All ranks must meet here."""
+        checkpoints, replicas, position = (
+            self.run.checkpoints,
+            self.replicas,
+            self.position.model_copy(),
+        )
+        attempt = self.reporter.attempt.number
         with self.reporter.phase("checkpoint"):
+            if self.steps_alone:  # The last one must be whole before this one prunes any.
+                self.reporter.wait_for_checkpoint()
+                replicas.table([0])
             self.step.equalize()
-            if self.replicas.is_chief:
-                arrays = self.step.snapshot()
+            if replicas.is_chief:
+                arrays = Arrays(self.step.model.get_weights(), self.step.optimizer_state())
                 if not all(np.isfinite(array).all() for array in arrays.model):
-                    raise self._not_finite("model", self.position.step)
-                self.reporter.save(self.position.model_copy(), arrays)
+                    raise not_finite("model", position.step)
+                workers = replicas.workers if self.steps_alone else 1
+                self.reporter.save(partial(checkpoints.save, attempt, position, arrays, workers))
+            elif self.steps_alone:
+                own = attempt, position.step, replicas.rank, self.step.optimizer_state()
+                self.reporter.save(partial(checkpoints.save_optimizer, *own))
 
     def _export(self, result: Result) -> None:
         data = self.factory.serialize(self.step.plain_model())

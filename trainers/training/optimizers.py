@@ -1,63 +1,97 @@
-"""The optimizers. Each is given gradients that have already been reduced."""
+"""The optimizers, for one replica's copy of the weights. The gradients are already reduced.
+
+They compute what Keras's do, and keep their state in the same order. But Keras takes a dozen small
+operations for each weight where TensorFlow has a fused one, and under a strategy it would reduce
+the gradients a second time.
+"""
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
-import keras
 import tensorflow as tf
 
-from trainers.config import Optimizer
+from trainers import config
 
 MATRIX_RATE = 8  # Muon's steps for matrices, as a multiple of the learning rate
 SMALLEST_MATRIX = 8
 NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
+EPSILON = 1e-7
 
 
-def build_optimizer(
-    config: Optimizer, variables: list[keras.Variable], precision: str
-) -> keras.Optimizer:
-    rate = config.learning_rate
-    if config.name == "sgd":
-        optimizer = keras.optimizers.SGD(rate, momentum=config.momentum)
-    elif config.name == "adam":
-        optimizer = keras.optimizers.Adam(rate, beta_1=config.momentum)
-    else:
-        if config.name == "muon":
-            optimizer = Muon(config, "bfloat16" if precision == "bfloat16" else "float32")
-        else:
-            optimizer = keras.optimizers.AdamW(rate, config.weight_decay, beta_1=config.momentum)
-        optimizer.exclude_from_weight_decay([v for v in variables if len(v.shape) < 2])
-    optimizer.build(variables)
-    # Keras would sum the gradients across replicas a second time.
-    optimizer._all_reduce_sum_gradients = lambda gradients_and_variables: gradients_and_variables
-    return optimizer
+class Optimizer:
+    def __init__(
+        self, settings: config.Optimizer, weights: Sequence[tf.Variable], precision: str
+    ) -> None:
+        self._settings, self._weights = settings, weights
+        self._matrices = _hidden_matrices(weights) if settings.name == "muon" else set()
+        self._orthogonalise_in = "bfloat16" if precision == "bfloat16" else "float32"
+        slots = 2 if settings.name != "sgd" else int(settings.momentum > 0)
+        self._slots = [[_zeros_beside(weight) for _ in range(slots)] for weight in weights]
+        with tf.device(weights[0].device):
+            self._steps, self._rate = tf.Variable(0, dtype=tf.int64), tf.Variable(0.0)
+
+    @property
+    def state(self) -> list[tf.Variable]:
+        return [self._steps, self._rate, *(slot for slots in self._slots for slot in slots)]
+
+    def apply(self, gradients: Sequence[tf.Tensor], rate: tf.Tensor) -> None:
+        settings = self._settings
+        self._rate.assign(rate)
+        steps = tf.cast(self._steps.assign_add(1), tf.float32)
+        betas = settings.momentum, 0.99 if settings.name == "muon" else 0.999
+        scalars = [rate, rate * settings.weight_decay, *betas, *(beta**steps for beta in betas)]
+        as_type = {
+            dtype: [tf.cast(scalar, dtype) for scalar in scalars]
+            for dtype in {weight.dtype for weight in self._weights}
+        }
+        for index, (weight, gradient) in enumerate(zip(self._weights, gradients, strict=True)):
+            rate, decay, beta_1, beta_2, power_1, power_2 = as_type[weight.dtype]
+            slots = self._slots[index]
+            if settings.name in ("adamw", "muon") and len(weight.shape) > 1:
+                weight.assign_sub(weight * decay, read_value=False)
+            if index in self._matrices:
+                self._muon(weight, slots[0], gradient, rate, beta_1)
+            elif settings.name != "sgd":
+                tf.raw_ops.ResourceApplyAdam(
+                    var=weight.handle, m=slots[0].handle, v=slots[1].handle, grad=gradient, lr=rate,
+                    beta1=beta_1, beta2=beta_2, beta1_power=power_1, beta2_power=power_2,
+                    epsilon=tf.constant(EPSILON, weight.dtype),
+                )  # fmt: skip
+            elif slots:
+                tf.raw_ops.ResourceApplyKerasMomentum(
+                    var=weight.handle,
+                    accum=slots[0].handle,
+                    lr=rate,
+                    grad=gradient,
+                    momentum=beta_1,
+                )
+            else:
+                weight.assign_sub(rate * gradient, read_value=False)
+
+    def _muon(
+        self,
+        weight: tf.Variable,
+        slot: tf.Variable,
+        gradient: tf.Tensor,
+        rate: tf.Tensor,
+        beta: tf.Tensor,
+    ) -> None:
+        """Move along the orthogonalised momentum. By Keller Jordan and others, 2024."""
+        momentum = slot * beta + gradient
+        slot.assign(momentum, read_value=False)
+        direction = orthogonalised(gradient + beta * momentum, self._orthogonalise_in)
+        weight.assign_sub(direction * (MATRIX_RATE * rate), read_value=False)
 
 
-class Muon(keras.optimizers.AdamW):
-    """Hidden matrices move along their orthogonalised momentum. The rest move as under AdamW.
+def _zeros_beside(weight: tf.Variable) -> tf.Variable:
+    with tf.device(weight.device):
+        return tf.Variable(tf.zeros(weight.shape, weight.dtype), trainable=False)
 
-    The method is by Keller Jordan and others, 2024. Keras's own version leaves out convolutions.
-    """
 
-    def __init__(self, config: Optimizer, dtype: str) -> None:
-        super().__init__(config.learning_rate, config.weight_decay, config.momentum, 0.99)
-        self._orthogonalise_in = dtype
-
-    def build(self, variables: list[keras.Variable]) -> None:
-        super().build(variables)
-        hidden = [i for i, v in enumerate(variables) if len(v.shape) > 1][:-1]
-        sides = {i: (math.prod(v.shape[:-1]), *v.shape[-1:]) for i, v in enumerate(variables)}
-        self._matrices = tuple(i for i in hidden if min(sides[i]) >= SMALLEST_MATRIX)
-
-    def update_step(self, gradient: tf.Tensor, variable: Any, learning_rate: tf.Tensor) -> None:
-        index = self._get_variable_index(variable)
-        if index not in self._matrices:
-            super().update_step(gradient, variable, learning_rate)
-            return
-        momentum = self._momentums[index] * self.beta_1 + gradient
-        self.assign(self._momentums[index], momentum)
-        direction = orthogonalised(gradient + self.beta_1 * momentum, self._orthogonalise_in)
-        self.assign_sub(variable, direction * (MATRIX_RATE * learning_rate))
+def _hidden_matrices(weights: Sequence[tf.Variable]) -> set[int]:
+    hidden = [index for index, weight in enumerate(weights) if len(weight.shape) > 1][:-1]
+    sides = {i: (math.prod(weights[i].shape[:-1]), weights[i].shape[-1]) for i in hidden}
+    return {index for index in hidden if min(sides[index]) >= SMALLEST_MATRIX}
 
 
 def orthogonalised(values: tf.Tensor, dtype: str = "float32") -> tf.Tensor:

@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Self
@@ -13,7 +13,6 @@ import tensorflow as tf
 
 from trainers.errors import StorageError
 from trainers.gpus import visible_gpus
-from trainers.runs.checkpoints import Arrays, Position
 from trainers.runs.records import PHASES, Ending, WorkerReport
 from trainers.runs.run import Attempt
 from trainers.runs.series import SeriesWriter
@@ -34,7 +33,8 @@ class Reporter:
         self._usage = SeriesWriter(attempt.usage(rank))
         self.events = EventWriter(attempt.run.tensorboard, attempt.number)
         self._flushing = threading.Lock()
-        self._warm = False
+        self.gradients_ready_at: Callable[[], float] = lambda: 0.0
+        self._warm, self._phase_began = False, 0.0
         self._saver = ThreadPoolExecutor(1, thread_name_prefix="checkpoint")
         self._saving: Future[None] | None = None
         self._closing = threading.Event()
@@ -53,11 +53,31 @@ class Reporter:
     def phase(self, name: str) -> Iterator[None]:
         started, counts = time.perf_counter(), self._warm and name in PHASES
         if self._warm:
-            self.report.phase = name
+            self.report.phase, self._phase_began = name, time.time()
         self.beat()
         yield
         if counts:
             self.report.seconds[name] += time.perf_counter() - started
+
+    @contextmanager
+    def meeting(self) -> Iterator[None]:
+        """Around the first all-reduces, which hang where the network is set up wrongly."""
+        self.report.phase = "meeting"
+        self.beat()
+        yield
+        self.report.phase = "starting"
+        self.beat()
+
+    def count_as_sync(self, seconds: float) -> None:
+        """The part of the last `compute` phase that went to waiting for the all-reduce."""
+        if self._warm:
+            self.report.seconds["compute"] -= seconds
+            self.report.seconds["sync"] += seconds
+
+    def note(self, text: str | None) -> None:
+        """Tell the user, once."""
+        if text:
+            self.report.notes = [*self.report.notes, text]
 
     def beat(self) -> None:
         self.report.beats += 1
@@ -71,12 +91,12 @@ class Reporter:
         if self._saving and self._saving.done():
             self.wait_for_checkpoint()
 
-    def save(self, position: Position, arrays: Arrays) -> None:
+    def save(self, checkpoint: Callable[[], object]) -> None:
         """Write a checkpoint while training goes on. If that fails, a later call raises."""
 
         def write() -> None:
             self.flush()  # first, so that the history up to any checkpoint is complete
-            self.attempt.run.checkpoints.save(self.attempt.number, position, arrays)
+            checkpoint()
 
         self.wait_for_checkpoint()
         self._saving = self._saver.submit(write)
@@ -110,10 +130,17 @@ class Reporter:
                     flushed = now
                     self.flush()
                 self.report.updated = now
-                self.attempt.save_report(self.report)
+                self.attempt.save_report(self._as_it_stands())
             if closing:
                 return
             self._closing.wait(pause)
+
+    def _as_it_stands(self) -> WorkerReport:
+        """Only the step's graph knows when it has begun to wait for the others, so it is asked."""
+        report = self.report
+        if report.phase == "compute" and self.gradients_ready_at() > self._phase_began:
+            return report.model_copy(update={"phase": "sync", "beats": report.beats + 1})
+        return report
 
     def _sample_usage(self) -> None:
         gpus = visible_gpus() if self.report.visible_gpus else []

@@ -1,12 +1,12 @@
-"""The train step, in three parts that can be timed apart: gradients, all-reduce, update.
+"""The train step: one graph for the gradients and their all-reduce, and one for the update.
 
 Keras 3's `fit` fails under MultiWorkerMirroredStrategy, and its clipping, loss scaling and
 accumulation act on each worker's own gradient. Here all three act on the reduced gradient, so
 every rank decides alike.
 """
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import keras
@@ -17,83 +17,88 @@ from trainers.config import Config
 from trainers.models.factory import ModelFactory
 from trainers.runs.checkpoints import Arrays
 from trainers.strokes.encode import Inputs
+from trainers.training.buckets import Buckets, split_like
 from trainers.training.devices import choose_precision
 from trainers.training.faster_layers import speed_up
-from trainers.training.optimizers import build_optimizer
+from trainers.training.optimizers import Optimizer
 from trainers.training.replicas import Replicas, all_reduce
+from trainers.training.schedule import NO_ORDERS, Orders
 
 
-class Orders(NamedTuple):
-    """What rank 0 has decided. It travels with the gradients, so all ranks hear it at one step."""
-
-    progress: float = 0.0
-    validate: float = 0.0
-    save: float = 0.0
-    finish: float = 0.0
-    stop: float = 0.0
-    pause: float = 0.0
-
-
-class Reduced(NamedTuple):
-    packed: Any
+class Gradients(NamedTuple):
+    buckets: Any  # for each of this worker's replicas, and still on its device
+    waited: float  # seconds, from when ours were ready until their sum was
+    norm: float
     loss: float
     top1: float
-    norm: float
     orders: Orders
-
-
-_TAIL = 2 + len(Orders._fields)  # The packed vector is the gradients, loss, top-1 and orders.
 
 
 class Step:
     def __init__(self, replicas: Replicas, factory: ModelFactory, config: Config) -> None:
-        """All ranks must meet here: making a variable is a collective."""
+        """All ranks must meet here: making a model's variable is a collective."""
         self._replicas, self._factory, self._config = replicas, factory, config
         self.precision = choose_precision(config.precision, replicas)
         with replicas.strategy.scope():
             self.model = factory.build(self.precision)
             speed_up(self.model)
-            variables = self.model.trainable_variables
-            self.optimizer = build_optimizer(config.optimizer, variables, self.precision)
             # Validation must describe the model that is saved, which is float32.
             self._judged = self.model if self.precision == "float32" else factory.build()
         self._seeds = [v for v in self.model.variables if v.name == "seed_generator_state"]
+        self.weights = replicas.copies(self.model.trainable_variables)
+        self.buckets = Buckets(self.weights[0])
+        self._optimizers = [
+            Optimizer(config.optimizer, own, self.precision) for own in self.weights
+        ]
+        with tf.device(replicas.host):
+            self._landing, self._ready_at = tf.Variable(0.0), tf.Variable(0.0, dtype=tf.float64)
 
-        def on_replicas(function: Any) -> Any:
-            return tf.function(
-                lambda *values: replicas.strategy.run(function, values), autograph=False
-            )
+        # `xla.compile_step` replaces these two, before anything is traced.
+        self.backward: Callable[..., list[tf.Tensor]] = self._backward
+        self.update: Callable[..., None] = self._update
+        self.own_gradients = replicas.function(self._own_gradients)
+        self.summed_gradients = tf.function(self._summed_gradients, autograph=False)
+        self.update_all = tf.function(self._update_all, autograph=False)
+        self._add = replicas.function(_add)
+        self._logits = replicas.function(lambda images: self._forward(self._judged, images, False))
 
-        self._gradients = on_replicas(self._replica_gradients)
-        self._add = on_replicas(lambda one, other: one + other)
-        self._reduce = on_replicas(self._replica_reduce)
-        self._logits = on_replicas(lambda images: self._forward(self._judged, images, False))
-        self._apply = tf.function(self._set_rate_and_apply, autograph=False)
+    def gradients(
+        self, parts: Sequence[Any], loss_scale: float, bits: int | None, orders: Orders = NO_ORDERS
+    ) -> Gradients:
+        """Summed over the parts of a slice and over replicas. It waits for the device once.
 
-    def gradients(self, parts: Sequence[Any], loss_scale: float, orders: Orders) -> Any:
-        """This worker's packed gradients, summed over the parts of its slice."""
-        replicas, total = self._replicas, None
-        for part in parts:
-            said = [orders if total is None and r == 0 else Orders() for r in replicas.local]
-            extras = replicas.spread(
-                [tf.constant([loss_scale, *each], tf.float32) for each in said]
-            )
-            packed, last = self._gradients(*part, extras)
-            total = packed if total is None else self._add(total, packed)
-        for value in replicas.gather(last):
-            value.numpy()  # A GPU works ahead of us. Wait, or its time would count as `reduce`'s.
-        return total
+        They are sent in so many `bits`, and all ranks must meet here. With None, they stay within
+        this worker.
+        """
+        said = [orders if replica == 0 else NO_ORDERS for replica in self._replicas.local]
+        extras = self._replicas.spread(
+            [tf.constant([loss_scale, *each], tf.float32) for each in said]
+        )
+        earlier = None
+        for part in parts[:-1]:
+            own = self.own_gradients(part, extras)
+            earlier = own if earlier is None else self._add(earlier, own)
+        buckets, figures = self.summed_gradients(parts[-1], extras, earlier, bits)
+        waited, norm, loss, top1, *heard = figures.numpy().tolist()
+        return Gradients(buckets, waited, norm, loss, top1, Orders(*heard))
 
-    def reduce(self, packed: Any) -> Reduced:
-        """All ranks must meet here."""
-        total, tail = self._reduce(packed)
-        norm, loss, top1, *orders = self._replicas.gather(tail)[0].numpy().tolist()
-        return Reduced(total, loss, top1, norm, Orders(*orders))
-
-    def apply(self, reduced: Reduced, learning_rate: float) -> None:
+    def apply(self, gradients: Gradients, learning_rate: float) -> None:
         limit = self._config.optimizer.clip_norm
-        factor = limit / reduced.norm if limit and reduced.norm > limit else 1.0
-        self._apply(reduced.packed, tf.constant([learning_rate, factor], tf.float32))
+        factor = limit / gradients.norm if limit and gradients.norm > limit else 1.0
+        self.update_all(gradients.buckets, tf.constant([learning_rate, factor], tf.float32))
+
+    def ready_at(self) -> float:
+        """When this worker's own gradients were last ready to send. Any thread may ask."""
+        return float(self._ready_at.numpy())
+
+    @contextmanager
+    def on_trial(self) -> Iterator[None]:
+        """Gradients that are taken within the block leave no trace in BatchNorm's statistics."""
+        state = [v for own in self._replicas.copies(self.model.non_trainable_weights) for v in own]
+        before = [variable.numpy() for variable in state]
+        yield
+        for variable, value in zip(state, before, strict=True):
+            variable.assign(value)
 
     def logits(self, images: Sequence[Inputs]) -> list[np.ndarray]:
         """Takes and gives one batch for each local replica."""
@@ -104,14 +109,14 @@ class Step:
 
     def equalize(self) -> None:
         """Average BatchNorm's statistics, which each replica gathers alone. All ranks meet here."""
-        own = [v for v in self.model.non_trainable_weights if _is_per_replica(v)]
-        if own and self._replicas.count > 1:
-            sums = [sum(copy.numpy() for copy in self._replicas.gather(v.value)) for v in own]
-            means = (
-                self._replicas.sum(np.concatenate([np.ravel(s) for s in sums]))
-                / self._replicas.count
-            )
-            for variable, mean in zip(own, _split(means, own), strict=True):
+        replicas, own = (
+            self._replicas,
+            list(filter(_is_per_replica, self.model.non_trainable_weights)),
+        )
+        if own and replicas.count > 1:
+            sums = [sum(copy.numpy() for copy in replicas.gather(v.value)) for v in own]
+            means = replicas.sum(np.concatenate([np.ravel(s) for s in sums])) / replicas.count
+            for variable, mean in zip(own, split_like(means, own), strict=True):
                 variable.assign(mean)
 
     def prepare_to_validate(self) -> None:
@@ -120,12 +125,14 @@ class Step:
         if self._judged is not self.model:
             self._judged.set_weights(self.model.get_weights())
 
-    def snapshot(self) -> Arrays:
-        return Arrays(self.model.get_weights(), [v.numpy() for v in self.optimizer.variables])
+    def optimizer_state(self) -> list[np.ndarray]:
+        return [variable.numpy() for variable in self._optimizers[0].state]
 
     def restore(self, arrays: Arrays) -> None:
         self.model.set_weights(arrays.model)
-        self.optimizer.set_weights(arrays.optimizer)
+        for optimizer in self._optimizers:
+            for variable, value in zip(optimizer.state, arrays.optimizer, strict=True):
+                variable.assign(value)
 
     def plain_model(self) -> keras.Model:
         """A float32 copy that knows nothing of the strategy."""
@@ -133,14 +140,17 @@ class Step:
         model.set_weights(self.model.get_weights())
         return model
 
-    def _replica_gradients(
-        self, images: Inputs, labels: tf.Tensor, weights: tf.Tensor, key: tf.Tensor, extras: Any
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """`weights` add up to 1 over the global batch, so the all-reduce gives the mean."""
-        loss_scale, orders = extras[0], extras[1:]
+    def _backward(
+        self,
+        images: Inputs,
+        labels: tf.Tensor,
+        weights: tf.Tensor,
+        key: tf.Tensor,
+        loss_scale: tf.Tensor,
+    ) -> list[tf.Tensor]:
+        """Loss and top-1, then the buckets. `weights` add up to 1 over all that will be summed."""
         for index, state in enumerate(self._seeds):
             state.assign(tf.cast(key + tf.constant([index, 0], key.dtype), state.dtype))
-        variables = self.model.trainable_variables
         with tf.GradientTape() as tape:
             logits = self._forward(self.model, images, True)
             losses = _cross_entropy(labels, logits, self._config.label_smoothing)
@@ -148,33 +158,71 @@ class Step:
             for penalty in self.model.losses:
                 loss += tf.reduce_sum(weights) * tf.reduce_sum(tf.cast(penalty, tf.float32))
             scaled = loss * loss_scale
-        gradients = tape.gradient(scaled, variables, unconnected_gradients="zero")
-        flat = [tf.reshape(tf.cast(tf.convert_to_tensor(g), tf.float32), [-1]) for g in gradients]
-        if self.precision == "float16":
-            flat = [gradient / loss_scale for gradient in flat]
-        hits = tf.cast(tf.argmax(logits, 1, tf.int32) == labels, tf.float32)
-        packed = tf.concat([*flat, [loss, tf.reduce_sum(weights * hits)], orders], 0)
-        return packed, packed[0]
-
-    def _replica_reduce(self, packed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        total = all_reduce(packed) if self._replicas.count > 1 else packed
-        norm = tf.sqrt(2 * tf.nn.l2_loss(total[:-_TAIL]))
-        return total, tf.concat([[norm], total[-_TAIL:]], 0)
-
-    def _set_rate_and_apply(self, packed: Any, rate_and_factor: tf.Tensor) -> None:
-        self.optimizer.learning_rate.assign(rate_and_factor[0])
-        self._replicas.strategy.run(self._replica_apply, (packed, rate_and_factor[1]))
-
-    def _replica_apply(self, packed: tf.Tensor, factor: tf.Tensor) -> None:
-        if self._config.optimizer.clip_norm:
-            packed *= factor
         variables = self.model.trainable_variables
-        self.optimizer.apply(_split(packed[:-_TAIL], variables), variables)
+        buckets = self.buckets.pack(tape.gradient(scaled, variables, unconnected_gradients="zero"))
+        if self.precision == "float16":
+            buckets = [bucket / loss_scale for bucket in buckets]
+        hits = tf.cast(tf.argmax(logits, 1, tf.int32) == labels, tf.float32)
+        return [tf.stack([loss, tf.reduce_sum(weights * hits)]), *buckets]
+
+    def _own_gradients(self, part: Sequence[Any], extras: tf.Tensor) -> list[tf.Tensor]:
+        return self.backward(*part, extras[0])
+
+    def _summed_gradients(
+        self, part: Any, extras: Any, earlier: Any, bits: int | None
+    ) -> tuple[Any, tf.Tensor]:
+        replicas = self._replicas
+        if replicas.count == 1:
+            bits = None
+
+        def on_replica(
+            part: Any, extras: tf.Tensor, earlier: Any
+        ) -> tuple[tf.Tensor, list[tf.Tensor]]:
+            own = self._own_gradients(part, extras)
+            figures, *buckets = own if earlier is None else _add(earlier, own)
+            sums = [tf.concat([figures, extras[1:]], 0), *buckets]
+            if bits:  # Each bucket leaves when it is ready. The figures and orders stay exact.
+                sums = [all_reduce(sums[0]), *(all_reduce(bucket, bits) for bucket in buckets)]
+            return tf.stack([bucket[0] for bucket in buckets]), sums
+
+        ready, sums = map(
+            replicas.gather, replicas.strategy.run(on_replica, (part, extras, earlier))
+        )
+        with tf.device(replicas.devices[0] or None):
+            if not bits and len(sums) > 1:
+                sums = ([tf.add_n(same) for same in zip(*sums, strict=True)],) * len(sums)
+            norm = tf.sqrt(2 * tf.add_n([tf.nn.l2_loss(bucket) for bucket in sums[0][1:]]))
+        with tf.device(replicas.host):
+            waited = 0.0
+            if bits:
+                since = self._ready_at.assign(self._time_when_known(ready))
+                waited = tf.cast(self._time_when_known([norm]) - since, tf.float32)
+            return [own[1:] for own in sums], tf.concat([[waited, norm], sums[0][0]], 0)
+
+    def _time_when_known(self, values: Sequence[tf.Tensor]) -> tf.Tensor:
+        """A GPU works behind its host, so only a value's arrival shows that it is computed."""
+        landed = self._landing.assign(tf.add_n([tf.reduce_sum(value) for value in values]))
+        with tf.control_dependencies([landed]):
+            return tf.timestamp()
+
+    def _update_all(self, buckets: Sequence[Any], rate_and_factor: tf.Tensor) -> None:
+        for local, device in enumerate(self._replicas.devices):
+            with tf.device(device or None):
+                self.update(local, buckets[local], rate_and_factor)
+
+    def _update(self, local: int, buckets: Sequence[tf.Tensor], rate_and_factor: tf.Tensor) -> None:
+        if self._config.optimizer.clip_norm:
+            buckets = [bucket * rate_and_factor[1] for bucket in buckets]
+        self._optimizers[local].apply(self.buckets.unpack(buckets), rate_and_factor[0])
 
     def _forward(self, model: keras.Model, images: Inputs, training: bool) -> tf.Tensor:
         to_floats = self._config.encoding.to_floats  # Batches travel to the device as bytes.
         floats = tf.nest.map_structure(lambda view: to_floats(tf.cast(view, tf.float32)), images)
         return tf.cast(model(floats, training=training), tf.float32)
+
+
+def _add(some: Sequence[tf.Tensor], others: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    return [one + other for one, other in zip(some, others, strict=True)]
 
 
 def _cross_entropy(labels: tf.Tensor, logits: tf.Tensor, smoothing: float) -> tf.Tensor:
@@ -184,13 +232,6 @@ def _cross_entropy(labels: tf.Tensor, logits: tf.Tensor, smoothing: float) -> tf
     # Against a target that spreads `smoothing` evenly over all classes.
     right = tf.reduce_sum(logits * tf.one_hot(labels, logits.shape[1]), 1)
     return losses + smoothing * (right - tf.reduce_mean(logits, 1))
-
-
-def _split(flat: Any, variables: Sequence[keras.Variable]) -> list[tf.Tensor]:
-    pieces = tf.split(flat, [math.prod(variable.shape) for variable in variables])
-    return [
-        tf.cast(tf.reshape(p, v.shape), v.dtype) for p, v in zip(pieces, variables, strict=True)
-    ]
 
 
 def _is_per_replica(variable: keras.Variable) -> bool:

@@ -38,7 +38,7 @@ def _gpu_row(gpu: dict[str, Any]) -> list[str]:
 
 
 def doctor(hardware: Hardware, common: Common, assignments: Assignments = None) -> Result:
-    """Check in about a minute what a long run needs: GPUs, the all-reduce and storage."""
+    """Check in about a minute what a long run needs: storage, GPUs, the all-reduce, a step."""
     from ...diagnose.doctor import diagnose
     from ..reports import table
 

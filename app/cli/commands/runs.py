@@ -21,29 +21,39 @@ def runs(
         bool, typer.Option("--history", help="With RUN and --json: add every step and validation.")
     ] = False,
 ) -> Result:
-    """List the runs and sweeps, or show one."""
+    """List the runs, sweeps and running profiles, or show one."""
+    from trainers.runs.profile import Profile, profile_file, unsaved_profiles
     from trainers.runs.run import Run, Series
     from trainers.runs.sweep import Sweep
 
-    from ..reports import describe_run, describe_sweep, run_table
+    from ...runs import manage
+    from ..reports import describe_profile, describe_run, describe_sweep, run_table
 
     if name is not None:
         if sweep := Sweep.find(common.location, name):
             return describe_sweep(sweep)
-        run = Run.open(common.location, name)
+        if manage.is_saved_profile(common.location, name):
+            return describe_profile(Profile.read(profile_file(common.location, name)))
+        run = manage.run_or_sweep(common.location, name)
         result = describe_run(run)
         if history:
             result.data["history"] = {kind: run.history(kind) for kind in get_args(Series)}
         return result
     summaries = sorted((run.summary() for run in Run.all(common.location)), key=lambda s: s.created)
     sweeps = [sweep.run.summary() for sweep in Sweep.all(common.location)]
+    profiles = [run.summary() for run in unsaved_profiles(common.location)]
     nothing = f"There are no runs in {common.location} yet. Try `sketchray demo`."
     return Result(
         {
             "runs": [summary.model_dump(mode="json") for summary in summaries],
             "sweeps": [summary.model_dump(mode="json") for summary in sweeps],
+            **(
+                {"profiles": [each.model_dump(mode="json") for each in profiles]}
+                if profiles
+                else {}
+            ),
         },
-        run_table(summaries, sweeps) if summaries or sweeps else nothing,
+        run_table(summaries, sweeps, profiles) if summaries or sweeps or profiles else nothing,
     )
 
 
@@ -69,7 +79,7 @@ def logs(
 
 
 def stop(name: RunName, common: Common) -> Result:
-    """Save a checkpoint and end a run, or every trial of a sweep."""
+    """Save a checkpoint and end a run, every trial of a sweep, or a profile."""
     from ...jobs.connection import call_off
     from ...runs import manage
 
@@ -79,7 +89,12 @@ def stop(name: RunName, common: Common) -> Result:
         called_off = not is_live and call_off(name, common.location, common.cluster_address)
         if called_off and not manage.find(common.location, name):
             return Result({"name": name, "status": "stopped"}, f"Stopped {name} before it began.")
-        manage.stop(manage.run_or_sweep(common.location, name))
+        if not manage.is_saved_profile(common.location, name):
+            manage.stop(manage.run_or_sweep(common.location, name))
+    if not (manage.find(common.location, name) or manage.is_saved_profile(common.location, name)):
+        return Result(
+            {"name": name, "status": "stopped"}, f"Stopped {name}, with nothing measured."
+        )
     return runs(common, name)
 
 

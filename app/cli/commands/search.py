@@ -18,8 +18,8 @@ def sweep(options: SweepOptions, common: Common) -> Result:
 def profile(options: ProfileOptions, common: Common) -> Result:
     """Measure what more workers or a larger batch would gain, and what an epoch costs."""
     from ...diagnose.profile import start
-    from ..reports import profile_report
+    from ..reports import describe_profile
 
     with common.cluster() as cluster:
         found = start(options.launch(common.location, cluster.capacity), cluster, common.terminal)
-    return Result(found.model_dump(mode="json"), profile_report(found))
+    return describe_profile(found)

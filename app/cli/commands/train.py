@@ -20,18 +20,24 @@ Kaggle's train_simplified folder works as it is."""
 
 def demo(new: NewRun, budgeting: Budgeting, hardware: Hardware, common: Common) -> Result:
     """Train two workers on generated doodles, offline."""
-    from trainers.gpus import visible_gpus
 
     from ...data.builtin import DOODLES
     from ...runs.launch import Launch, start
     from ..reports import describe_run
 
     two_workers: Changes = [("resources.workers", 2)]
-    if len(visible_gpus()) == 1:
-        two_workers.append(("resources.gpus_per_worker", 0.5))
     flags, storage = budgeting.changes() + hardware.changes(), common.location
     config = new.configure("demo", flags, storage, two_workers)
     with common.cluster(fewest_cpus=2) as cluster:
+        cards = sum(node.get("GPU", 0) for node in cluster.capacity(config.resources))
+        if (
+            cards == 1
+            and config.resources.workers == (2, 2)
+            and not config.resources.wants_cpu_only
+        ):
+            config = new.configure(
+                "demo", flags, storage, [*two_workers, ("resources.gpus_per_worker", 0.5)]
+            )
         run = start(
             Launch(new.name_or("demo"), [DOODLES], config, storage), cluster, common.terminal
         )

@@ -13,18 +13,20 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tests.trainers.training.user_models import loopback_bytes
 from trainers import storage
 from trainers.config import Resources
 from trainers.data import Batches
 from trainers.errors import RunFailed
+from trainers.models.factory import ModelFactory
 from trainers.runs.run import Attempt, Run
 from trainers.storage import Location
 from trainers.training.devices import join_replicas
+from trainers.training.feed import Feed
 from trainers.training.loop import Loop
 from trainers.training.replicas import Replicas
-from trainers.training.reporter import Reporter
 from trainers.training.step import Step
-from trainers.training.worker import explained
+from trainers.training.worker import reporting
 
 
 @functools.cache
@@ -33,10 +35,11 @@ def mirrored():
     return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 
 
-def train(replicas, folder, number, layout=None, pause_after=None, disk_full_after=None):
+def train(
+    replicas, folder, number, layout=None, pause_after=None, disk_full_after=None, die_after=None
+):
     """Run the real loop, and note what passes through the step."""
     attempt = Attempt(Run(Location(folder)), number)
-    config, plan = attempt.claim().config, attempt.plan()
     if layout == "replicas":
         replicas = Replicas(mirrored())
     elif layout == "placed":
@@ -44,7 +47,7 @@ def train(replicas, folder, number, layout=None, pause_after=None, disk_full_aft
     seen, sizes, gradients = [], set(), Step.gradients
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
 
-    def spy(step, parts, *rest):
+    def spy(step, parts, *rest, **options):
         local = [[replicas.gather(value) for value in part[1:3]] for part in parts]
         pairs = [pair for labels, weights in local for pair in zip(labels, weights, strict=True)]
         seen.append([int(label) for labels, weights in pairs for label in labels[weights > 0]])
@@ -52,18 +55,20 @@ def train(replicas, folder, number, layout=None, pause_after=None, disk_full_aft
         if len(seen) + 1 == pause_after:
             attempt.request_pause()
             reporter.requested_ending = "paused"
+        if len(seen) == die_after:
+            reporter.wait_for_checkpoint()
+            raise RunFailed("killed")
         if len(seen) == disk_full_after:
             reporter.wait_for_checkpoint()
             resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
-        return gradients(step, parts, *rest)
+        return gradients(step, parts, *rest, **options)
 
     with ExitStack() as stack:
         stack.callback(resource.setrlimit, resource.RLIMIT_FSIZE, limits)
         stack.enter_context(patch.multiple(storage, TRIES=3, FIRST_PAUSE=0.01))
-        stack.enter_context(patch.object(Step, "gradients", spy))
-        reporter = stack.enter_context(Reporter(attempt, replicas.rank))
-        stack.enter_context(explained(config.batch_size, plan))
+        reporter, config, plan = stack.enter_context(reporting(attempt, replicas.rank))
         loop = Loop(replicas, reporter, config, plan)
+        stack.enter_context(patch.object(Step, "gradients", spy))
         result = loop.train()
     return result.model_dump() | {
         "weights": flat(loop.step.model),
@@ -74,7 +79,27 @@ def train(replicas, folder, number, layout=None, pause_after=None, disk_full_aft
         "loss_scale": loop.position.loss_scale,
         "dtypes": [layer.compute_dtype for layer in loop.step.model.layers[1:]],
         "seen": seen,
+        "compiled": [
+            hasattr(f, "get_concrete_function") for f in (loop.step.backward, loop.step.update)
+        ],
+        "seconds": reporter.report.seconds,
+        "notes": reporter.report.notes,
         "sizes": sorted(sizes),
+    }
+
+
+def overlap(replicas, folder):
+    run = Run(Location(folder))
+    config = run.record.config
+    batches = Batches(run.dataset.uri, config.encoding, None, config.batch_size, dtype=np.uint8)
+    step = Step(replicas, ModelFactory(config, len(batches.classes), run.code), config)
+    parts, _ = Feed(replicas, batches, config.batch_size).slice(0)
+    for _ in range(2):  # The first traces.
+        replicas.table([0])
+        before, gradients = loopback_bytes(), step.gradients(parts, 1.0, bits=32)
+    return {
+        "sent_before_the_end": int(os.environ["LOOPBACK_BYTES"]) - before,
+        "waited": gradients.waited,
     }
 
 
@@ -84,8 +109,6 @@ def flat(model):
 
 def plain_keras_sgd(replicas, folder):
     """The same training by Keras's own step, with none of ours."""
-    from trainers.models.factory import ModelFactory
-
     run = Run(Location(folder))
     config, settings = run.record.config, run.record.config.optimizer
     batches = Batches(

@@ -65,7 +65,7 @@ def test_a_full_disk_fails_clearly_and_spares_the_last_checkpoint(solo, new_run)
         ("softmax", "Remove its softmax"),
         ("too_narrow", "each of the 16 classes"),
         ("forgetful", "other outputs after saving and loading"),
-        ("hog", "Try --batch-size 16"),
+        ("hog", "out of memory with 33 drawing"),
     ],
 )
 def test_a_faulty_model_fails_with_its_cause(solo, new_run, model, cause):
@@ -102,3 +102,27 @@ def test_a_model_placed_on_two_devices(solo, new_run):
 def test_plain_fit_on_batches_under_mirrored_strategy(solo, doodles):
     (result,) = solo.call("fit_mirrored", dataset=doodles.location)
     assert result["accuracy"] > 0.6 and result["reshuffled"]
+
+
+def test_validations_take_one_fixed_subset_until_the_last(pair, solo, new_run, tmp_path):
+    rows = kaggle_rows(6000, ["a"]) + kaggle_rows(1000, ["b"], seed=1)
+    held_out = {"validation_share": 0.9, "validation_cap": 5000}
+    dataset = prepare(write(tmp_path / "a.csv", as_csv(rows)), tmp_path / "data", **held_out)
+    changes = {"dataset": dataset, "validations": 3, "budget__steps": 120, "batch_size": 512}
+    run = new_run("dense", **changes)
+    pair.train(run, pause_after=50)
+    (result,) = solo.train(run, config=run.config().model_copy(update={"batch_size": 256}))
+    assert [row["drawings"] for row in run.history("validations")] == [2560, 2560, 5000]
+    assert run.validation_report().metrics == result["metrics"]
+    assert run.checkpoints.load(run.checkpoints.latest())[0].metrics != result["metrics"]
+
+
+def test_the_trials_of_a_sweep_share_their_subset(new_run):
+    trials = [new_run(), new_run()]
+    for trial in trials:
+        trial.record.sweep = "wide"
+    assert [trial.validation_subset(size) for trial, size in zip(trials, (7, 9), strict=True)] == [
+        7,
+        7,
+    ]
+    assert new_run().validation_subset(9) == 9

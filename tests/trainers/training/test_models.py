@@ -46,7 +46,8 @@ def trained_once():
 
 
 def test_the_joint_model_learns_under_muon_alike_on_both_ranks(pair, new_run):
-    two = pair.train(new_run(**JOINT, precision="auto", label_smoothing=0.1))
+    two = pair.train(new_run(**JOINT, precision="auto", label_smoothing=0.1, xla=True))
+    assert two[0]["compiled"] == [True, True]
     assert two[0]["weights"] == two[1]["weights"] and two[0]["metrics"]["top1"] > 0.7
 
 

@@ -136,3 +136,42 @@ class Dawdle(layers.Layer):
 def unhurried(shape, classes):
     """Slow enough that a request to stop arrives well before the end."""
     return _model(shape, classes, layers.Dense(16), Dawdle())
+
+
+class PoisonsRankOne(layers.Layer):
+    def call(self, x, training=False):
+        return x * np.float32("nan") if training and _is_rank_one() else x
+
+
+def poisoned(shape, classes):
+    return _model(shape, classes, layers.Dense(16), PoisonsRankOne())
+
+
+def loopback_bytes():
+    lines = Path("/proc/net/dev").read_text().splitlines()
+    return next(
+        int(line.split(":")[1].split()[0]) for line in lines if line.strip().startswith("lo:")
+    )
+
+
+class DawdlesBackwards(layers.Layer):
+    """On rank 1 its gradient takes a second, after which it notes how much loopback has carried."""
+
+    def call(self, x):
+        def dawdle(gradient):
+            time.sleep(_is_rank_one())
+            os.environ["LOOPBACK_BYTES"] = str(loopback_bytes())
+            return gradient
+
+        @tf.custom_gradient
+        def identity(x):
+            return x, lambda g: tf.reshape(
+                tf.numpy_function(dawdle, [g], g.dtype, stateful=False), tf.shape(g)
+            )
+
+        return identity(x)
+
+
+def dawdling_backwards(shape, classes):
+    wide = [layers.Dense(600) for _ in range(4)]
+    return _model(shape, classes, layers.Dense(4), DawdlesBackwards(), *wide)

@@ -1,0 +1,117 @@
+"""From `profile`'s timings to its table and its answer. It advises only what it has measured."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from trainers.config import Config
+from trainers.runs.profile import Profile, Setup
+from trainers.runs.records import WorkerSpeed
+
+from ..cluster.sizing import Sizing
+from ..console.format import counted
+from ..runs.bottleneck import bottleneck_of, step_shares
+
+NOISE, WORTH_SAYING = 1.03, 1.1  # gains in speed
+
+
+class Timing(NamedTuple):
+    batch_size: int
+    sync: Literal["step"] | int
+    speeds: list[WorkerSpeed]  # of each worker
+
+
+def conclude(
+    name: str, timings: Sequence[Timing], config: Config, sizing: Sizing, drawings: int
+) -> Profile:
+    """`timings` go from the fewest workers and the smallest batch up, the config's `sync` first."""
+
+    def setup(
+        workers: int, size: int, sync: Literal["step"] | int, speed: float, split: dict[str, float]
+    ) -> Setup:
+        flags = [f"--workers {workers}", f"--cpus-per-worker {sizing.cpus:g}"]
+        if sizing.gpus not in (0, 1):
+            flags.append(f"--gpus-per-worker {sizing.gpus:g}")
+        if workers > 1 and any(timing.sync != "step" for timing in timings):
+            flags.append(f"--set sync={sync}")
+        seconds = drawings / speed
+        return Setup(
+            workers=workers,
+            batch_size=size,
+            sync=sync,
+            samples_per_s=speed,
+            split=split,
+            epoch_seconds=seconds,
+            epoch_dollars=None if config.price is None else seconds * workers * config.price / 3600,
+            flags=" ".join([*flags, f"--batch-size {size}"]),
+        )
+
+    measured = [
+        setup(len(speeds), size, sync, sum(s.samples_per_s for s in speeds), step_shares(speeds))
+        for size, sync, speeds in timings
+    ]
+    for each in measured:
+        base = next(other for other in measured if other.batch_size == each.batch_size)
+        each.efficiency = _per_worker(each) / _per_worker(base)
+    narrow, wide = (
+        _fastest([s for s in measured if s.workers == m.workers])
+        for m in (measured[0], measured[-1])
+    )
+
+    estimates = []
+    if (gain := wide.samples_per_s / narrow.samples_per_s) >= WORTH_SAYING:
+        per_doubling = min(2.0, gain ** (1 / math.log2(wide.workers / narrow.workers)))
+        for doublings in (1, 2):
+            times, speed = 2**doublings, wide.samples_per_s * per_doubling**doublings
+            estimate = setup(
+                times * wide.workers, times * wide.batch_size, wide.sync, speed, wide.split
+            )
+            estimate.estimated, estimate.efficiency = (
+                True,
+                _per_worker(estimate) / _per_worker(narrow),
+            )
+            estimates.append(estimate)
+
+    asked = min(
+        (each for each in measured if each.workers == wide.workers),
+        key=lambda each: abs(math.log(each.batch_size / config.batch_size)),
+    )
+    bottleneck = bottleneck_of(timings[measured.index(asked)].speeds, asked.efficiency)
+    fastest, thriftiest = _fastest(measured), max(map(_per_worker, measured))
+    if bottleneck.cause == "input":
+        advice = bottleneck.sentence
+    elif (better := fastest.samples_per_s / asked.samples_per_s) >= WORTH_SAYING:
+        advice = f"{bottleneck.finding}. With {fastest.flags} it was {better:.1f}× as fast."
+    else:
+        advice = f"{bottleneck.finding}. Nothing else that was measured is clearly faster."
+    return Profile(
+        name=name,
+        worker=sizing.describe(1).removeprefix("1 worker with "),
+        setups=measured + estimates,
+        verdict=bottleneck.cause,
+        answer=_answer(narrow, wide),
+        advice=f"With {asked.flags}: {advice}",
+        fastest=fastest,
+        cheapest=next(each for each in measured if _per_worker(each) * NOISE >= thriftiest),
+        notes=[],
+    )
+
+
+def _answer(narrow: Setup, wide: Setup) -> str:
+    """Each count of workers at its fastest."""
+    if narrow is wide:
+        return f"Only {counted(wide.workers, 'worker')} could be measured."
+    speed = wide.samples_per_s / narrow.samples_per_s
+    against = f" as {narrow.workers}" if narrow.workers > 1 else ""
+    cost = _per_worker(narrow) / _per_worker(wide)
+    return f"{wide.workers} workers are {speed:.1f}× as fast{against} and cost {cost:.1f}× as much."
+
+
+def _fastest(setups: Sequence[Setup]) -> Setup:
+    """Of near equals, the one with fewer workers and the smaller batch, which learns faster."""
+    top = max(setup.samples_per_s for setup in setups)
+    return next(setup for setup in setups if setup.samples_per_s * NOISE >= top)
+
+
+def _per_worker(setup: Setup) -> float:
+    return setup.samples_per_s / setup.workers

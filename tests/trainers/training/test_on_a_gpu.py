@@ -1,0 +1,161 @@
+"""What can be known without a card about the first minute on one."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tomllib
+from importlib import metadata
+
+import pytest
+import tensorflow as tf
+from tensorflow.python.framework.kernels import get_registered_kernels_for_op
+
+from app.config.build import build_config, read_recipe
+from tests.helpers import ROOT, write
+from trainers.config import Resources
+from trainers.errors import OutOfMemory, RunFailed, WorkerLost
+from trainers.models.catalogue import BUILT_IN
+from trainers.models.factory import ModelFactory
+from trainers.training import devices, faster_layers
+from trainers.training.checkup import try_steps
+from trainers.training.faults import explained
+from trainers.training.replicas import Replicas
+from trainers.training.step import Step
+
+OWN_MODELS = [name for name, entry in BUILT_IN.items() if not entry.network]
+# The other applications differ from one of these only in width and depth.
+FAMILIES = ["mobilenet", "mobilenetv2", "mobilenetv3small", "resnet50", "resnet50v2"]
+FAMILIES += [
+    "efficientnetv2b0",
+    "densenet121",
+    "convnexttiny",
+    "xception",
+    "inceptionv3",
+    "inceptionresnetv2",
+]
+
+
+def lacking_a_gpu_kernel(graph):
+    """Operations that are placed on the host on purpose are left out."""
+    definition = graph.as_graph_def()
+    nodes = [*definition.node, *(n for f in definition.library.function for n in f.node_def)]
+    assert len(nodes) > 20
+
+    def fits(kernel, node):
+        return kernel.device_type in ("GPU", "DEFAULT") and all(
+            node.attr[limit.name].type in limit.allowed_values.list.type
+            for limit in kernel.constraint
+        )
+
+    kernels = {op: get_registered_kernels_for_op(op).kernel for op in {node.op for node in nodes}}
+    return {
+        (node.op, tf.as_dtype(node.attr["T"].type).name if "T" in node.attr else "")
+        for node in nodes
+        if "CPU" not in node.device and not any(fits(kernel, node) for kernel in kernels[node.op])
+    }
+
+
+def test_the_search_for_missing_kernels_finds_one():
+    def on_the_cpu_alone(x):
+        return tf.strings.as_string(sum([x] * 20))
+
+    graph = tf.function(on_the_cpu_alone).get_concrete_function(tf.zeros(2)).graph
+    assert lacking_a_gpu_kernel(graph) == {("AsString", "float32")}
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
+@pytest.mark.parametrize(
+    "model", [*OWN_MODELS, *(pytest.param(m, marks=pytest.mark.slow) for m in FAMILIES)]
+)
+def test_every_operation_of_the_step_has_a_gpu_kernel(model, precision, monkeypatch):
+    monkeypatch.setattr(faster_layers, "_is_on_the_cpu", lambda: False)
+    changes = [("model", model), ("precision", precision), ("optimizer.clip_norm", 1)]
+    config = build_config(read_recipe("quick" if model == "joint" else "demo"), changes)
+    step = Step(Replicas(tf.distribute.get_strategy()), ModelFactory(config, 5, None), config)
+    views = [tf.TensorSpec((2, *view.shape), tf.uint8) for view in config.encoding.views]
+    part = [tuple(views) if len(views) > 1 else views[0]]
+    part += [tf.TensorSpec([2], kind) for kind in (tf.int32, tf.float32, tf.int64)]
+    gradients = step.summed_gradients.get_concrete_function(part, tf.TensorSpec([8]), None, 32)
+    buckets = tf.nest.map_structure(tf.TensorSpec.from_tensor, gradients.structured_outputs[0])
+    update = step.update_all.get_concrete_function(buckets, tf.TensorSpec([2]))
+    assert lacking_a_gpu_kernel(gradients.graph) | lacking_a_gpu_kernel(update.graph) == set()
+
+
+def test_doctors_steps_notice_an_update_that_does_nothing(monkeypatch):
+    alone = Replicas(tf.distribute.get_strategy())
+    assert try_steps(alone, Resources())[1]
+    monkeypatch.setattr(Step, "apply", lambda *_: None)
+    assert not try_steps(alone, Resources())[1]
+
+
+CUDNN = "Graph execution error:\n\nDetected at node conv defined at (most recent call last):\n"
+CUDNN += (
+    '  File "a.py", line 1, in f\n' * 50
+    + "\nDNN library initialization failed.\n\t [[{{node conv}}]] [Op:f]"
+)
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "has_stepped", "raised", "said"),
+    [
+        (
+            tf.errors.FailedPreconditionError,
+            CUDNN,
+            False,
+            RunFailed,
+            ": DNN library initialization failed. Run",
+        ),
+        (
+            tf.errors.InternalError,
+            "Collective ops is aborted by: NCCL: unhandled",
+            False,
+            RunFailed,
+            "NCCL: unh",
+        ),
+        (tf.errors.InternalError, "CUDA_ERROR_ECC_UNCORRECTABLE", True, WorkerLost, "ECC"),
+        (tf.errors.UnavailableError, "Socket closed", False, WorkerLost, "Socket closed"),
+        (tf.errors.ResourceExhaustedError, "OOM", False, OutOfMemory, "64 drawing"),
+    ],
+)
+def test_which_errors_are_worth_a_restart(kind, text, has_stepped, raised, said):
+    with pytest.raises(raised, match=said), explained(64, lambda: has_stepped):
+        raise kind(None, None, text)
+
+
+def test_a_card_newer_than_the_build_gets_a_warning(monkeypatch):
+    for capability, warns in [((9, 0), False), ((12, 0), True)]:
+        monkeypatch.setattr(devices, "_compute_capabilities", lambda: [(7, 5), capability])  # noqa: B023
+        assert ("capability 12.0" in (devices.newer_than_the_build() or "")) == warns
+
+
+def test_workers_that_share_a_card_are_capped_at_their_share():
+    caps = [Resources().memory_cap(16_000, share) for share in (1, 0.5, 0.25)]
+    assert caps == [None, 7500, 3500]
+
+
+def test_the_gpu_extra_pins_what_tensorflow_was_built_with():
+    """Its wheel gives that version as the oldest that it takes."""
+    extra = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]["gpu"]
+    pins = dict(line.split("==") for line in extra if "==" in line)
+    assert set(pins) == {"nvidia-cudnn-cu12", "nvidia-nccl-cu12"}
+    for name, version in pins.items():
+        (asked,) = [line for line in metadata.requires("tensorflow") if line.startswith(name)]
+        assert f">={version};" in asked
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_pips_cudnn_wins_over_one_on_the_library_path(tmp_path):
+    for folder, version in {"pip/nvidia/cudnn/lib": 91002, "image": 90100}.items():
+        source = write(tmp_path / folder / "v.c", f"int cudnnGetVersion() {{ return {version}; }}")
+        library = ["-shared", "-Wl,-soname,libcudnn.so.9", "-o", source.with_name("libcudnn.so.9")]
+        subprocess.run(["cc", source, *library], check=True)
+    script = (
+        "import ctypes; from trainers import cuda; cuda.prefer_pips_cuda_libraries();"
+        "print(ctypes.CDLL('libcudnn.so.9').cudnnGetVersion())"
+    )
+    paths = {"LD_LIBRARY_PATH": str(tmp_path / "image"), "PYTHONPATH": str(tmp_path / "pip")}
+    env = os.environ | paths | {"CUDA_VISIBLE_DEVICES": "0"}
+    assert int(subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, env=env)) == 91002
