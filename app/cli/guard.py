@@ -15,7 +15,7 @@ import psutil
 
 from trainers import scratch
 
-from ..console.signals import handling_signals, kill_all, requests_to_end
+from ..console.signals import handling_signals, is_dead, kill_all, requests_to_end
 
 
 class Ended(NamedTuple):
@@ -93,6 +93,6 @@ def _members(session: int) -> list[psutil.Process]:
     found = []
     for process in psutil.process_iter():
         with suppress(OSError, psutil.Error):
-            if os.getsid(process.pid) == session and process.status() != psutil.STATUS_ZOMBIE:
+            if os.getsid(process.pid) == session and not is_dead(process):
                 found.append(process)
     return found

@@ -126,15 +126,14 @@ def trainer_class() -> Any:
 
 
 def unused_callbacks() -> list[type]:
-    from ray._private.worker import get_dashboard_url
     from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
     from ray.train.v2._internal.callbacks.placement_group_callback import (
         PlacementGroupCleanerCallback,
     )
 
-    # The first starts a process to deal out Ray datasets. The second would only time out, asking
-    # an API server that isn't there.
-    return [DatasetsCallback] + ([] if get_dashboard_url() else [PlacementGroupCleanerCallback])
+    # Each starts a process: one to deal out Ray datasets, and one to do what `worker_group` does
+    # after a controller's death, but through an API server that may not be there.
+    return [DatasetsCallback, PlacementGroupCleanerCallback]
 
 
 def leave_tensorflow_to_the_workers() -> None:

@@ -1,6 +1,7 @@
 """Run a function on a group of workers under Ray Train's TensorflowTrainer."""
 
 import os
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,7 @@ TRAIN_ENVIRONMENT = {
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_TRAIN_METRICS_ENABLED": "0",
 }
+WORKERS_DIE_SECONDS = 15
 
 
 class WorkersFailed(Exception):
@@ -45,7 +47,7 @@ def run_on_workers(
     """
     for name, value in TRAIN_ENVIRONMENT.items():
         os.environ.setdefault(name, value)
-    from ray.exceptions import RayError
+    from ray.exceptions import RayActorError, RayError
     from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
 
     filesystem, path = scratch.parent.arrow
@@ -69,10 +71,32 @@ def run_on_workers(
     )
     try:
         return trainer.fit().return_value
+    except RayActorError as error:
+        _free_abandoned_groups()
+        raise WorkersFailed("Ray Train's controller died") from error
     except (TrainingFailedError, RayError) as error:
         if "WorkerGroupStartupTimeoutError" in repr(error) + str(error):
             raise NoRoom(str(error)) from error
         raise WorkersFailed(str(error), getattr(error, "worker_failures", None)) from error
+
+
+def _free_abandoned_groups() -> None:
+    """A dead controller's workers die too, but Ray keeps their resources until the job ends."""
+    import ray
+    from ray.util.placement_group import PlacementGroup
+
+    job, deadline = ray.get_runtime_context().get_job_id(), time.monotonic() + WORKERS_DIE_SECONDS
+    abandoned: list[str] = []
+    while not abandoned and time.monotonic() < deadline:
+        time.sleep(0.5)
+        free = ray.available_resources()
+        for id, group in ray.util.placement_group_table().items():
+            cpus = sum(bundle.get("CPU", 0) for bundle in group["bundles"].values())
+            is_idle = 0 < cpus <= free.get(f"CPU_group_{id}", 0) + 1e-6
+            if is_idle and id.endswith(job):  # as the id of each of a job's groups does
+                abandoned.append(id)
+    for id in abandoned:
+        ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(id)))
 
 
 def on_node(node: str, function: Callable[..., Any], *arguments: Any) -> Any:

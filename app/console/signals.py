@@ -93,7 +93,16 @@ def kill_all(processes: Sequence["psutil.Process"]) -> None:
     for process in processes:
         with suppress(psutil.Error):
             process.kill()
-    for process in processes:
-        with suppress(psutil.Error):
-            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(0.01)
+    while not all(map(is_dead, processes)):
+        time.sleep(0.01)
+
+
+def is_dead(process: "psutil.Process") -> bool:
+    """It reads as a zombie once its first thread ends, while the others still hold its locks."""
+    import psutil
+
+    try:
+        is_zombie = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
+        return is_zombie or not process.is_running()
+    except psutil.NoSuchProcess:
+        return True

@@ -5,6 +5,7 @@ from urllib.parse import unquote
 import pytest
 
 from app.data import download
+from benchmarks.build_test_data import build
 from tests.helpers import as_ndjson, call, kaggle_rows, refusal
 
 # Google's files end without a newline.
@@ -89,3 +90,11 @@ def test_mistakes(bucket, tmp_path):
     call("download", tmp_path, "--classes", "cat", "--raw")
     assert "separate folders" in refusal("download", tmp_path, "--classes", "cat")
     assert (tmp_path / "cat.ndjson").read_bytes() == FILES["/raw/cat.ndjson"]
+
+
+def test_the_test_data_can_be_built_from_the_bucket(bucket, tmp_path, monkeypatch):
+    monkeypatch.setitem(FILES, "/raw/cat.ndjson", CAT)
+    build(tmp_path, ["cat"], training=20, testing=4, pairs=3)
+    parts = ("train_simplified", "test_simplified.csv.gz", "pairs/raw.ndjson.gz", "ndjson")
+    assert [call("inspect", tmp_path / part).json["drawings"] for part in parts] == [20, 4, 3, 20]
+    assert len((tmp_path / "test_answers.csv").read_text().splitlines()) == 5

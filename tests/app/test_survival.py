@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.helpers import ROOT, Command, call, serving, write
-from trainers.runs.run import Run
+from trainers.runs.run import Attempt, Run
 
 pytestmark = pytest.mark.slow
 STEPS = 900
@@ -65,23 +65,30 @@ def finish(command, run, undisturbed):
     return summary
 
 
-def test_a_killed_worker_a_hung_one_and_a_killed_command(doodles, run, undisturbed, tmp_path):
+def test_a_killed_worker_a_hung_one_a_killed_controller_and_a_killed_command(
+    doodles, run, undisturbed, tmp_path
+):
     with train(doodles, "--workers", 2, "--set", "recovery.hang_timeout=8s") as command:
         attempt, reports = stepping(command, run, 2)
         write(attempt.ray_scratch.path / "checkpoint_manager_snapshot.json", '{"checkpoint_res')
         os.kill(reports[0].process.pid, signal.SIGKILL)
         _, reports = stepping(command, run, 2, after_attempt=1)
         write(tmp_path / "hang", "")
-        stepping(command, run, 2, after_attempt=2)
+        command.wait_for(lambda: len(Attempt(run, 3).reports(2)) == 2)
+        for process in command.processes():
+            if process.cmdline()[0].startswith("ray::TrainController"):
+                process.kill()
+        command.wait_for(Attempt(run, 4).plan, timeout=60)  # It got the same two CPUs again.
     assert call("runs", "run").json["status"] == "lost"
     newest = run.checkpoints.latest()
     write((run.checkpoints.folder / newest / "state.npz").path, b"cut short")
 
     with Command("resume", "run", "--workers", 1) as command:
         summary = finish(command, run, undisturbed)
-    assert (summary["workers"], summary["restarts"]) == (1, 2)
+    assert (summary["workers"], summary["restarts"]) == (1, 3)
     assert run.last_attempt().plan().checkpoint < newest
-    _, hung, damaged, *_ = summary["events"]
+    _, hung, controller, damaged, *_ = summary["events"]
+    assert "controller died" in controller
     assert "worker 1 (" in hung and f"pid {reports[1].process.pid}" in hung and newest in damaged
 
 

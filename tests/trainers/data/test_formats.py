@@ -227,7 +227,12 @@ def test_labels_that_look_alike_are_kept_apart_with_a_warning(tmp_path):
 
 
 def test_googles_own_files(real_data):
+    files = (real_data / "ndjson").glob("*.ndjson")
+    rows = [json.loads(line) for file in files for line in file.read_bytes().splitlines()]
+    keys, words = ({row[column] for row in rows} for column in ("key_id", "word"))
     report = call("inspect", real_data / "ndjson").json
-    assert (report["drawings"], report["duplicates"], report["classes"]) == (3500, 500, 4)
+    assert (report["drawings"], report["duplicates"]) == (len(keys), len(rows) - len(keys))
+    assert set(report["class_counts"]) == words and len(keys) >= 3500
+    answers = (real_data / "test_answers.csv").read_text().splitlines()[1:]
     report = call("inspect", real_data / "test_simplified.csv.gz").json
-    assert (report["drawings"], report["classes"]) == (338 * 30, 0)
+    assert (report["drawings"], report["classes"]) == (len(answers), 0)

@@ -33,6 +33,6 @@ def test_matches_google(real_data, tmp_path):
         max(max(distance(a, b), distance(b, a)) for a, b in zip(one, other, strict=True))
         for one, other in zip(ours, googles, strict=True)
     ]
-    assert len(worst) == 1500
+    assert len(worst) >= 1500
     assert max(worst) <= 3
     assert worst.count(0) >= 0.9 * len(worst)
