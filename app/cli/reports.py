@@ -57,15 +57,15 @@ def status(summary: Summary) -> Text:
     return Text(summary.status, _STATUS_STYLES.get(summary.status, "yellow"))
 
 
-def describe_run(run: Run, judge: bool = False) -> Result:
-    """With `judge`, a failed run makes the command fail."""
-    summary, found = run.summary(), run.validation_report()
+def describe_run(run: Run, ended: Summary | None = None) -> Result:
+    """`ended` is from this very command, which fails if the run has. It may be unsaved."""
+    summary, found = ended or run.summary(), run.validation_report()
     report = found.model_dump(exclude={"mistakes"}) if found else None
     data = summary.model_dump(mode="json") | {"folder": str(run.folder), "validation": report}
     with suppress(Damaged):
         data |= run.record.model_dump(include={"origin", "sources", "dataset_id"})
     return Result(
-        data, _run_details(run, summary, report), int(judge and summary.status == "failed")
+        data, _run_details(run, summary, report), int(bool(ended) and summary.status == "failed")
     )
 
 

@@ -60,7 +60,7 @@ class Launch:
         return fit(self.config.resources, capacity(self.config.resources))
 
 
-def start(launch: Launch, cluster: Cluster, terminal: Terminal) -> Run:
+def start(launch: Launch, cluster: Cluster, terminal: Terminal) -> tuple[Run, Summary]:
     """Train to the end. The name is taken after every check, so bad input leaves no run behind."""
     run, config = Run.named(launch.storage, launch.name), launch.config
     sizing = launch.check(cluster.capacity)
@@ -74,8 +74,7 @@ def start(launch: Launch, cluster: Cluster, terminal: Terminal) -> Run:
         config = config.model_copy(update={"batch_size": times * config.batch_size})
     inputs.create(run, config)
     terminal.note(f"Run {run.name}: {inputs.describe()}.{grown}")
-    supervise(run.claim_attempt(0, config), config, cluster, sizing, terminal)
-    return run
+    return run, supervise(run.claim_attempt(0, config), config, cluster, sizing, terminal)
 
 
 def batch_growth(config: Config, sizing: Sizing, drawings: int) -> int:
@@ -91,7 +90,7 @@ def batch_growth(config: Config, sizing: Sizing, drawings: int) -> int:
 
 def supervise(
     attempt: Attempt, config: Config, cluster: Cluster, sizing: Sizing, terminal: Terminal
-) -> None:
+) -> Summary:
     up_to = "up to " if sizing.fewest < sizing.most else ""
     terminal.note(f"Using {up_to}{sizing.describe(sizing.most)}.")
     launcher = RayLauncher(cluster, sizing.accelerator_type)
@@ -100,7 +99,7 @@ def supervise(
         def show(summary: Summary) -> None:
             update(_progress_line(summary), summary.progress or None)
 
-        Supervisor(attempt, config, cluster, sizing, launcher, terminal, show).supervise()
+        return Supervisor(attempt, config, cluster, sizing, launcher, terminal, show).supervise()
 
 
 def _progress_line(summary: Summary) -> str:

@@ -7,6 +7,7 @@ from trainers.data.dataset import intact_manifest
 from trainers.data.manifest import is_dataset
 from trainers.data.options import ReadOptions
 from trainers.errors import InputError, listed
+from trainers.runs.records import Summary
 from trainers.runs.run import Run
 from trainers.storage import Location
 
@@ -34,11 +35,11 @@ CHANGEABLE = (
 
 def resume(
     run: Run, changes: Changes, data: Sequence[str], cluster: Cluster, terminal: Terminal
-) -> None:
+) -> Summary:
     after, config = check_resumable(run, changes)
     sizing = cluster.fit(config.resources)
     dataset = reach_dataset(run, data, cluster, terminal)
-    supervise(run.claim_attempt(after, config, dataset), config, cluster, sizing, terminal)
+    return supervise(run.claim_attempt(after, config, dataset), config, cluster, sizing, terminal)
 
 
 def check_resumable(run: Run, changes: Changes) -> tuple[int, Config]:

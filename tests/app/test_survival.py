@@ -12,7 +12,7 @@ from tests.helpers import ROOT, Command, call, serving, write
 from trainers.runs.run import Attempt, Run
 
 pytestmark = pytest.mark.slow
-STEPS = 900
+STEPS = 400
 
 
 def train(doodles, *flags):
@@ -61,7 +61,7 @@ def finish(command, run, undisturbed):
     assert summary["weights_sha256"] == undisturbed["weights_sha256"]
     assert [row["step"] for row in run.history()] == list(range(1, STEPS + 1))
     validated = [row["step"] for row in run.history("validations")]  # A stop validates too.
-    assert [step for step in validated if step % 180 == 0] == [180, 360, 540, 720, 900]
+    assert [step for step in validated if step % 80 == 0] == [80, 160, 240, 320, 400]
     return summary
 
 

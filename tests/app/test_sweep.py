@@ -96,7 +96,7 @@ def test_a_sweep_stops_on_request_and_keeps_to_its_cost(doodles, storage):
     )
     assert sweep.trial_run(0).checkpoints.latest().endswith(str(trial["step"]))
 
-    cap = stopped["cost"] + 120
+    cap = stopped["cost"] + 90
     result = Command("resume", "s", "--max-cost", cap).finish().json
     assert [trial["status"] for trial in result["trials"]] == ["finished"]
     assert cap - 60 < result["cost"] <= cap and "no money for 11 more trials" in result["message"]

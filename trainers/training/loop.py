@@ -169,7 +169,7 @@ class Loop:
         """Checkpoints are all ranked by the subset, so that they compare. All ranks meet here."""
         position, reporter = self.position, self.reporter
         with reporter.phase("validation"):
-            spent = max(self.schedule.progress(position.step), 1e-9)
+            spent = max(self.schedule.progress(position.step), 0.01)
             between = position.step * self.config.batch_size / (spent * self.config.validations)
             subset = self.validation.subset(self.run, between)
             judged = self.validation.judge(

@@ -38,10 +38,10 @@ def demo(new: NewRun, budgeting: Budgeting, hardware: Hardware, common: Common) 
             config = new.configure(
                 "demo", flags, storage, [*two_workers, ("resources.gpus_per_worker", 0.5)]
             )
-        run = start(
+        run, summary = start(
             Launch(new.name_or("demo"), [DOODLES], config, storage), cluster, common.terminal
         )
-    result = describe_run(run, judge=True)
+    result = describe_run(run, summary)
     if not result.status and result.view:
         common.terminal.show(result.view)
         result.view = None
@@ -55,8 +55,10 @@ def train(options: TrainOptions, common: Common) -> Result:
     from ..reports import describe_run
 
     with common.cluster() as cluster:
-        run = start(options.launch(common.location, cluster.capacity), cluster, common.terminal)
-    return describe_run(run, judge=True)
+        run, summary = start(
+            options.launch(common.location, cluster.capacity), cluster, common.terminal
+        )
+    return describe_run(run, summary)
 
 
 def resume(
@@ -88,5 +90,5 @@ def resume(
         return describe_sweep(sweep, judge=True)
     run = Run.open(common.location, name)
     with common.cluster() as cluster:
-        resume(run, changes, data or [], cluster, common.terminal)
-    return describe_run(run, judge=True)
+        summary = resume(run, changes, data or [], cluster, common.terminal)
+    return describe_run(run, summary)
