@@ -13,9 +13,7 @@ from typing import Any
 
 from app.cluster import local, ray_compat
 from app.cluster.worker_group import run_on_workers
-from benchmarks.common import scratch
 from trainers.runs.records import Plan
-from trainers.storage import Location
 
 STAND_INS: dict[str, Any] = {
     "no_autoscaler": nullcontext,
@@ -31,8 +29,8 @@ def run_a_group(without: str) -> None:
     plan = Plan(
         workers=2, cpus_per_worker=1, gpus_per_worker=0, micro_batch_size=1, checkpoint=None
     )
-    with scratch() as folder, local.private_ray(2, []):
-        run_on_workers(int, plan, Location.of(folder / "ray"))
+    with local.private_ray(2, []):
+        run_on_workers(int, plan)
 
 
 def main(rounds: int) -> None:

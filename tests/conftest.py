@@ -12,7 +12,8 @@ from streamlit.components.v2.component_manager import BidiComponentManager
 
 from app.config.build import build_config, read_recipe
 from app.data.doodles import write_doodles
-from tests.helpers import ROOT, prepare
+from tests.fake_gcs import serving_gcs
+from tests.helpers import ROOT, free_port, prepare
 from tests.members import Members
 from trainers.models.catalogue import BUILT_IN
 from trainers.models.source import ModelSource
@@ -39,6 +40,9 @@ def isolated(tmp_path_factory):
         patch.setenv("SKETCHRAY_STORAGE", str(tmp_path_factory.mktemp("storage")))
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
         patch.delenv("RAY_ADDRESS", raising=False)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        for name in ("GCE_METADATA_HOST", "GCE_METADATA_IP"):
+            patch.setenv(name, f"127.0.0.1:{free_port()}")
         yield
 
 
@@ -91,13 +95,20 @@ def bucket():
     server._server.app = one_at_a_time
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.get_host_and_port()[1]}")
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.setenv("AWS_REGION", "us-east-1")
         patch.setenv("AWS_ACCESS_KEY_ID", "test")
         patch.setenv("AWS_SECRET_ACCESS_KEY", "test")
         boto3.client("s3", "us-east-1").create_bucket(Bucket="doodles")
         yield Location.of("s3://doodles")
     server.stop()
+
+
+@pytest.fixture(scope="session")
+def gcs():
+    """The stand-in's state. Its bucket is gs://doodles."""
+    with serving_gcs() as server, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("STORAGE_EMULATOR_HOST", server.url)
+        yield server
 
 
 @pytest.fixture(scope="session")

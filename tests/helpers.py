@@ -122,17 +122,19 @@ def wait_until(condition, timeout=60):
 
 @contextmanager
 def serving(answer):
-    """The URL of a server on loopback. `answer` gives a status and a text, or None to hang up."""
+    """The URL of a server on loopback. `answer` gives status, text and any headers, or None."""
 
     class Handler(BaseHTTPRequestHandler):
         def respond(self):
             self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             if reply := answer(self):
                 self.send_response(reply[0])
+                for name, value in dict(*reply[2:]).items():
+                    self.send_header(name, value)
                 self.end_headers()
                 self.wfile.write(reply[1].encode())
 
-        do_CONNECT = do_GET = do_PUT = do_POST = respond
+        do_CONNECT = do_HEAD = do_GET = do_PUT = do_POST = respond
 
         def log_message(self, *_):
             pass

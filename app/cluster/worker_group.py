@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from trainers import scratch
 from trainers.runs.records import Plan
-from trainers.storage import Location
 
 from . import ray_compat
 
@@ -38,39 +38,37 @@ class NoRoom(WorkersFailed):
 
 
 def run_on_workers(
-    function: Callable[[], Any], plan: Plan, scratch: Location, accelerator_type: str | None = None
+    function: Callable[[], Any], plan: Plan, accelerator_type: str | None = None
 ) -> Any:
     """Returns what rank 0 returned.
 
-    Ray Train neither restarts nor checkpoints here. `scratch` is new each time, so nothing that
-    Ray left half-written can block a run.
+    Ray Train neither restarts nor checkpoints here. So its storage is a new folder on this machine:
+    nothing that it left half-written can block a run, and it needs no rights on a bucket.
     """
     for name, value in TRAIN_ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     from ray.exceptions import RayActorError, RayError
     from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
 
-    filesystem, path = scratch.parent.arrow
     gpus = {"GPU": plan.gpus_per_worker} if plan.gpus_per_worker else {}
-    trainer = ray_compat.trainer_class()(
-        lambda: function(),
-        scaling_config=ScalingConfig(
-            num_workers=plan.workers,
-            use_gpu=bool(gpus),
-            resources_per_worker={"CPU": plan.cpus_per_worker, **gpus},
-            accelerator_type=accelerator_type,
-        ),
-        run_config=RunConfig(
-            name=scratch.name,
-            storage_path=path,
-            storage_filesystem=filesystem,
-            failure_config=FailureConfig(
-                max_failures=0, controller_failure_limit=0, max_preemption_failures=0
-            ),
-        ),
+    scaling = ScalingConfig(
+        num_workers=plan.workers,
+        use_gpu=bool(gpus),
+        resources_per_worker={"CPU": plan.cpus_per_worker, **gpus},
+        accelerator_type=accelerator_type,
+    )
+    no_retries = FailureConfig(
+        max_failures=0, controller_failure_limit=0, max_preemption_failures=0
     )
     try:
-        return trainer.fit().return_value
+        with scratch.folder("train") as folder:
+            storage = RunConfig(
+                name=folder.name, storage_path=str(folder), failure_config=no_retries
+            )
+            trainer = ray_compat.trainer_class()(
+                lambda: function(), scaling_config=scaling, run_config=storage
+            )
+            return trainer.fit().return_value
     except RayActorError as error:
         _free_abandoned_groups()
         raise WorkersFailed("Ray Train's controller died") from error

@@ -52,17 +52,16 @@ def diagnose(
     resources: Resources, storage: Location, cluster: Cluster, terminal: Terminal
 ) -> list[Check]:
     sizing = cluster.fit(resources).for_a_comparison(resources)
-    with storage.scratch_folder("doctor") as scratch:
-        checks = _check_storage(storage, cluster)
-        workers = min(sizing.most, cluster.await_room(sizing, Recovery().queue_timeout))
-        if workers < sizing.fewest:
-            need = sizing.describe(sizing.fewest)
-            return [*checks, Check("workers", False, f"there is no room for {need} just now")]
-        if not all(check.ok for check in checks):
-            return [*checks, Check("workers", False, "not tried, since they need the storage")]
-        plan = sizing.plan(workers, Config())
-        with terminal.progress("Trying the workers"):
-            return checks + _check_workers(resources, plan, scratch, sizing.describe(workers))
+    checks = _check_storage(storage, cluster)
+    workers = min(sizing.most, cluster.await_room(sizing, Recovery().queue_timeout))
+    if workers < sizing.fewest:
+        need = sizing.describe(sizing.fewest)
+        return [*checks, Check("workers", False, f"there is no room for {need} just now")]
+    if not all(check.ok for check in checks):
+        return [*checks, Check("workers", False, "not tried, since they need the storage")]
+    plan = sizing.plan(workers, Config())
+    with terminal.progress("Trying the workers"):
+        return checks + _check_workers(resources, plan, sizing.describe(workers))
 
 
 def _check_storage(storage: Location, cluster: Cluster) -> list[Check]:
@@ -74,13 +73,9 @@ def _check_storage(storage: Location, cluster: Cluster) -> list[Check]:
     return [Check("storage", not why, f"{host} {why or 'can write to it'}") for host, why in faults]
 
 
-def _check_workers(
-    resources: Resources, plan: Plan, scratch: Location, described: str
-) -> list[Check]:
+def _check_workers(resources: Resources, plan: Plan, described: str) -> list[Check]:
     probe = partial(checkup_worker, resources, plan)
-    trying = in_thread(
-        partial(run_on_workers, probe, plan, scratch / "ray", resources.accelerator_type)
-    )
+    trying = in_thread(partial(run_on_workers, probe, plan, resources.accelerator_type))
     try:
         return report(trying.result(TIME_LIMIT), described)
     except WorkersFailed as error:

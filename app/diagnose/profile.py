@@ -138,13 +138,16 @@ class Profiler:
                 run_on_workers,
                 partial(rehearsal_worker, trials),
                 plan,
-                scratch / f"ray-{workers}",
                 kind,
             )
         )
-        watchdog, cut_short, reports = Watchdog(self._config.recovery), None, list[WorkerReport]()
+        watchdog, cut_short, reports = (
+            Watchdog(self._config.recovery, self._heart.pace.beat),
+            None,
+            list[WorkerReport](),
+        )
         with self._terminal.progress("Profiling") as update:
-            while not cut_short and not wait([group], self._heart.pause).done:
+            while not cut_short and not wait([group], self._heart.pace.look).done:
                 update(sizing.describe(workers), self._heart.summary.progress)
                 with suppress(StorageError):
                     reports = next(
@@ -167,7 +170,7 @@ class Profiler:
         return not self._heart.stop_requested()
 
     def _cost_of_ending(self, workers: int) -> float:
-        return workers * (self._heart.pause + ENDING_SECONDS) * (self._config.price or 0) / 3600
+        return workers * (self._heart.pace.look + ENDING_SECONDS) * (self._config.price or 0) / 3600
 
     def _attempts(self, scratch: Location, workers: int, size: int) -> list[Attempt]:
         """With the config's `sync`, and then with `step`."""

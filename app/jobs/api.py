@@ -26,6 +26,10 @@ class Unreachable(InputError):
     """Nothing that speaks the Jobs API answered."""
 
 
+class ServerFault(SketchrayError):
+    """The API answered with an error of its own, which may pass."""
+
+
 @dataclass(frozen=True)
 class JobsApi:
     url: str
@@ -116,7 +120,8 @@ class JobsApi:
     def _expect(self, response: requests.Response) -> requests.Response:
         if not response.ok:
             reason = (response.text.strip().splitlines() or [response.reason])[-1][:300]
-            raise SketchrayError(f"{self.url} answers {response.status_code}: {reason}")
+            kind = ServerFault if response.status_code >= 500 else SketchrayError
+            raise kind(f"{self.url} answers {response.status_code}: {reason}")
         return response
 
     def _unreachable(self, why: str) -> Unreachable:

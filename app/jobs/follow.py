@@ -21,7 +21,7 @@ from ..console import notices
 from ..console.notices import Stage
 from ..console.signals import noting_signals
 from ..console.terminal import Terminal
-from .api import ENDED, JobsApi, Unreachable
+from .api import ENDED, JobsApi, ServerFault, Unreachable
 from .request import Request
 
 OUTAGE_SECONDS = 60
@@ -156,14 +156,14 @@ class _StageView:
 
 def _fetch_patiently(api: JobsApi, id: str) -> Transcript:
     patiently = retry(
-        retry=retry_if_exception_type(Unreachable),
+        retry=retry_if_exception_type((Unreachable, ServerFault)),
         wait=wait_fixed(2),
         stop=stop_after_delay(OUTAGE_SECONDS),
         reraise=True,
     )
     try:
         transcript = patiently(Transcript.fetch)(api, id)
-    except Unreachable as error:
+    except (Unreachable, ServerFault) as error:
         raise SketchrayError(
             f"{error} The job may still be running. To follow it again, repeat the command under "
             f"`sketchray submit --id {id}`."

@@ -17,7 +17,13 @@ from .api import STOP_SECONDS, JobsApi
 from .working_dir import WorkingDir
 
 # The local head may have been started long ago, from another shell. None of these is a secret.
-PASSED_ON = ("AWS_ENDPOINT_URL", "AWS_PROFILE", "AWS_REGION", "SKETCHRAY_DOWNLOAD_URL")
+PASSED_ON = (
+    "AWS_ENDPOINT_URL",
+    "AWS_PROFILE",
+    "AWS_REGION",
+    "SKETCHRAY_DOWNLOAD_URL",
+    "STORAGE_EMULATOR_HOST",
+)
 
 
 @dataclass(frozen=True)

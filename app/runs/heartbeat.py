@@ -4,13 +4,12 @@ import time
 from contextlib import suppress
 
 from trainers.errors import SketchrayError, StorageError
+from trainers.runs.pace import pace_of
 from trainers.runs.records import Process
 from trainers.runs.run import Attempt
 
 from ..console.capture import Capture
 from ..console.terminal import Terminal
-
-LOCAL_PAUSE, BUCKET_PAUSE = 0.5, 2.0  # seconds between beats
 
 
 class Superseded(SketchrayError):
@@ -22,19 +21,24 @@ class Heartbeat:
         self.attempt, self._capture, self._terminal = attempt, capture, terminal
         self.summary = attempt.run.summary()
         self.summary.driver = Process.this()
-        self.pause = LOCAL_PAUSE if attempt.folder.is_local else BUCKET_PAUSE
+        self.pace = pace_of(attempt.folder)
+        self._published: tuple[object, float] = (None, 0.0)  # the state, and when
         self.signals: list[int] = []
 
     def publish(self) -> None:
-        """Write the summary and the log."""
+        """Write the summary and the log, if the state has changed or a beat is due."""
         run, summary = self.attempt.run, self.summary
         summary.attempt, summary.updated = self.attempt.number, time.time()
+        state = (summary.status, summary.message, summary.attempt, summary.workers, summary.events)
+        if state == self._published[0] and time.monotonic() - self._published[1] < self.pace.beat:
+            return
         with suppress(StorageError):
             if Attempt(run, summary.attempt + 1).claim():
                 raise Superseded(f"Another command has resumed {run.name!r}, so this one ends.")
             run.save_summary(summary)
             if output := self._capture.take():
                 run.log.append(output)
+            self._published = state, time.monotonic()
 
     def event(self, text: str) -> None:
         self.summary.events = [*self.summary.events[-19:], text]

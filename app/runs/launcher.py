@@ -27,7 +27,7 @@ class RayLauncher:
 
     def run(self, attempt: Attempt, plan: Plan) -> None:
         worker = partial(train_worker, attempt)
-        run_on_workers(worker, plan, attempt.ray_scratch, self.accelerator_type)
+        run_on_workers(worker, plan, self.accelerator_type)
 
     def kill(self, workers: Sequence[WorkerReport]) -> None:
         """Ray ends a worker by asking it to, which a frozen one never hears."""

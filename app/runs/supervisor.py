@@ -125,7 +125,7 @@ class Supervisor:
             if self._cluster.can_grow:
                 self._summary.message += " The cluster has been asked for more nodes."
             self._publish()
-            time.sleep(self._heart.pause)
+            time.sleep(self._heart.pace.look)
         return 0
 
     def _plan(self, workers: int) -> Plan:
@@ -158,13 +158,13 @@ class Supervisor:
 
     def _follow(self, plan: Plan) -> Ending:
         """Launch the attempt and watch it. Returns how it ended."""
-        attempt, watchdog = self._attempt, Watchdog(self._config.recovery)
+        attempt, watchdog = self._attempt, Watchdog(self._config.recovery, self._heart.pace.beat)
         # On the main thread, `fit` would take over Ctrl-C and abort without saving.
         launched = in_thread(lambda: self._launcher.run(attempt, plan))
         reports: list[WorkerReport] = []
         hang, cramped_at = None, time.monotonic()
         while True:
-            done = bool(wait([launched], self._heart.pause).done)
+            done = bool(wait([launched], self._heart.pace.look).done)
             with suppress(StorageError):  # The workers decide whether an outage ends the run.
                 reports = attempt.reports(plan.workers)
                 self._absorb(reports, plan)
@@ -205,14 +205,15 @@ class Supervisor:
         raise _as_failure(error, hang or (f"{blame(silent)} stopped answering" if silent else None))
 
     def _pause_if_nodes_changed(self, reports: list[WorkerReport], spare_for: float) -> None:
-        if not reports or self._attempt.requested_ending():
+        if self._cluster.draining() & {report.node for report in reports}:
+            why = "A node has had notice to go. Saving, then moving off it."
+        elif spare_for > SETTLE_SECONDS and reports and reports[0].drawings:
+            why = "There is room for more workers. Saving, then growing."
+        else:
             return
-        if self._cluster.draining() & {r.node for r in reports}:
-            self._heart.event("A node has had notice to go. Saving, then moving off it.")
+        if not self._attempt.requested_ending():
             self._attempt.request_pause()
-        elif spare_for > SETTLE_SECONDS and reports[0].drawings:
-            self._heart.event("There is room for more workers. Saving, then growing.")
-            self._attempt.request_pause()
+            self._heart.event(why)
 
     def _absorb(self, reports: list[WorkerReport], plan: Plan) -> None:
         summary = self._summary

@@ -18,8 +18,9 @@ MEETING_REMEDIES = (
 class Watchdog:
     """Goes by when it saw each report change, so the nodes' clocks needn't agree."""
 
-    def __init__(self, recovery: Recovery) -> None:
-        self._recovery = recovery
+    def __init__(self, recovery: Recovery, beat: float = 0) -> None:
+        """A healthy worker may leave its report unchanged for `beat` seconds."""
+        self._recovery, self._slack = recovery, 2 * beat
         self._reports: Sequence[WorkerReport] = ()
         self._moved = time.monotonic()
         self._heard: dict[int, float] = {}
@@ -37,7 +38,9 @@ class Watchdog:
     def silent(self) -> list[WorkerReport]:
         """Workers whose whole process has stopped, while the others' went on."""
         latest = max(self._heard.values(), default=0.0)
-        return [r for r in self._reports if latest - self._heard[r.rank] > SILENT_SECONDS]
+        return [
+            r for r in self._reports if latest - self._heard[r.rank] > SILENT_SECONDS + self._slack
+        ]
 
     def never_met(self, workers: int) -> bool:
         """Whether all workers are alive, and have long been waiting in their first all-reduce."""
@@ -52,7 +55,7 @@ class Watchdog:
         limit = recovery.hang_timeout
         if all(report.phase in ("starting", "meeting") for report in self._reports):
             limit = max(limit, IMPORT_SECONDS) if self.silent() else recovery.queue_timeout
-        if now - self._moved <= limit:
+        if now - self._moved <= limit + self._slack:
             return None
         # The others wait for the culprit in the next collective, so it has moved the least.
         fewest = min((report.beats for report in self._reports), default=0)

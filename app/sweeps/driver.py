@@ -107,7 +107,7 @@ def _drive(attempt: Attempt, config: Config, cluster: Cluster, terminal: Termina
     with noting_signals(heart.signals), terminal.progress("Sweeping") as update:
         tuning, announced = in_thread(tune), {s.run.name for s in sweep.standings() if s.is_over}
         while len(heart.signals) < 2:
-            done = bool(wait([tuning], 2 * heart.pause).done)
+            done = bool(wait([tuning], 2 * heart.pace.look).done)
             with suppress(StorageError):
                 heart.stop_requested()
                 over = _absorb(summary, sweep.ranking(), search.trials)

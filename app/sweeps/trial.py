@@ -39,14 +39,17 @@ def run_trial(suggestion: dict[str, Any], setting: Setting) -> None:
         return
     attempt = _claim(run, sweep.run, config)
     reported = max((stage for stage, _ in stage_scores(run)), default=0)
+    metrics = None
 
     def report(summary: Summary) -> None:
-        nonlocal reported
+        nonlocal reported, metrics
         if summary.is_live and setting.attempt.requested_ending():
             Attempt(run, summary.attempt).request_stop()
-        for stage, score in stage_scores(run) if summary.metrics else []:
+        if summary.metrics == metrics:  # Reading the history takes a listing.
+            return
+        for stage, score in stage_scores(run):
             if stage > reported:
-                reported = stage
+                reported, metrics = stage, summary.metrics
                 tune.report({"stage": stage, "map3": score})
 
     with Cluster.from_within(terminal) as cluster:

@@ -133,7 +133,7 @@ def _logs(run: Run) -> None:
         notice(note)
     for event in summary.events:
         notice(event, "warning")
-    log = run.log.read() if run.log.exists() else b""
+    log = run.log.read()
     if len(log) > LOG_BYTES:
         quiet(f"This is the end of the log. `sketchray logs {run.name}` prints all of it.")
     st.code(log[-LOG_BYTES:].decode(errors="replace") or "Nothing yet.", None, height=460)

@@ -15,6 +15,7 @@ from app.cluster.sizing import fit
 from tests.helpers import ROOT, Command, call, serving, wait_until, write
 from trainers.config import Resources
 from trainers.runs.run import Run
+from trainers.storage import Location
 
 SHORT = ("--recipe", "demo", "--steps", 60, "--batch-size", 32)
 
@@ -58,10 +59,10 @@ def test_storage_that_a_node_lacks_is_refused_at_the_start(nodes, storage, tmp_p
 
 
 @pytest.mark.slow
-def test_a_run_waits_for_gpu_nodes_and_each_worker_gets_one_gpu(
-    bucket, nodes, own_cache, doodles, storage, monkeypatch
+def test_a_run_on_gcs_waits_for_gpu_nodes_and_each_worker_gets_one_gpu(
+    gcs, nodes, own_cache, doodles, storage, monkeypatch
 ):
-    address, order = nodes
+    (address, order), bucket = nodes, Location.of("gs://doodles")
     order("add", json.dumps({"env": {"SKETCHRAY_CACHE": own_cache()}}))  # a CPU to fall back on
     kinds = "available_node_types: {gpu: {max_workers: 1, resources: {CPU: 2, GPU: 2}}}"
     monkeypatch.setenv(autoscaler.VARIABLE, kinds)
@@ -86,8 +87,9 @@ def test_a_run_waits_for_gpu_nodes_and_each_worker_gets_one_gpu(
         reports = run.last_attempt().reports(2)
         assert sorted((r.node, r.visible_gpus) for r in reports) == [(node, "0"), (node, "1")]
         assert what_others_see(address, node) == [["", "INFO"]] * 2
-        call("stop", "run", "--storage", bucket / "growing")
+        stopped = call("stop", "run", "--storage", bucket / "growing").json
         command.finish()
+    assert run.checkpoints.origin(run.checkpoints.latest()) == (2, stopped["step"])
     wait_until(lambda: json.loads(order("state"))["free"].get("GPU") == 2, 30)
 
 

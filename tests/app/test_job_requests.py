@@ -16,7 +16,7 @@ from app.console import notices
 from app.console.notices import Stage
 from app.console.terminal import Terminal
 from app.jobs import api, entry
-from app.jobs.follow import Transcript
+from app.jobs.follow import Transcript, follow
 from app.web.workspace import parse
 from tests.helpers import ROOT, free_port, refusal, serving, write
 
@@ -137,3 +137,10 @@ def test_progress_reaches_a_follower_as_data(monkeypatch, capfd):
     with terminal.progress("Starting Ray"):
         assert transcript().stage == Stage("Starting Ray", "start")
     assert transcript().lines == ["Preparing: 50%  is only prose"]
+
+
+def test_one_fault_of_the_api_does_not_end_following():
+    answers = iter([(500, "busy"), (200, '{"status": "SUCCEEDED"}'), (200, '{"logs": ""}')])
+    request = request_for(parse(["devices"]), None)
+    with serving(lambda _: next(answers)) as url:
+        assert follow(api.JobsApi(url), request, Terminal(), detach=False)[1] == 0

@@ -7,11 +7,12 @@ import threading
 import pytest
 
 from app.cluster.worker_group import NoRoom
-from app.runs import heartbeat, supervisor
+from app.runs import supervisor
 from app.runs.heartbeat import Superseded
 from tests.app.scripted import Nodes, Workers, die, supervise
 from tests.helpers import wait_until, write
 from trainers.errors import OutOfMemory, RunFailed
+from trainers.runs import pace
 from trainers.runs.records import WorkerReport
 from trainers.runs.run import Attempt
 
@@ -19,7 +20,7 @@ from trainers.runs.run import Attempt
 @pytest.fixture(autouse=True)
 def hurried(monkeypatch):
     monkeypatch.setattr(supervisor, "SETTLE_SECONDS", 0.05)
-    monkeypatch.setattr(heartbeat, "LOCAL_PAUSE", 0.01)
+    monkeypatch.setattr(pace, "ON_DISK", pace.ON_DISK._replace(look=0.01))
 
 
 @pytest.fixture

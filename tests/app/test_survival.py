@@ -69,8 +69,7 @@ def test_a_killed_worker_a_hung_one_a_killed_controller_and_a_killed_command(
     doodles, run, undisturbed, tmp_path
 ):
     with train(doodles, "--workers", 2, "--set", "recovery.hang_timeout=8s") as command:
-        attempt, reports = stepping(command, run, 2)
-        write(attempt.ray_scratch.path / "checkpoint_manager_snapshot.json", '{"checkpoint_res')
+        _, reports = stepping(command, run, 2)
         os.kill(reports[0].process.pid, signal.SIGKILL)
         _, reports = stepping(command, run, 2, after_attempt=1)
         write(tmp_path / "hang", "")

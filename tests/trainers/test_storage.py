@@ -1,24 +1,39 @@
 import errno
+import io
 import os
 import threading
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
+import boto3
+import numpy as np
+import pandas as pd
 import pytest
 
-from tests.helpers import as_csv, call, contents, kaggle_rows, prepare
-from trainers import storage
+from tests.helpers import as_csv, call, contents, free_port, kaggle_rows, prepare, serving, write
 from trainers.config import Config
+from trainers.data import Dataset
 from trainers.errors import InputError, StorageError
+from trainers.runs.checkpoints import Arrays, Position
 from trainers.runs.records import RunRecord
 from trainers.runs.run import Run
-from trainers.storage import Location
+from trainers.runs.sweep import Sweep
+from trainers.storage import Location, retries
 
 
-@pytest.fixture(params=["disk", "s3"])
+@pytest.fixture(params=["disk", "s3", "gcs"])
 def folder(request, tmp_path):
+    """The tests that take it are the contract that each kind of storage keeps."""
     if request.param == "disk":
-        return Location.of(tmp_path)
-    return request.getfixturevalue("bucket") / tmp_path.name
+        return Location.of(tmp_path / "files")
+    request.getfixturevalue({"s3": "bucket", "gcs": "gcs"}[request.param])
+    return Location.of(f"{'gs' if request.param == 'gcs' else 's3'}://doodles/{tmp_path.name}")
+
+
+@pytest.fixture
+def hurried(monkeypatch):
+    monkeypatch.setattr(retries, "TRIES", 4)
+    monkeypatch.setattr(retries, "FIRST_PAUSE", 0)
 
 
 def test_write_list_and_delete(folder):
@@ -30,6 +45,60 @@ def test_write_list_and_delete(folder):
     (folder / "a").delete()
     with pytest.raises(FileNotFoundError):
         (folder / "a/b.gz").read()
+
+
+def test_folders_are_listed_over_many_pages_with_any_names(folder):
+    names = sorted(["a b", "ä+%20&#?", "[1]", *map(str, range(8))])
+    for name in names:
+        (folder / f"{name}/deep/{name}").write(b"")
+    assert [child.name for child in folder.children()] == names
+    assert sorted(file.location.name for file in folder.files()) == names
+    assert (folder / "1").exists() and not (folder / "1").is_file() and not (folder / "a").exists()
+    (folder / "a").delete()
+    assert len(folder.children()) == len(names)
+    folder.delete()
+    assert not folder.exists()
+
+
+def test_a_read_is_whole_while_the_file_is_overwritten(folder):
+    versions, file = [b"short", b"a good deal longer"], folder / "summary.json"
+    file.write(versions[0])
+    with ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(lambda: [file.write(versions[n % 2]) for n in range(60)])
+        seen = set()
+        while not writing.done():
+            seen.add(file.read())
+    assert seen == set(versions)
+
+
+def test_a_stream_seeks_anywhere_and_a_large_file_travels_whole(folder, tmp_path):
+    data = np.random.default_rng(0).bytes(11 << 20)
+    (file := folder / "large").upload(write(tmp_path / "up", data))
+    with file.open() as stream:
+        assert (stream.seek(-3, os.SEEK_END), stream.read(9), stream.read(9)) == (
+            len(data) - 3,
+            data[-3:],
+            b"",
+        )
+        assert (stream.seek(len(data) + 5), stream.read(1)) == (len(data) + 5, b"")
+    file.download(tmp_path / "down")
+    assert (tmp_path / "down").read_bytes() == data
+
+
+def test_a_run_finds_its_attempts_checkpoints_log_and_sweep(folder):
+    sweep = Sweep.named(folder, "wide")
+    for run in (sweep.run, Run.named(folder, "run")):
+        run.create(RunRecord(config=Config(), dataset="/nowhere", dataset_id="", classes=[]))
+    for after in range(2):
+        run.claim_attempt(after, Config())
+        run.log.append(b"attempt %d. " % after)
+    for step in range(4):
+        run.checkpoints.save(2, Position(step=step), Arrays([np.zeros(1)], []))
+    assert (Run.all(folder), Sweep.all(folder), run.last_attempt().number) == ([run], [sweep], 2)
+    assert run.checkpoints.names() == ["0002-0000000002", run.checkpoints.latest()]
+    assert run.log.read() == b"attempt 0. attempt 1. "
+    run.delete()
+    assert not run.folder.exists()
 
 
 def test_create_never_replaces(folder):
@@ -47,18 +116,101 @@ def test_one_of_many_racers_creates_the_file(tmp_path):
     assert list(file.read()) == winners
 
 
-def test_sources_and_datasets_in_a_bucket(bucket, tmp_path, monkeypatch):
+def test_zip_and_parquet_files(folder):
+    with zipfile.ZipFile(zipped := io.BytesIO(), "w") as archive:
+        archive.writestr("a.csv", as_csv(kaggle_rows(40)))
+    (folder / "a.zip").write(zipped.getvalue())
+    (folder / "b.parquet").write(pd.DataFrame(kaggle_rows(30, seed=1)).to_parquet())
+    assert call("inspect", folder).json["drawings"] == 70
+
+
+def test_a_create_whose_answer_is_lost_still_wins_and_no_other_does(gcs, hurried):
+    file, gcs.replies_to_lose = Location.of("gs://doodles/lost/claim"), 1
+    file.create(b"ours")
+    gcs.replies_to_lose = 1
+    with pytest.raises(FileExistsError):
+        file.create(b"theirs")
+
+
+def test_a_log_in_a_bucket_is_never_written_again(gcs):
+    log = Run.named(Location.of("gs://doodles/logs"), "run").log
+    log.append(b"first")
+    before = dict(gcs.objects)
+    log.append(b"second")
+    assert before.items() < gcs.objects.items()
+
+
+def test_folder_markers_are_no_files(bucket):
+    for key in ("marked/", "marked/ray/"):  # as Arrow and the consoles make them
+        boto3.client("s3").put_object(Bucket="doodles", Key=key)
+    assert not (bucket / "marked").files() and not (bucket / "marked").exists()
+
+
+def test_an_aws_profile_and_the_buckets_own_region_are_used(bucket, tmp_path, monkeypatch):
+    signatures = []
+
+    def answer(request):
+        signatures.append(request.headers["Authorization"])
+        return 200, "", {"x-amz-bucket-region": "eu-west-2", "ETag": "1"}
+
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_ENDPOINT_URL"):
+        monkeypatch.delenv(name)
+    with serving(answer) as url:
+        keys = f"aws_access_key_id=MINE\naws_secret_access_key=x\nendpoint_url={url}"
+        monkeypatch.setenv(
+            "AWS_CONFIG_FILE", str(write(tmp_path / "config", f"[profile me]\n{keys}"))
+        )
+        monkeypatch.setenv("AWS_PROFILE", "me")
+        Location.of("s3://in-london/run.json").create(b"")
+    assert "Credential=MINE/" in signatures[-1] and "/eu-west-2/s3/" in signatures[-1]
+
+
+def test_no_credentials_no_access_and_no_network_are_named(tmp_path, monkeypatch, hurried):
+    def failure(uri):
+        with pytest.raises(StorageError) as error:
+            Location.of(uri).read()
+        return str(error.value)
+
+    for name in [
+        name
+        for name in os.environ
+        if name.startswith(("AWS_ACC", "AWS_PRO", "GOOGLE_", "STORAGE_"))
+    ]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert "aws sso login" in failure("s3://no-keys/a")
+    assert "gcloud auth" in failure("gs://no-keys/a")
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"127.0.0.1:{free_port()}")
+    assert "Check the network" in failure("gs://no-network/a")
+    with serving(lambda _: (403, "")) as url:
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", url)
+        assert "refuses these credentials" in failure("gs://no-access/a")
+
+
+def test_a_damaged_copy_of_a_dataset_is_fetched_anew(gcs, doodles, own_cache, monkeypatch):
+    monkeypatch.setenv("SKETCHRAY_CACHE", cache := own_cache())
+    doodles.location.copy_to(remote := Location.of("gs://doodles/copied"))
+    Dataset(remote)
+    copy = Location.of(cache).path / f"datasets/{doodles.manifest['id']}/00000.shard"
+    whole = copy.read_bytes()
+    for damaged in (whole[:-1], bytes(len(whole))):
+        copy.unlink()
+        write(copy, damaged)
+        assert call("inspect", remote).status == 0 and copy.read_bytes() == whole
+
+
+def test_sources_and_datasets(folder, own_cache, monkeypatch):
     rows = kaggle_rows(40)
-    (bucket / "in/a b.csv").write(as_csv(rows).encode())
-    assert call("inspect", bucket / "in/*.csv").json["drawings"] == 40
-    monkeypatch.setenv("SKETCHRAY_CACHE", str(tmp_path))
-    data = prepare(bucket / "in", bucket / "dataset")
+    (folder / "in/a b.csv").write(as_csv(rows).encode())
+    assert call("inspect", folder / "in/*.csv").json["drawings"] == 40
+    monkeypatch.setenv("SKETCHRAY_CACHE", own_cache())
+    data = prepare(folder / "in", folder / "dataset")
     keys = [key for split in ("train", "validation") for key, *_ in contents(data, split)]
     assert sorted(keys) == [row["key_id"] for row in rows]
 
 
 @pytest.mark.parametrize("failures", [2, 99])
-def test_a_full_disk_is_retried_and_spares_the_old_file(tmp_path, monkeypatch, failures):
+def test_a_full_disk_is_retried_and_spares_the_old_file(tmp_path, monkeypatch, failures, hurried):
     file, left = Location.of(tmp_path / "file"), iter(range(failures))
     file.write(b"old")
 
@@ -67,8 +219,6 @@ def test_a_full_disk_is_retried_and_spares_the_old_file(tmp_path, monkeypatch, f
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     monkeypatch.setattr(os, "fsync", fsync)
-    monkeypatch.setattr(storage, "TRIES", 4)
-    monkeypatch.setattr(storage, "FIRST_PAUSE", 0)
     if failures == 2:
         file.write(b"new")
     else:

@@ -50,10 +50,12 @@ class Dataset:
         self.location = Location.of(location)
         self.manifest = read_manifest(self.location)
         self.classes: list[str] = self.manifest["class_names"]
-        local = self.location.is_local
-        folder = self.location.path if local else self._download()
         size = sum(file["bytes"] for file in self.manifest["files"].values())
-        self._check(folder, sums=local and (verify or size <= VERIFIED_ON_OPENING))
+        sums = verify or size <= VERIFIED_ON_OPENING
+        if self.location.is_local:
+            self._check(folder := self.location.path, sums)
+        else:
+            folder = self._copy_on_this_machine(size, sums)
         fits = size < psutil.virtual_memory().available
         self._shards = tuple(_map(folder / name, fits) for name in self.manifest["shards"])
         self._extents = np.array([(shard.ctypes.data, len(shard)) for shard in self._shards])
@@ -96,13 +98,16 @@ class Dataset:
             if sums and checksum(path) != expected:
                 raise damaged(self.location, f"{name} doesn't match its checksum")
 
-    def _download(self) -> Path:
+    def _copy_on_this_machine(self, size: int, sums: bool) -> Path:
         folder = cache_folder() / "datasets" / self.manifest["id"]
         folder.parent.mkdir(parents=True, exist_ok=True)
         with scratch.claimed(folder.with_suffix(".partial")) as partial:  # Other workers wait here.
-            if not folder.exists():
+            try:
+                self._check(folder, sums)
+            except InputError:  # There is no copy yet, or it is the copy that is damaged.
+                shutil.rmtree(folder, ignore_errors=True)
                 partial.mkdir(exist_ok=True)
-                check_space(partial, sum(f["bytes"] for f in self.manifest["files"].values()))
+                check_space(partial, size)
                 for name in self.manifest["files"]:
                     if (self.location / name).is_file():
                         (self.location / name).download(partial / name)

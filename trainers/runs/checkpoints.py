@@ -85,8 +85,7 @@ class Checkpoints:
 
     def best(self) -> str | None:
         """The one with the highest validation MAP@3."""
-        scores = {name: m.metrics["map3"] for name, m in self._manifests().items() if m.metrics}
-        return max(reversed(scores), key=scores.__getitem__, default=None)
+        return _best(self._manifests(self.names()))
 
     def discard_after(self, name: str | None) -> None:
         """Remove damaged checkpoints newer than `name`, so that they never count as a fallback."""
@@ -113,15 +112,21 @@ class Checkpoints:
         except (FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile) as error:
             raise Damaged(f"Checkpoint {name} lacks a whole part from worker {rank}.") from error
 
-    def _manifests(self) -> dict[str, Manifest]:
-        found = {name: Manifest.find(self.folder / name / "manifest.json") for name in self.names()}
+    def _manifests(self, names: list[str]) -> dict[str, Manifest]:
+        found = {name: Manifest.find(self.folder / name / "manifest.json") for name in names}
         return {name: manifest for name, manifest in found.items() if manifest}
 
     def _prune(self, newest: str) -> None:
-        keep = {*[name for name in self._manifests() if name <= newest][-KEPT:], self.best()}
-        for name in self.names():
+        manifests = self._manifests(names := self.names())
+        keep = {*[name for name in manifests if name <= newest][-KEPT:], _best(manifests)}
+        for name in names:
             if name < newest and name not in keep:
                 (self.folder / name).delete()
+
+
+def _best(manifests: dict[str, Manifest]) -> str | None:
+    scores = {name: each.metrics["map3"] for name, each in manifests.items() if each.metrics}
+    return max(reversed(scores), key=scores.__getitem__, default=None)
 
 
 def _name(attempt: int, step: int) -> str:

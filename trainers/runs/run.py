@@ -12,6 +12,7 @@ from trainers.config import Config
 from trainers.data.manifest import id_at
 from trainers.errors import InputError, StorageError, did_you_mean
 from trainers.runs.checkpoints import Checkpoints
+from trainers.runs.log import Log
 from trainers.runs.model_card import ModelCard, ModelFolder
 from trainers.runs.records import (
     LOST_AFTER_SECONDS,
@@ -34,7 +35,7 @@ from trainers.storage import Location
 Series = Literal["steps", "validations"]
 # At the top of a run's or a sweep's folder. run.json goes last, so that a delete can be repeated.
 OWN_NAMES = (
-    *("checkpoints", "code", "model", "parent", "tensorboard", "validation.json", "log.txt"),
+    *("checkpoints", "code", "model", "parent", "tensorboard", "validation.json", "log.txt", "log"),
     *(
         "best.yaml",
         "search.json",
@@ -66,10 +67,6 @@ class Attempt:
     @property
     def validations(self) -> Location:
         return self.folder / "validations"
-
-    @property
-    def ray_scratch(self) -> Location:
-        return self.folder / "ray"
 
     def usage(self, rank: int) -> Location:
         return self.folder / f"usage/{rank}"
@@ -105,9 +102,9 @@ class Attempt:
         (self.folder / "pause").write(b"")
 
     def requested_ending(self) -> Ending | None:
-        if (self.folder / "stop").exists():
+        if (self.folder / "stop").is_file():
             return "stopped"
-        return "paused" if (self.folder / "pause").exists() else None
+        return "paused" if (self.folder / "pause").is_file() else None
 
 
 @dataclass(frozen=True)
@@ -144,8 +141,8 @@ class Run:
         return Checkpoints(self.folder / "checkpoints")
 
     @property
-    def log(self) -> Location:
-        return self.folder / "log.txt"
+    def log(self) -> Log:
+        return Log(self.folder)
 
     @property
     def storage(self) -> Location:
@@ -186,7 +183,7 @@ class Run:
             raise Damaged(f"{self.folder} has no run.json.") from error
 
     def is_created(self) -> bool:
-        return (self.folder / "run.json").exists()
+        return (self.folder / "run.json").is_file()
 
     def is_ours(self) -> bool:
         """Whether Sketchray provably made the folder. Other tools write runs/NAME/run.json too."""
@@ -215,7 +212,7 @@ class Run:
     def check_free(self) -> None:
         if self.is_created():
             raise self._taken()
-        if self.folder.is_file() or self.folder.children():
+        if self.folder.files():
             raise InputError(f"{self.folder} exists, and isn't a run. Choose another --name.")
 
     def create(self, record: RunRecord) -> None:
@@ -233,7 +230,7 @@ class Run:
     def last_attempt(self) -> Attempt:
         """Numbered 0 if there has been none."""
         for folder in reversed((self.folder / "attempts").children()):
-            if folder.name.isdigit() and (folder / "claim.json").exists():
+            if folder.name.isdigit() and (folder / "claim.json").is_file():
                 return Attempt(self, int(folder.name))
         return Attempt(self, 0)
 

@@ -13,13 +13,13 @@ import tensorflow as tf
 
 from trainers.errors import StorageError
 from trainers.gpus import visible_gpus
+from trainers.runs.pace import pace_of
 from trainers.runs.records import PHASES, Ending, WorkerReport
 from trainers.runs.run import Attempt
 from trainers.runs.series import SeriesWriter
 from trainers.training.tensorboard import EventWriter
 
 SAMPLE_SECONDS = 5
-FLUSH_SECONDS = 15
 
 
 class Reporter:
@@ -114,26 +114,28 @@ class Reporter:
                 self.events.flush()
 
     def _keep_up(self) -> None:
-        pause = 0.5 if self.attempt.folder.is_local else 2.0
-        sampled, flushed, began = 0.0, 0.0, time.time()
+        pace, began = pace_of(self.attempt.folder), time.time()
+        sampled, flushed, written = 0.0, 0.0, None
         while True:
-            closing, now = self._closing.is_set(), time.time()
+            closing, now, report = self._closing.is_set(), time.time(), self.report
             # Only a checkpoint that can't be written ends the run. This tries again soon.
             with suppress(StorageError):
-                if self.report.rank == 0:
+                if report.rank == 0:
                     self.requested_ending = self.attempt.requested_ending()
                 if now - sampled >= SAMPLE_SECONDS:
                     sampled = now
                     self._sample_usage()
                 # Often at first, when someone is watching for the curve to appear.
-                if closing or now - flushed >= min(FLUSH_SECONDS, 1 + (now - began) / 30):
+                if closing or now - flushed >= min(pace.flush, pace.beat + 1 + (now - began) / 30):
                     flushed = now
                     self.flush()
-                self.report.updated = now
-                self.attempt.save_report(self._as_it_stands())
+                state = (self._warm or report.phase, report.drawings > 0, report.metrics)
+                if closing or state != written or now - report.updated >= pace.beat:
+                    report.updated, written = now, state
+                    self.attempt.save_report(self._as_it_stands())
             if closing:
                 return
-            self._closing.wait(pause)
+            self._closing.wait(pace.look)
 
     def _as_it_stands(self) -> WorkerReport:
         """Only the step's graph knows when it has begun to wait for the others, so it is asked."""

@@ -63,19 +63,21 @@ def logs(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Until the run ends.")] = False,
 ) -> Result:
     """Print what Ray, TensorFlow and the workers said."""
+    from trainers.runs.pace import pace_of
+
     from ...runs.manage import run_or_sweep
 
     run, shown = run_or_sweep(common.location, name), 0
     while True:
         more_to_come = follow and run.summary().is_live
-        log = run.log.read() if run.log.exists() else b""
+        log = run.log.read()
         if not common.json:
             sys.stdout.buffer.write(log[shown:])
             sys.stdout.flush()
         if not more_to_come:
             return Result({"name": name, "log": log.decode(errors="replace")}, None)
         shown = len(log)
-        time.sleep(1)
+        time.sleep(max(1, pace_of(run.folder).look))
 
 
 def stop(name: RunName, common: Common) -> Result:

@@ -14,13 +14,12 @@ import numpy as np
 import tensorflow as tf
 
 from tests.trainers.training.user_models import loopback_bytes
-from trainers import storage
 from trainers.config import Resources
 from trainers.data import Batches
 from trainers.errors import RunFailed
 from trainers.models.factory import ModelFactory
 from trainers.runs.run import Attempt, Run
-from trainers.storage import Location
+from trainers.storage import Location, retries
 from trainers.training.devices import join_replicas
 from trainers.training.feed import Feed
 from trainers.training.loop import Loop
@@ -65,7 +64,7 @@ def train(
 
     with ExitStack() as stack:
         stack.callback(resource.setrlimit, resource.RLIMIT_FSIZE, limits)
-        stack.enter_context(patch.multiple(storage, TRIES=3, FIRST_PAUSE=0.01))
+        stack.enter_context(patch.multiple(retries, TRIES=3, FIRST_PAUSE=0.01))
         reporter, config, plan = stack.enter_context(reporting(attempt, replicas.rank))
         loop = Loop(replicas, reporter, config, plan)
         stack.enter_context(patch.object(Step, "gradients", spy))

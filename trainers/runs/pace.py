@@ -1,0 +1,21 @@
+"""How often a run's folder is read and written. A bucket charges for each request."""
+
+from typing import NamedTuple
+
+from trainers.storage import Location
+
+
+class Pace(NamedTuple):
+    """In seconds. Whatever changes a run's state is written at the next look."""
+
+    look: float  # for a stop, and at the workers' reports
+    beat: float  # between two writes of a report or the summary
+    flush: float  # of the history
+
+
+ON_DISK = Pace(look=0.5, beat=0, flush=15)
+IN_A_BUCKET = Pace(look=3, beat=15, flush=60)  # A write costs as much as twelve reads.
+
+
+def pace_of(folder: Location) -> Pace:
+    return ON_DISK if folder.is_local else IN_A_BUCKET

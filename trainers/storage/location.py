@@ -1,0 +1,222 @@
+"""A path or a URI, and all that is done with one."""
+
+import functools
+import json
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO, TextIO
+
+from xopen import xopen
+
+from trainers import scratch
+from trainers.errors import InputError
+from trainers.storage import disk
+from trainers.storage.backend import Backend
+from trainers.storage.retries import retried
+
+SCHEMES = ("s3://", "gs://")
+ABANDONED_SECONDS = 3
+
+
+@functools.cache
+def _bucket(uri: str) -> Backend:
+    from trainers.storage.bucket import Bucket
+
+    return Bucket(uri)
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    location: "Location"
+    size: int
+    modified_ns: int
+
+
+@dataclass(frozen=True, order=True)
+class Location:
+    """An absolute path or a URI. Readers never see a half-written file."""
+
+    uri: str
+
+    @classmethod
+    def of(cls, text: "str | os.PathLike[str] | Location") -> "Location":
+        text = str(text)
+        if text.startswith(SCHEMES):
+            return cls(text.rstrip("/"))
+        text = text.removeprefix("file://")
+        if "://" in text:
+            raise InputError(f"Can't open {text}. Give a local path, or an s3:// or gs:// URI.")
+        return cls(str(Path(text).expanduser().resolve()))
+
+    def __str__(self) -> str:
+        return self.uri
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(f"{self.uri.rstrip('/')}/{name}")
+
+    @property
+    def name(self) -> str:
+        return self.uri.rpartition("/")[2]
+
+    @property
+    def parent(self) -> "Location":
+        return Location(self.uri.rpartition("/")[0] or "/")
+
+    @property
+    def is_local(self) -> bool:
+        return not self.uri.startswith(SCHEMES)
+
+    @property
+    def path(self) -> Path:
+        if not self.is_local:
+            raise ValueError(f"{self} is not on a local disk")
+        return Path(self.uri)
+
+    @property
+    def is_link(self) -> bool:
+        return self.is_local and self.path.is_symlink()
+
+    @property
+    def _backend(self) -> Backend:
+        return disk.Disk() if self.is_local else _bucket("/".join(self.uri.split("/")[:3]))
+
+    @retried
+    def exists(self) -> bool:
+        """In a bucket this may cost a listing, so prefer `is_file` for a file."""
+        return self._backend.file(self.uri) is not None or self._backend.is_folder(self.uri)
+
+    @retried
+    def is_file(self) -> bool:
+        return self._backend.file(self.uri) is not None
+
+    @retried
+    def children(self, hidden: bool = False) -> list["Location"]:
+        """What is directly in this folder, by name."""
+        names = sorted(self._backend.names_in(self.uri))
+        return [self / name for name in names if hidden or not name.startswith(".")]
+
+    @retried
+    def files(self) -> list[FileInfo]:
+        """This file, or every file below this folder, by path."""
+        file = self._backend.file(self.uri)
+        entries = [file] if file else sorted(self._backend.files_below(self.uri))
+        return [FileInfo(Location(uri), size, modified) for uri, size, modified in entries]
+
+    @retried
+    def open(self) -> BinaryIO:
+        """A seekable stream of the file's bytes."""
+        return self._backend.open(self.uri)
+
+    @retried
+    def read(self) -> bytes:
+        return self._backend.read(self.uri)
+
+    def read_json(self) -> Any:
+        return json.loads(self.read())
+
+    @retried
+    def write(self, data: bytes) -> None:
+        self._backend.write(self.uri, data)
+
+    def write_json(self, value: Any) -> None:
+        self.write(json.dumps(value, allow_nan=False).encode())
+
+    def create(self, data: bytes) -> None:
+        """Write a new file. Of those who race for it, all but one get FileExistsError."""
+        tries = 0
+
+        def attempt(file: Location) -> None:
+            nonlocal tries
+            tries += 1
+            try:
+                file._backend.create(file.uri, data)
+            except FileExistsError:
+                # An earlier try may have arrived, and only its answer been lost.
+                if tries == 1 or file._backend.read(file.uri) != data:
+                    raise
+
+        retried(attempt)(self)
+
+    @retried
+    def append(self, data: bytes) -> None:
+        """For one writer and a small file. A bucket can't append, so there it is written anew."""
+        if not self.is_file():
+            self.write(data)
+        elif self.is_local:
+            with self.path.open("ab") as file:
+                file.write(data)
+        else:
+            self.write(self.read() + data)
+
+    @retried
+    def upload(self, source: Path) -> None:
+        self._backend.upload(self.uri, source)
+
+    @retried
+    def download(self, target: Path) -> None:
+        with self.open() as file, target.open("wb") as to:
+            shutil.copyfileobj(file, to, length=1 << 25)
+
+    def copy_to(self, target: "Location") -> None:
+        """Copy this file, or every file below this folder. Each passes through memory."""
+        for file in (info.location for info in self.files()):
+            Location(target.uri + file.uri.removeprefix(self.uri)).write(file.read())
+
+    @contextmanager
+    def writing(self) -> Iterator[TextIO]:
+        """Stream text, packed if the name ends in .gz. After an error, no file appears."""
+        place = self.path if self.is_local else scratch.cache_folder() / "upload"
+        with scratch.claimed(disk.beside(place, "writing")) as staged:
+            packing = "gz" if self.name.lower().endswith(".gz") else None
+            with xopen(staged, "wt", threads=0, newline="", format=packing) as file:
+                yield file
+            if self.is_local:
+                staged.replace(self.path)
+            else:
+                self.upload(staged)
+
+    @contextmanager
+    def scratch_folder(self, kind: str) -> Iterator["Location"]:
+        """A hidden folder in this one, for as long as the block lasts."""
+        folder = self / f".{kind}-{uuid.uuid4().hex[:8]}"
+        with ExitStack() as stack:
+            if folder.is_local:
+                stack.enter_context(scratch.claimed(folder.path))
+            else:
+                stack.callback(folder.delete)
+            yield folder
+
+    def remove_partial_files(self) -> None:
+        """Below this folder, those of a `write` or a `create` whose process was killed."""
+        for file in self.files() if self.is_local else ():
+            abandoned = time.time() - file.modified_ns / 1e9 > ABANDONED_SECONDS
+            if abandoned and disk.PARTIAL.fullmatch(file.location.name):
+                file.location.delete()
+
+    @retried
+    def delete(self) -> None:
+        """Remove this file or folder, if it is there. A link is only unlinked."""
+        self._backend.delete(self.uri)
+
+    def delete_if_empty(self) -> None:
+        """In a bucket, a folder goes with its last file."""
+        if self.is_local and not self.children(hidden=True):
+            self.delete()
+
+
+def default_storage() -> Location:
+    return Location.of(os.environ.get("SKETCHRAY_STORAGE") or "~/.sketchray")
+
+
+def check_version(record: dict[str, Any], newest: int, what: str) -> None:
+    if record["version"] > newest:
+        raise InputError(
+            f"{what} has format version {record['version']}, and this Sketchray reads up to "
+            f"version {newest}. Upgrade Sketchray."
+        )

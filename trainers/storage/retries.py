@@ -1,0 +1,57 @@
+"""Ride out a full disk or a short outage, and then give up with a clear error."""
+
+import functools
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+from tenacity import (
+    Retrying,
+    retry_if_exception,
+    stop_after_attempt,
+    stop_after_delay,
+    wait_exponential,
+)
+
+from trainers.errors import InputError, StorageError
+
+TRIES, FIRST_PAUSE = 6, 0.5  # The pauses double, to 15 s in all.
+MOST_SECONDS = 40  # where each try takes long, as with no network
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_ANSWERS = (FileNotFoundError, FileExistsError)
+_BAD_PATHS = (PermissionError, NotADirectoryError, IsADirectoryError)
+
+
+def _may_pass(error: BaseException) -> bool:
+    return isinstance(error, OSError) and not isinstance(error, _ANSWERS + _BAD_PATHS)
+
+
+def retried(operation: Callable[P, T]) -> Callable[P, T]:
+    """The operation's first argument says where it works."""
+
+    @functools.wraps(operation)
+    def retry(*args: P.args, **kwargs: P.kwargs) -> T:
+        retrying = Retrying(
+            retry=retry_if_exception(_may_pass),
+            wait=wait_exponential(multiplier=FIRST_PAUSE),
+            stop=stop_after_attempt(TRIES) | stop_after_delay(MOST_SECONDS),
+            reraise=True,
+        )
+        try:
+            return retrying(operation, *args, **kwargs)
+        except _ANSWERS:
+            raise
+        except _BAD_PATHS as error:
+            raise InputError(
+                f"Can't use {args[0]}: {error.strerror}. Choose another path."
+            ) from error
+        except OSError as error:
+            check = "the network" if "://" in str(args[0]) else "its free space"
+            raise StorageError(
+                f"Storage failed {retrying.statistics['attempt_number']} times at {args[0]}: "
+                f"{error.strerror or error}. Check {check} and your access to it."
+            ) from error
+
+    return retry
