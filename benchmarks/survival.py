@@ -32,7 +32,7 @@ def main() -> None:
         data, run = prepare_real(folder / "dataset"), Run.named(Location.of(folder), "run")
         started = time.perf_counter()
         flags = ("--name", "run", "--workers", 2, "--minutes", minutes, "--storage", folder)
-        process = sketchray("train", data, "--recipe", "thorough", *flags)
+        process = sketchray("train", data, "--recipe", "thorough", "--batch-size", 1024, *flags)
         victim = wait_for_a_step(Attempt(run, 1))[1]
         cold = time.perf_counter() - started
 
