@@ -1,5 +1,5 @@
 # The image for kuberay.yaml. In the project's root: docker build -f examples/Dockerfile .
-FROM python:3.11-slim
+FROM python:3.11.13-slim
 # KubeRay's probes use wget.
 RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf /var/lib/apt/lists/*
 WORKDIR /sketchray

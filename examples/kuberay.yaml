@@ -1,5 +1,10 @@
 # Sketchray on Kubernetes, for KubeRay 1.5.1 or later: a CPU head, and up to four GPU workers.
 # docs/cloud.md goes through it. It has been checked offline, and never applied to a cluster.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: sketchray # Give it access to the bucket.
+---
 apiVersion: ray.io/v1
 kind: RayCluster
 metadata:
@@ -14,12 +19,12 @@ spec:
     rayStartParams: {}
     template:
       spec:
-        serviceAccountName: sketchray # Give it access to the bucket.
+        serviceAccountName: sketchray
         containers:
           - name: ray-head
-            image: &image CHANGE-ME/sketchray:0.1.0 # from examples/Dockerfile
+            image: &image YOUR-REGISTRY/sketchray:0.1.0 # from examples/Dockerfile
             env:
-              - {name: SKETCHRAY_STORAGE, value: "gs://CHANGE-ME/sketchray"}
+              - {name: SKETCHRAY_STORAGE, value: "gs://YOUR-BUCKET/sketchray"}
               - name: SKETCHRAY_AUTOSCALING # what the group below can grow to
                 value: "available_node_types: {gpu: {max_workers: 4, resources: {CPU: 7, GPU: 1}}}"
             resources:
@@ -37,5 +42,7 @@ spec:
           containers:
             - name: ray-worker
               image: *image
+              env:
+                - {name: LD_LIBRARY_PATH, value: /usr/local/nvidia/lib64} # GKE's driver is there.
               resources:
                 limits: {cpu: "7", memory: 24Gi, nvidia.com/gpu: "1"}

@@ -2,7 +2,6 @@
 
 import re
 import uuid
-from pathlib import Path
 from typing import Any
 
 from trainers.errors import InputError
@@ -13,7 +12,7 @@ from ..data.outputs import STANDARD_OUTPUT
 from ..jobs.connection import connect
 from ..jobs.follow import follow
 from ..jobs.request import Request
-from ..jobs.working_dir import WorkingDir
+from ..jobs.working_dir import WorkingDir, absolute
 from ..runs.launch import new_name
 from .argv import Invocation
 from .options import Common
@@ -57,15 +56,16 @@ def request_for(
         given["name"] = given.get("name") or id or new_name(NAME_STEMS[name])
         Run.named(default_storage(), given["name"])
     working_dir = _pack(given)
-    given |= {key: list(map(_absolute, given.get(key) or [])) for key in INPUTS}
+    given |= {key: list(map(absolute, given.get(key) or [])) for key in INPUTS}
     given |= {key: _output(given[key], working_dir) for key in OUTPUTS if given.get(key)}
+    inputs = [*(path for key in INPUTS for path in given[key]), *working_dir.not_sent]
     return Request(
         id=id or f"{name}-{uuid.uuid4().hex[:10]}",
         words=Invocation(invocation.command, given).words(),
         working_dir=working_dir,
         run_name=given["name"] if name in (*NAME_STEMS, "resume") else None,
         storage=storage,
-        inputs=[path for key in INPUTS for path in given[key] if path.startswith("/")],
+        inputs=[path for path in inputs if path.startswith("/")],
         outputs=[path for key in OUTPUTS if (path := given.get(key) or "").startswith("/")],
         can_copy_back=not detached and name not in TOO_LARGE_TO_COPY,
     )
@@ -87,9 +87,3 @@ def _output(text: str, sent: WorkingDir) -> str:
     if (location := Location.of(text)) in sent.originals:  # The job sees only a copy of it.
         raise InputError(f"{location} is one of the files being read. Choose another --out.")
     return location.uri
-
-
-def _absolute(source: str) -> str:
-    if source.startswith("@") or ("://" in source and not source.startswith("file://")):
-        return source
-    return str(Path(source.removeprefix("file://")).expanduser().absolute())

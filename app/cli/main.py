@@ -61,8 +61,10 @@ def build_cli() -> typer.Typer:
     for panel, commands in _COMMANDS.items():
         for command in commands:
             cli.command(rich_help_panel=panel)(as_command(command))
-    cluster = typer.Typer(help="Check a cluster file, or end the local head.", no_args_is_help=True)
-    for command in (jobs.check, jobs.down):
+    cluster = typer.Typer(
+        help="Write or check a cluster file, or end the local head.", no_args_is_help=True
+    )
+    for command in (jobs.init, jobs.check, jobs.down):
         cluster.command()(as_command(command))
     cli.add_typer(cluster, name="cluster", rich_help_panel="Machines")
     return cli

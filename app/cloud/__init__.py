@@ -1,1 +1,1 @@
-"""What runs on a cloud's nodes beside Ray."""
+"""Cluster files for the clouds, and what runs on their nodes beside Ray."""

@@ -32,6 +32,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cloud", choices=METADATA)
     parser.add_argument("address", help="the head's HOST:PORT")
+    parser.add_argument("--notice", type=int, help="in seconds, if the node asked for a longer one")
     parser.add_argument("--server", help="in place of the cloud's metadata server")
     parser.add_argument("--node-id", help="in place of this machine's node")
     given = parser.parse_args()
@@ -44,7 +45,7 @@ def main() -> None:
             node = ray.get_runtime_context().get_node_id()
     while not has_notice(given.cloud, given.server or METADATA[given.cloud]):
         time.sleep(1)
-    drain(given.address, node, "spot notice", NOTICE_SECONDS[given.cloud])
+    drain(given.address, node, "spot notice", given.notice or NOTICE_SECONDS[given.cloud])
 
 
 if __name__ == "__main__":

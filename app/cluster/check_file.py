@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -20,7 +21,8 @@ COMMANDS = (
     *("setup_commands", "head_setup_commands"),
     *("head_start_ray_commands", "worker_start_ray_commands"),
 )
-PLACEHOLDER = "CHANGE-ME"
+GCP_IMAGE, GKE_LIBRARIES = "common-cu129-ubuntu-2204-nvidia-580", "/usr/local/nvidia/lib64"
+PLACEHOLDER = r"CHANGE-ME|YOUR-[A-Z]+"
 
 
 def check_file(file: str) -> tuple[list[str], list[str]]:
@@ -35,7 +37,7 @@ def check_file(file: str) -> tuple[list[str], list[str]]:
         raise InputError(f"{file} must hold `key: value` lines. cluster.yaml is an example.")
     kuberay = next((each for each in documents if each.get("kind") == "RayCluster"), None)
     try:
-        found = list(_kuberay(kuberay) if kuberay else _launcher(documents[0]))
+        found = list(_kuberay(kuberay, documents) if kuberay else _launcher(documents[0]))
     except (AttributeError, KeyError, TypeError) as error:
         found = [(PROBLEM, f"The file lacks a key, or has one of the wrong kind: {error}.")]
     found += _anywhere(json.dumps(documents, default=str))
@@ -56,8 +58,10 @@ def _anywhere(text: str) -> Findings:
         yield PROBLEM, "The ray-ml images ended at Ray 2.49. Use rayproject/ray."
     if not re.search(r"SKETCHRAY_STORAGE\W+(value\W+)?(gs|s3)://", text):
         yield WARNING, "It sets SKETCHRAY_STORAGE to no bucket, so every command needs --storage."
-    if PLACEHOLDER in text:
-        yield WARNING, f"Fill in each {PLACEHOLDER} before you use it."
+    if blanks := sorted(set(re.findall(PLACEHOLDER, text))):
+        yield WARNING, f"Fill in each {' and '.join(blanks)} before you use it."
+    if loose := re.search(r"--python[= ](3\.\d+)(?![.\d])", text):
+        yield PROBLEM, f"Ray needs one patch of Python on all nodes. Pin it, as in {loose[1]}.11."
 
 
 def _launcher(config: dict[str, Any]) -> Findings:
@@ -88,10 +92,71 @@ def _launcher(config: dict[str, Any]) -> Findings:
         yield PROBLEM, "The head starts without --autoscaling-config, so no worker ever will."
     if config.get("auth_mode", "token" if "RAY_AUTH_MODE=token" in start else None) != "token":
         yield PROBLEM, "It may take jobs from anyone who reaches it. Set `auth_mode: token`."
+    yield from _mounts(config)
+    yield from {"gcp": _gcp, "aws": _aws}.get(config["provider"]["type"], lambda _: ())(config)
     for name, kind in config.get("available_node_types", {}).items():
         is_head = name == config.get("head_node_type")
         for level, text in _node_type(config, kind, is_head):
             yield level, f"The node type {name} {text}"
+
+
+def _mounts(config: dict[str, Any]) -> Findings:
+    for source in config.get("file_mounts", {}).values():
+        folder = Path(source).expanduser()
+        if source in (".", "./") or folder == Path.home() or (folder / ".git").exists():
+            yield (
+                PROBLEM,
+                f"It sends all of {source}, with any data and secrets in it, to each node. Send "
+                "only the package, as `sketchray cluster init` does.",
+            )
+        elif not folder.exists():
+            yield WARNING, f"It sends {source}, which isn't here. `cluster init` packs Sketchray."
+
+
+def _gcp(config: dict[str, Any]) -> Findings:
+    kinds = config.get("available_node_types", {})
+    text = json.dumps(kinds, default=str)
+    if old := re.search(r"common-cu1(1\d|2[0-8])[\w-]*", text):
+        yield PROBLEM, f"The image family {old[0]} is out of support. Use {GCP_IMAGE}."
+    for key in ("head_start_ray_commands", "worker_start_ray_commands"):
+        setting_up = " ".join([*config.get("setup_commands", []), *config.get(key, [])])
+        unset = {
+            name for names in re.findall(r"unset ([\w ]+)", setting_up) for name in names.split()
+        }
+        if "deeplearning-platform" in text and not unset >= {"NCCL_NET", "LD_LIBRARY_PATH"}:
+            yield (
+                PROBLEM,
+                f"The image's login shell breaks NCCL. In {key}, put `unset NCCL_NET "
+                "LD_LIBRARY_PATH;` before `ray start`.",
+            )
+    for name, kind in kinds.items():
+        node = kind["node_config"]
+        disks = (disk.get("initializeParams", {}).get("diskType") for disk in node.get("disks", []))
+        if str(node.get("machineType")).startswith("g2-") and any(
+            not disk or disk.endswith("pd-standard") for disk in disks
+        ):
+            yield PROBLEM, f"The node type {name} is a G2. Give it the diskType pd-balanced."
+        scheduling = str(node.get("scheduling"))
+        if "SPOT" in scheduling and "preemptionNoticeDuration" not in scheduling:
+            yield (
+                WARNING,
+                f"The node type {name} gets at most 30 s to save. Ask for "
+                "`preemptionNoticeDuration: {seconds: 120}`.",
+            )
+
+
+def _aws(config: dict[str, Any]) -> Findings:
+    with_a_role = {
+        name
+        for name, kind in config.get("available_node_types", {}).items()
+        if kind["node_config"].get("IamInstanceProfile")
+    }
+    if with_a_role and config.get("head_node_type") not in with_a_role:
+        yield (
+            PROBLEM,
+            "The head gets Ray's own role, which lacks iam:PassRole, so no worker will start. "
+            "Give it an IamInstanceProfile that has it.",
+        )
 
 
 def _node_type(config: dict[str, Any], kind: dict[str, Any], is_head: bool) -> Findings:
@@ -124,7 +189,7 @@ def _node_type(config: dict[str, Any], kind: dict[str, Any], is_head: bool) -> F
         yield WARNING, f"keeps {kind['min_workers']} node(s) up, and billing, between runs."
 
 
-def _kuberay(cluster: dict[str, Any]) -> Findings:
+def _kuberay(cluster: dict[str, Any], documents: list[dict[str, Any]]) -> Findings:
     spec = cluster["spec"]
     head = spec["headGroupSpec"]
     if spec.get("authOptions", {}).get("mode") != "token" and "RAY_AUTH_MODE" not in str(spec):
@@ -133,9 +198,14 @@ def _kuberay(cluster: dict[str, Any]) -> Findings:
         yield PROBLEM, "The dashboard, which runs any code, is open outside Kubernetes."
     if spec.get("enableInTreeAutoscaling") and VARIABLE not in str(head):
         yield PROBLEM, f"The head has no {VARIABLE}, so runs are sized by the pods that are up."
+    accounts = [d["metadata"]["name"] for d in documents if d.get("kind") == "ServiceAccount"]
     for group in spec.get("workerGroupSpecs", []):
         name = f"The group {group['groupName']}"
-        if not group["template"]["spec"].get("serviceAccountName"):
+        if not (account := group["template"]["spec"].get("serviceAccountName")):
             yield PROBLEM, f"{name} has no serviceAccountName, so it can't reach the bucket."
+        elif account not in accounts:
+            yield WARNING, f"Nothing here makes the service account {account}. It must exist."
+        if "nvidia.com/gpu" in str(group) and GKE_LIBRARIES not in str(group):
+            yield WARNING, f"{name} finds GKE's driver only with LD_LIBRARY_PATH={GKE_LIBRARIES}."
         if group.get("minReplicas"):
             yield WARNING, f"{name} keeps {group['minReplicas']} pod(s) up between runs."

@@ -1,6 +1,6 @@
 """What travels with a job: our code, and the user's small files."""
 
-import re
+import json
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from trainers.models.source import ModelSource
 from trainers.storage import Location
 
 from ..cluster import own_code
-from ..config.build import read_recipe, recipe_names
+from ..config.build import parse_assignments, read_recipe, recipe_names
 from ..sweeps.space import Space
 
 MOST_BYTES = 100 << 20  # Ray's limit
@@ -23,6 +23,7 @@ class WorkingDir:
     def __init__(self) -> None:
         self._files: dict[str, bytes] = {}
         self.originals: list[Location] = []  # of `add_file`
+        self.not_sent: list[str] = []  # data that a recipe or an assignment names
 
     def add_file(self, path: str) -> str:
         location = Location.of(path)
@@ -42,9 +43,16 @@ class WorkingDir:
         return source.named_in(folder)
 
     def add_assignment(self, assignment: str) -> str:
-        match = re.fullmatch(r"\s*(model|data\.class_names)\s*=(.+)", assignment)
-        add = self.add_model if match and match[1] == "model" else self.add_file
-        return f"{match[1]}={add(match[2].strip())}" if match else assignment
+        key = assignment.partition("=")[0].strip()
+        if key not in ("model", "data", "data.class_names", "data.validation"):
+            return assignment
+        ((_, value),) = parse_assignments([assignment])
+        name = key.removeprefix("data.")
+        if key == "model":
+            value = self.add_model(value)
+        else:
+            value = self._add_data(value) if key == "data" else self._add_data({name: value})[name]
+        return f"{key}={json.dumps(value, ensure_ascii=False)}"
 
     def add_recipe(self, recipe: str) -> str:
         if recipe in recipe_names() or not Location.of(recipe).is_local:
@@ -52,8 +60,8 @@ class WorkingDir:
         values = read_recipe(recipe)
         if "model" in values:
             values["model"] = self.add_model(values["model"])
-        if isinstance(data := values.get("data"), dict) and data.get("class_names"):
-            data["class_names"] = self.add_file(str(data["class_names"]))
+        if "data" in values:
+            values["data"] = self._add_data(values["data"])
         return self._put("recipe.yaml", yaml.safe_dump(values).encode())
 
     def add_space(self, file: str) -> str:
@@ -73,7 +81,22 @@ class WorkingDir:
             )
         return archive
 
+    def _add_data(self, options: Any) -> Any:
+        if isinstance(options, dict) and options.get("class_names"):
+            options["class_names"] = self.add_file(str(options["class_names"]))
+        if isinstance(options, dict) and (given := options.get("validation")):
+            sources = given if isinstance(given, list) else [given]
+            options["validation"] = [absolute(str(source)) for source in sources]
+            self.not_sent += options["validation"]
+        return options
+
     def _put(self, name: str, data: bytes) -> str:
         path = Path("inputs", str(len(self._files)), name).as_posix()
         self._files[path] = data
         return path
+
+
+def absolute(source: str) -> str:
+    if source.startswith("@") or ("://" in source and not source.startswith("file://")):
+        return source
+    return str(Path(source.removeprefix("file://")).expanduser().absolute())

@@ -13,7 +13,6 @@ from trainers.models.source import ModelSource
 from trainers.runs.records import Summary
 from trainers.runs.run import Attempt, Run
 from trainers.runs.sweep import Search, Standing, Sweep, best_of
-from trainers.storage import Location
 
 from ..cluster.session import Cluster
 from ..cluster.sizing import Capacity, Node, Sizing, fit
@@ -56,7 +55,7 @@ def start(launch: SweepLaunch, cluster: Cluster, terminal: Terminal) -> Sweep:
     inputs = RunInputs.gather(launch.data, config, launch.storage, cluster, terminal)
     inputs.create(sweep.run, config)
     for model in Space(launch.search.space).models():
-        ModelSource.parse(model).copy_to(sweep.run.code)
+        ModelSource.parse(model).copy_to(sweep.code_for(model))
     sweep.save_search(launch.search)
     terminal.note(f"Sweep {launch.name}: {inputs.describe()}.")
     _drive(sweep.run.claim_attempt(0, config), config, cluster, terminal)
@@ -146,7 +145,7 @@ def _conclude(sweep: Sweep, heart: Heartbeat, error: BaseException | None) -> No
     summary, ranking = heart.summary, sweep.ranking()
     left = sweep.search().trials - sum(standing.is_over for standing in ranking)
     if best := best_of(ranking):
-        write_recipe(best.run, sweep.best_recipe)
+        write_recipe(sweep, best)
     summary.status = "stopped" if left else "finished"
     if error:
         summary.status, summary.message = "failed", f"Ray Tune failed: {error}"
@@ -161,11 +160,12 @@ def _conclude(sweep: Sweep, heart: Heartbeat, error: BaseException | None) -> No
     heart.publish()
 
 
-def write_recipe(run: Run, recipe: Location) -> None:
+def write_recipe(sweep: Sweep, best: Standing) -> None:
     """The recipe lies in the sweep's folder, beside the copy of any model file of the user's."""
-    config = run.config()
+    run, config = best.run, best.run.config()
     source = ModelSource.parse(config.model, Path())
     if not source.is_built_in:
-        config = config.model_copy(update={"model": source.named_in(run.code.name)})
+        folder = sweep.code_of(best.trial).uri.removeprefix(f"{sweep.run.folder}/")
+        config = config.model_copy(update={"model": source.named_in(folder)})
     text = f"# The config of {run.name}, the best trial.\n{as_recipe(config, *NOT_IN_A_RECIPE)}"
-    recipe.write(text.encode())
+    sweep.best_recipe.write(text.encode())

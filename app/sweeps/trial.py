@@ -11,6 +11,7 @@ from trainers.errors import SketchrayError
 from trainers.runs.records import Summary
 from trainers.runs.run import Attempt, Run
 from trainers.runs.sweep import Sweep, Trial
+from trainers.storage import Location
 
 from ..cluster.session import Cluster
 from ..cluster.sizing import Node, fit
@@ -37,7 +38,7 @@ def run_trial(suggestion: dict[str, Any], setting: Setting) -> None:
     except SketchrayError as error:  # Values that are each right may still be wrong together.
         sweep.save(trial.model_copy(update={"error": str(error)}))
         return
-    attempt = _claim(run, sweep.run, config)
+    attempt = _claim(run, sweep.run, sweep.code_of(trial), config)
     reported = max((stage for stage, _ in stage_scores(run)), default=0)
     metrics = None
 
@@ -66,12 +67,12 @@ def stage_scores(run: Run) -> list[tuple[int, float]]:
     return sorted((stage, score) for stage, score in firsts.items() if stage)
 
 
-def _claim(run: Run, sweep: Run, config: Config) -> Attempt:
+def _claim(run: Run, sweep: Run, code: Location, config: Config) -> Attempt:
     if run.is_created():
         while run.last_attempt().number and run.summary().is_live:  # Its driver is not yet missed.
             time.sleep(1)
     else:
-        sweep.code.copy_to(run.code)
+        code.copy_to(run.code)
         sweep.parent_model.folder.copy_to(run.parent_model.folder)
         own = {"config": config, "created": time.time(), "sweep": sweep.name}
         run.create(sweep.record.model_copy(update=own))

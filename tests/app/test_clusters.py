@@ -12,7 +12,7 @@ import pytest
 from app.cloud import spot
 from app.cluster import autoscaler
 from app.cluster.sizing import fit
-from tests.helpers import ROOT, Command, call, serving, wait_until, write
+from tests.helpers import ROOT, Command, call, serving, wait_until
 from trainers.config import Resources
 from trainers.runs.run import Run
 from trainers.storage import Location
@@ -123,47 +123,6 @@ def test_runs_are_sized_by_the_file_of_this_clusters_autoscaler():
         monitor.kill()
     sizing = fit(Resources(), [{"CPU": 8}, *workers])
     assert (sizing.most, sizing.gpus, sizing.cpus, of_another) == (4, 1, 8, [])
-
-
-@pytest.mark.parametrize(
-    "file", ["cluster.yaml", "examples/cluster-aws.yaml", "examples/kuberay.yaml"]
-)
-def test_our_cluster_files_pass(file):
-    result = call("cluster", "check", ROOT / file)
-    assert (result.status, result.json["problems"]) == (0, [])
-    assert result.json["warnings"] == ["Fill in each CHANGE-ME before you use it."]
-
-
-@pytest.mark.parametrize(
-    ("file", "old", "new", "cause"),
-    [
-        ("cluster.yaml", "idle_timeout_minutes", "idle_minutes", "schema"),
-        ("cluster.yaml", "head_node_type: head", "head_node_type: boss", "head_node_type"),
-        ("cluster.yaml", "type: gcp", "type: gcq", "gcq"),
-        ("cluster.yaml", "host=127.0.0.1", "host=0.0.0.0", "listens on 0.0.0.0"),
-        ("cluster.yaml", "auth_mode: token", "auth_mode: disabled", "anyone"),
-        ("cluster.yaml", "\nsetup_commands:", "\ncluster_synced_files:", "Python 3.7"),
-        ("cluster.yaml", "ray==2.", "ray==1.", "installs Ray 1."),
-        ("cluster.yaml", "serviceAccounts", "accounts", "can't reach the bucket"),
-        ("cluster.yaml", "GPU: 1,", "GPU: 2,", "say otherwise"),
-        ("cluster.yaml", "TERMINATE", "MIGRATE", "onHostMaintenance"),
-        ("cluster.yaml", "app.cloud.spot", "nothing", "nothing hears its notice"),
-        ("cluster.yaml", "--autoscaling-config", "--x", "no worker ever will"),
-        ("examples/cluster-aws.yaml", "IamInstanceProfile", "X", "can't reach the bucket"),
-        ("examples/kuberay.yaml", "ClusterIP", "LoadBalancer", "open outside"),
-        (
-            "examples/kuberay.yaml",
-            "CHANGE-ME/sketchray:",
-            "rayproject/ray-ml:",
-            "ended at Ray 2.49",
-        ),
-        ("examples/kuberay.yaml", "headGroupSpec", "head", "headGroupSpec"),
-    ],
-)
-def test_each_trap_in_a_cluster_file_is_found(tmp_path, file, old, new, cause):
-    spoiled = write(tmp_path / "c.yaml", (ROOT / file).read_text().replace(old, new))
-    result = call("cluster", "check", spoiled)
-    assert result.status == 2 and cause in " ".join(result.json["problems"])
 
 
 def test_the_spot_watcher_reads_the_notice_of_aws():

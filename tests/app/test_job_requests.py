@@ -144,3 +144,17 @@ def test_one_fault_of_the_api_does_not_end_following():
     request = request_for(parse(["devices"]), None)
     with serving(lambda _: next(answers)) as url:
         assert follow(api.JobsApi(url), request, Terminal(), detach=False)[1] == 0
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["--set data.validation=val/", "--set data.validation=[val]", "--recipe recipe.yaml"],
+)
+def test_validation_data_is_named_so_that_the_job_finds_it(flags, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "recipe.yaml", "data.validation: val")
+    request = request_for(parse(["train", "@doodles", *flags.split()]), None)
+    with zipfile.ZipFile(io.BytesIO(request.working_dir.archive())) as sent:
+        recipes = [sent.read(name).decode() for name in sent.namelist() if "inputs/" in name]
+    assert request.inputs == [str(tmp_path / "val")]
+    assert str(tmp_path / "val") in " ".join([*request.words, *recipes])

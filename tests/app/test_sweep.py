@@ -6,6 +6,7 @@ from app.config.build import build_config, read_recipe
 from app.sweeps.space import Space
 from benchmarks.made_up_runs import make_up
 from tests.helpers import ROOT, Command, call, refusal, wait_until, write
+from trainers.models.source import ModelSource
 from trainers.runs.run import Run
 from trainers.runs.sweep import Sweep, Trial
 
@@ -165,3 +166,30 @@ def test_asha_remembers_the_trials_of_earlier_commands(storage):
     asha = GentleASHA(sweep, stages=5)
     assert [asha.keeps(2, 1, 0.19), asha.keeps(3, 1, 0.21)] == [False, True]
     assert asha.keeps(3, 5, 0.0)  # Its budget is spent anyway.
+
+
+@pytest.mark.slow
+def test_models_whose_files_have_one_name_stay_apart(doodles, storage, tmp_path):
+    net = """
+import keras
+from sizes import UNITS
+
+def build(shape, classes):
+    layers = keras.layers
+    return keras.Sequential(
+        [keras.Input(shape), layers.Flatten(), layers.Dense(UNITS), layers.Dense(classes)]
+    )
+"""
+    for folder, units in {"a": 3, "b": 30}.items():
+        write(tmp_path / folder / "net.py", net)
+        write(tmp_path / folder / "sizes.py", f"UNITS = {units}")
+    space = write(tmp_path / "space.yaml", "model: {grid: [a/net.py, b/net.py]}")
+    flags = ["--recipe", "demo", "--steps", 20, "--set", "encoding=grey", "--set", "validations=1"]
+    Command("sweep", doodles, "--name", "s", "--space", space, *flags, cwd=tmp_path).finish()
+
+    sweep = Sweep.named(storage, "s")
+    units = {s.trial.params["model"]: (s.run.code / "sizes.py").read() for s in sweep.standings()}
+    assert units == {"a/net.py": b"UNITS = 3", "b/net.py": b"UNITS = 30"}
+    assert {standing.summary.status for standing in sweep.standings()} <= {"finished", "stopped"}
+    named = ModelSource.parse(read_recipe(sweep.best_recipe.uri)["model"]).file
+    assert named.with_name("sizes.py").read_bytes() == units[sweep.best().trial.params["model"]]

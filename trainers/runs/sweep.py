@@ -1,5 +1,6 @@
 """A sweep's folder. It is laid out as a run's, with a record for each trial besides."""
 
+import hashlib
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -70,6 +71,15 @@ class Sweep:
     @property
     def best_recipe(self) -> Location:
         return self.run.folder / "best.yaml"
+
+    def code_for(self, model: str) -> Location:
+        """Each model of the space has a folder, since their files may have the same names."""
+        return self.run.code / hashlib.sha256(model.encode()).hexdigest()[:12]
+
+    def code_of(self, trial: Trial) -> Location:
+        """Sweeps from 0.1.0 have all their files in one folder."""
+        own = self.code_for(str(trial.params.get("model")))
+        return own if own.files() else self.run.code
 
     def search(self) -> Search:
         try:

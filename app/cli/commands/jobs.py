@@ -1,6 +1,7 @@
 """Commands for Ray jobs and the clusters that run them."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Literal
 
 import typer
 
@@ -33,6 +34,50 @@ def submit(
     common.storage = invocation.given.get("storage") or common.storage
     common.address = invocation.given.get("address") or common.address
     return run_as_job(invocation, common, detach, id)
+
+
+def init(
+    cloud: Annotated[Literal["gcp", "aws"], typer.Option(show_default=False)],
+    bucket: Annotated[str, typer.Option(metavar="NAME", help="For the data and the runs.")],
+    common: Common,
+    project: Annotated[str | None, typer.Option(metavar="ID", help="GCP needs it.")] = None,
+    region: Annotated[
+        str | None, typer.Option(metavar="NAME", help="By default, us-central1 or us-east-1.")
+    ] = None,
+    zone: Annotated[
+        str | None, typer.Option(metavar="NAME", help="By default, the region's first.")
+    ] = None,
+    gpu: Annotated[
+        str, typer.Option(metavar="CARD", help="L4 or T4. Also A100 on GCP, and A10G on AWS.")
+    ] = "L4",
+    nodes: Annotated[int, typer.Option(metavar="N", min=1, help="The most GPU nodes.")] = 4,
+    out: Annotated[
+        str | None, typer.Option(metavar="FILE", help="By default, cluster-CLOUD.yaml.")
+    ] = None,
+) -> Result:
+    """Write a file for `ray up`, and print the commands that the cloud needs once."""
+    import shlex
+
+    from rich.segment import Segment, Segments
+
+    from ...cloud.cluster_file import Choices, one_time_commands, write_cluster_file
+    from ...cluster.check_file import check_file
+
+    choices = Choices.checked(cloud, bucket, project, region, zone, gpu, nodes)
+    file = Path(out or f"cluster-{cloud}.yaml").expanduser()
+    package, commands = write_cluster_file(choices, file), one_time_commands(choices)
+    problems, _ = check_file(str(file))
+    lines = [
+        f"Wrote {file}, for up to {nodes} spot {choices.gpu} node(s) in {choices.zone}.",
+        f"Its nodes install what is in {package}.",
+        *(f"Problem: {text}" for text in problems),
+        *("", "Run these once:", *commands),
+        *("", "Then start the cluster:", "RAY_AUTH_MODE=token ray get-auth-token --generate"),
+        f"ray up {shlex.quote(str(file))}",
+    ]
+    data = {"file": str(file), "package": str(package), "commands": commands, "problems": problems}
+    unwrapped = Segments(Segment(f"{line}\n") for line in lines)  # They are to be pasted.
+    return Result(data, unwrapped, 2 if problems else 0)
 
 
 def check(

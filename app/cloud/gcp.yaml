@@ -1,0 +1,79 @@
+# Sketchray on Google Cloud: a CPU head, and spot GPU workers that scale from zero.
+# `sketchray cluster init --cloud gcp` fills this file in, and docs/cloud.md goes through it.
+# It has been checked offline, and never started in a cloud.
+cluster_name: sketchray
+max_workers: 4
+upscaling_speed: 4
+idle_timeout_minutes: 5
+auth_mode: token
+
+provider:
+  type: gcp
+  project_id: YOUR-PROJECT
+  region: us-central1
+  availability_zone: us-central1-a
+  cache_stopped_nodes: false # A stopped node's disk would go on billing.
+auth:
+  ssh_user: ubuntu
+
+head_node_type: head
+available_node_types:
+  head: # Ray gives it the service account ray-autoscaler-sa-v1.
+    resources: {CPU: 8}
+    node_config:
+      machineType: n2-standard-8
+      disks: &disks
+        - boot: true
+          autoDelete: true
+          type: PERSISTENT
+          initializeParams:
+            diskSizeGb: 100
+            diskType: zones/us-central1-a/diskTypes/pd-balanced # G2 refuses pd-standard.
+            sourceImage: projects/deeplearning-platform-release/global/images/family/common-cu129-ubuntu-2204-nvidia-580
+  gpu:
+    min_workers: 0
+    max_workers: 4
+    resources: {CPU: 8, GPU: 1, "accelerator_type:L4": 1}
+    node_config:
+      machineType: g2-standard-8
+      disks: *disks
+      guestAccelerators:
+        - {acceleratorType: nvidia-l4, acceleratorCount: 1}
+      scheduling:
+        provisioningModel: SPOT
+        preemptionNoticeDuration: {seconds: 120}
+        instanceTerminationAction: DELETE
+        onHostMaintenance: TERMINATE
+      serviceAccounts: # Workers get none by default, and then can't reach the bucket.
+        - email: ray-autoscaler-sa-v1@YOUR-PROJECT.iam.gserviceaccount.com
+          scopes: [https://www.googleapis.com/auth/devstorage.read_write]
+
+# Sketchray's wheel and its libraries' versions, as `cluster init` packs them. Nothing else is sent.
+file_mounts:
+  ~/sketchray: sketchray-package
+
+# Ray fills in any list that is left out with its own outdated one, so all of them are here.
+initialization_commands: []
+setup_commands:
+  - test -x ~/uv/bin/uv || python3 -m pip install --quiet --target ~/uv uv
+  - test -d ~/venv || ~/uv/bin/uv venv --python 3.11.13 ~/venv # Ray needs the same patch on all nodes.
+  - >-
+    grep -q SKETCHRAY_STORAGE ~/.bashrc ||
+    echo 'source ~/venv/bin/activate; export SKETCHRAY_STORAGE=gs://YOUR-BUCKET/sketchray RAY_USAGE_STATS_ENABLED=0' >> ~/.bashrc
+head_setup_commands:
+  - ~/uv/bin/uv pip install --compile-bytecode -c ~/sketchray/constraints.txt ~/sketchray/sketchray-0.1.0-py3-none-any.whl ray==2.61.0 google-api-python-client cryptography
+worker_setup_commands:
+  - ~/uv/bin/uv pip install --compile-bytecode -c ~/sketchray/constraints.txt "$HOME/sketchray/sketchray-0.1.0-py3-none-any.whl[gpu]" ray==2.61.0
+
+# The image's login shell sets up NCCL for another kind of network, which breaks it on these nodes.
+head_start_ray_commands:
+  - ray stop
+  - >-
+    unset NCCL_NET LD_LIBRARY_PATH; ulimit -n 65536;
+    ray start --head --port=6379 --dashboard-host=127.0.0.1
+    --autoscaling-config=~/ray_bootstrap_config.yaml
+worker_start_ray_commands:
+  - ray stop
+  - unset NCCL_NET LD_LIBRARY_PATH; ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379
+  # On a spot notice this drains the node, so the run saves and moves off it.
+  - setsid --fork python -m app.cloud.spot gcp $RAY_HEAD_IP:6379 --notice 120 > ~/spot.log 2>&1 < /dev/null
