@@ -134,7 +134,7 @@ def _for_gcp(choices: Choices) -> list[str]:
 def _for_aws(choices: Choices) -> list[str]:
     bucket = f"arn:aws:s3:::{choices.bucket}"
     objects = ["s3:GetObject", "s3:PutObject", "s3:DeleteObject", "s3:AbortMultipartUpload"]
-    worker = [
+    worker: list[dict] = [
         {"Action": ["s3:ListBucket", "s3:GetBucketLocation"], "Resource": bucket},
         {"Action": objects, "Resource": f"{bucket}/*"},
     ]

@@ -1,6 +1,7 @@
 """What travels with a job: our code, and the user's small files."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,8 @@ class WorkingDir:
             value = self.add_model(value)
         else:
             value = self._add_data(value) if key == "data" else self._add_data({name: value})[name]
-        return f"{key}={json.dumps(value, ensure_ascii=False)}"
+        is_plain = isinstance(value, str) and re.fullmatch(r"inputs/[\w./:-]+", value)
+        return f"{key}={value if is_plain else json.dumps(value, ensure_ascii=False)}"
 
     def add_recipe(self, recipe: str) -> str:
         if recipe in recipe_names() or not Location.of(recipe).is_local:

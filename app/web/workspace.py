@@ -113,9 +113,11 @@ class Workspace:
     def datasets(self) -> dict[Location, Manifest]:
         """The manifests of the cached datasets, and of those that runs use."""
         places = (self.storage / "datasets").children()
+        users = {}  # of each dataset, one
         for run in Run.all(self.storage):
             with suppress(SketchrayError):
-                places.append(run.dataset)
+                users[run.record.dataset_id] = run
+        places += filter(None, (run.find_dataset() for run in users.values()))
         found = {}
         for place in dict.fromkeys(places):
             with suppress(SketchrayError):

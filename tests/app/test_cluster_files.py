@@ -113,7 +113,7 @@ def test_the_commands_for_aws_make_the_roles_that_the_file_names(tmp_path):
     commands = call(*AWS, "--zone", "eu-west-1c", "--out", file).json["commands"]
     config = yaml.safe_load(file.read_text())
     assert config["provider"]["region"] == "eu-west-1" and "us-east" not in file.read_text()
-    with mock_aws():
+    with mock_aws(config={"iam": {"load_aws_managed_policies": True}}):
         iam = boto3.client("iam", "us-east-1", aws_access_key_id="a", aws_secret_access_key="b")
         for _, _, action, *flags in map(shlex.split, commands[1:]):
             names = (flag.title().replace("-", "") for flag in flags[::2])

@@ -140,6 +140,7 @@ def test_plain_keras_loads_the_model(demo, tmp_path):
     assert card["classes"][:2] == ["arrow", "balloon"] and card["encoding"]["name"] == "directions"
 
 
+@pytest.mark.slow
 def test_predict_and_evaluate_at_the_same_time(demo, doodles_csv, tmp_path):
     rows = list(csv.DictReader(doodles_csv.open())) * 40  # Several chunks, and all are duplicates.
     rows[3] = rows[3] | {"drawing": "[[[1, 2], [3]]]"}

@@ -7,6 +7,7 @@ from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 
 from tests.app.scripted import Nodes, supervise
 from trainers.config import Config
@@ -21,6 +22,7 @@ DOLLARS = {"A": 0.005 / 1000, "B": 0.0004 / 1000, "free": 0}  # Google's and Ama
 FASTER, MINUTES = 60, 8  # A minute passes in a second.
 
 
+@pytest.mark.slow
 def test_four_workers_cost_under_two_cents_an_hour(gcs, monkeypatch):
     monkeypatch.setattr("tests.fake_gcs.PAGE", 1000)
     monkeypatch.setattr(pace, "IN_A_BUCKET", pace.Pace(*np.divide(pace.IN_A_BUCKET, FASTER)))

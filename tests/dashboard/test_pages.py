@@ -98,6 +98,7 @@ def test_a_cluster_that_is_down_is_named_and_past_runs_still_open(storage, monke
 @pytest.mark.parametrize(
     "damage", [b"", b'{"version": 1, "columns": {"x": [1]}}', b'{"version": 9}']
 )
+@pytest.mark.slow
 def test_a_damaged_file_breaks_no_page(storage, damage):
     make_up(storage, "good", 20)
     files = [

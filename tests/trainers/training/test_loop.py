@@ -5,6 +5,7 @@ import pytest
 from tests.helpers import as_csv, kaggle_rows, prepare, write
 
 
+@pytest.mark.slow
 def test_two_workers_then_one_then_two_see_each_drawing_once(pair, solo, new_run, tmp_path):
     """Every drawing has a class of its own, so the labels in the step say which it is."""
     rows = kaggle_rows(400, [f"{number:03}" for number in range(400)])
@@ -104,6 +105,7 @@ def test_plain_fit_on_batches_under_mirrored_strategy(solo, doodles):
     assert result["accuracy"] > 0.6 and result["reshuffled"]
 
 
+@pytest.mark.slow
 def test_validations_take_one_fixed_subset_until_the_last(pair, solo, new_run, tmp_path):
     rows = kaggle_rows(6000, ["a"]) + kaggle_rows(1000, ["b"], seed=1)
     held_out = {"validation_share": 0.9, "validation_cap": 5000}

@@ -45,17 +45,20 @@ def trained_once():
     return []
 
 
+@pytest.mark.slow
 def test_the_joint_model_learns_under_muon_alike_on_both_ranks(pair, new_run):
     two = pair.train(new_run(**JOINT, precision="auto", label_smoothing=0.1, xla=True))
     assert two[0]["compiled"] == [True, True]
     assert two[0]["weights"] == two[1]["weights"] and two[0]["metrics"]["top1"] > 0.7
 
 
+@pytest.mark.slow
 def test_the_sequence_model_learns_on_two_replicas(solo, new_run):
     run = new_run("sequence", model_options={"filters": 16, "dense": 32}, budget__steps=90)
     assert solo.train(run, 17, layout="replicas")[0]["metrics"]["top1"] > 0.4
 
 
+@pytest.mark.slow
 def test_the_kaggle_recipe_takes_steps(solo, new_run):
     changes = {"encoding": "kaggle", "model_options": {"alpha": 0.25}, "budget__steps": 2}
     (result,) = solo.train(new_run("mobilenet", **changes))
@@ -89,6 +92,7 @@ def test_every_application_that_we_list_exists():
     )
 
 
+@pytest.mark.slow
 def test_each_export_guesses_as_the_run_does(joint, tmp_path):
     expected = Predictor(joint.name).probabilities(RAW)
     for format, name in {
@@ -116,6 +120,7 @@ def test_each_export_guesses_as_the_run_does(joint, tmp_path):
     assert subprocess.check_output(words, cwd=ROOT, text=True).split() == [top, "set()"]
 
 
+@pytest.mark.slow
 def test_the_export_command_refuses_a_model_that_needs_its_own_code(solo, new_run, tmp_path):
     solo.train(run := new_run("custom", budget__steps=2))
     words = ("export", run.name, "--out", tmp_path / "m.keras", "--format")
@@ -181,6 +186,7 @@ def test_fine_tuning_keeps_what_was_learnt_of_the_old_classes(
     np.testing.assert_allclose(kernel.numpy()[:, 1:], old_kernel.numpy()[:, columns], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_cost_limit_shortens_the_schedule(pair, new_run):
     run = new_run("dense", budget__steps=10**9, validations=3)
     two, history = pair.train(run, seconds_paid=15), run.history()

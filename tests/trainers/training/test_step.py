@@ -98,6 +98,7 @@ def test_tensorflows_server_is_tied_to_loopback(pair, new_run):
         assert f"%lo:{port} " in listing
 
 
+@pytest.mark.slow
 def test_xla_gives_the_same_steps(pair, solo, new_run):
     changes = {**SGD, **NO_NOISE, "optimizer__clip_norm": 1.0}
     (reference,) = solo.call("plain_keras_sgd", folder=new_run(**changes).folder)
