@@ -6,6 +6,7 @@ Each function imports Ray itself, since Ray may be imported only once a cluster 
 import copy
 import functools
 import importlib.util
+import logging
 import os
 import site
 import sys
@@ -107,6 +108,7 @@ def validate_cluster_file(config: dict[str, Any]) -> None:
     """Raises what `ray up` would, before it turns to the cloud."""
     from ray.autoscaler._private.util import prepare_config, validate_config
 
+    logging.getLogger(prepare_config.__module__).setLevel(logging.WARNING)
     validate_config(prepare_config(copy.deepcopy(config)))
 
 
