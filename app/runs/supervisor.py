@@ -93,6 +93,7 @@ class Supervisor:
                 return ending
             if self._heart.stop_requested():
                 break
+            self._publish()  # why this attempt ended
             self._heart.attempt = self._run.claim_attempt(self._attempt.number, self._config)
         return "stopped"
 
@@ -245,7 +246,9 @@ def _as_failure(error: BaseException | None, known_cause: str | None) -> Excepti
     if known_cause:
         return Interrupted(known_cause)
     if failures:
-        ranks = " and ".join(f"worker {rank}" for rank in sorted(failures))
-        said = (f" ({f})" for f in failures.values() if isinstance(f, WorkerLost))
-        return Interrupted(f"{ranks} died or lost contact{next(said, '')}")
+        # Those that lived to complain are blamed only if none has died.
+        dead = [rank for rank, failure in failures.items() if not isinstance(failure, WorkerLost)]
+        ranks = " and ".join(f"worker {rank}" for rank in sorted(dead or failures))
+        said = "" if dead else f" ({next(iter(failures.values()))})"
+        return Interrupted(f"{ranks} died or lost contact{said}")
     return Interrupted(" ".join(str(error).split())[:300] or "the workers ended without a result")

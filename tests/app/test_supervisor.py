@@ -6,12 +6,12 @@ import threading
 
 import pytest
 
-from app.cluster.worker_group import NoRoom
+from app.cluster.worker_group import NoRoom, WorkersFailed
 from app.runs import supervisor
 from app.runs.heartbeat import Superseded
 from tests.app.scripted import Nodes, Workers, die, supervise
 from tests.helpers import wait_until, write
-from trainers.errors import OutOfMemory, RunFailed
+from trainers.errors import OutOfMemory, RunFailed, WorkerLost
 from trainers.runs import pace
 from trainers.runs.records import WorkerReport
 from trainers.runs.run import Attempt
@@ -45,6 +45,17 @@ def test_a_dead_worker_restarts_from_the_latest_checkpoint(new_run, nodes):
     assert (summary.status, summary.step, summary.restarts) == ("finished", 20, 1)
     assert starts(run) == [(2, None), (2, (1, 10))]
     assert summary.events == ["Restarting: worker 1 died or lost contact."]
+
+
+def test_a_worker_that_only_missed_its_peer_is_not_blamed(new_run, nodes):
+    def both():
+        raise WorkersFailed("failed", {0: OSError("died"), 1: WorkerLost("Stream removed")})
+
+    script = {(1, 2): both, (2, 7): lambda: die(WorkerLost("Stream removed"))}
+    assert supervise(new_run(), Workers(nodes, script), nodes).events == [
+        "Restarting: worker 0 died or lost contact.",
+        "Restarting: worker 1 died or lost contact (Stream removed).",
+    ]
 
 
 def test_it_gives_up_at_max_restarts_in_a_row_without_a_new_checkpoint(new_run, nodes):

@@ -185,7 +185,7 @@ def build(shape, classes):
         write(tmp_path / folder / "sizes.py", f"UNITS = {units}")
     space = write(tmp_path / "space.yaml", "model: {grid: [a/net.py, b/net.py]}")
     flags = ["--recipe", "demo", "--steps", 20, "--set", "encoding=grey", "--set", "validations=1"]
-    Command("sweep", doodles, "--name", "s", "--space", space, *flags, cwd=tmp_path).finish()
+    Command("sweep", doodles.location, "--name=s", "--space", space, *flags, cwd=tmp_path).finish()
 
     sweep = Sweep.named(storage, "s")
     units = {s.trial.params["model"]: (s.run.code / "sizes.py").read() for s in sweep.standings()}
