@@ -123,9 +123,12 @@ def disturb(subject: Subject, faults: list[str], rng: random.Random) -> dict[str
                 early or (reports[0].drawings > 0 and reports[0].step >= step)
             )
 
-        if subject.wait_for(is_time):
-            sys.exit("The run finished before its faults.")
-        time.sleep(delay or 0)
+        while True:
+            if subject.wait_for(is_time):
+                sys.exit("The run finished before its faults.")
+            time.sleep(delay or 0)
+            if len(subject.processes("ray::RayTrainWorker")) == 2:  # not ended by the last fault
+                break
         attempt, moment = run.last_attempt().number, run.last_attempt().reports(2)[0]
         print(f"  {fault}, in {moment.phase} after step {moment.step}", flush=True)
         FAULTS[fault](subject, rng)

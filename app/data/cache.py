@@ -45,6 +45,7 @@ def pinned(dataset: Location) -> Iterator[None]:
     pin = dataset.parent / f".{dataset.name}.{uuid.uuid4().hex[:8]}.pin"
     with suppress(InputError):  # Someone else's storage may be closed to us.
         Pin().write(pin)
+        _remove_dead_pins(dataset.parent)
     try:
         yield
     finally:
@@ -76,9 +77,7 @@ def clean(storage: Location, dry_run: bool = False) -> dict[str, int]:
             if copy.name not in needed:
                 removed[copy.uri] = _remove(copy, dry_run)
     if not dry_run:
-        for file in _named(cached, rf"\.{FINGERPRINT}\.[0-9a-f]{{8}}\.pin"):
-            if (pin := Pin.find(file)) and not pin.holds:
-                file.delete()
+        _remove_dead_pins(cached)
         for run in runs:
             run.folder.remove_partial_files()
     return removed
@@ -87,6 +86,12 @@ def clean(storage: Location, dry_run: bool = False) -> dict[str, int]:
 def _named(folder: Location, pattern: str) -> list[Location]:
     children = folder.children(hidden=True)
     return [each for each in children if re.fullmatch(pattern, each.name) and not each.is_link]
+
+
+def _remove_dead_pins(cached: Location) -> None:
+    for file in _named(cached, rf"\.{FINGERPRINT}\.[0-9a-f]{{8}}\.pin"):
+        if (pin := Pin.find(file)) and not pin.holds:
+            file.delete()
 
 
 def _is_pinned(dataset: Location) -> bool:

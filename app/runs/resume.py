@@ -16,6 +16,7 @@ from ..cluster.shared_paths import require_shared_storage, require_visible
 from ..config.build import Changes, build_config
 from ..console.format import dollars
 from ..console.terminal import Terminal
+from ..data.cache import pinned
 from ..data.prepare import obtain
 from .launch import supervise
 
@@ -76,6 +77,7 @@ def reach_dataset(run: Run, data: Sequence[str], cluster: Cluster, terminal: Ter
                 f"on with other drawings, start a new run with --set init_from={run.name}."
             )
     elif found := run.find_dataset():
+        cluster.hold(pinned(found))
         intact_manifest(location := found)
     else:
         raise InputError(

@@ -11,6 +11,7 @@ import pytest
 from app.cluster.address import Address
 from app.cluster.session import Cluster
 from app.console.terminal import Terminal
+from app.data.cache import pinned
 from app.data.prepare import obtain
 from app.runs.resume import reach_dataset
 from tests.helpers import ROOT, as_csv, call, kaggle_rows, prepare, refusal, write
@@ -210,3 +211,19 @@ def test_clean_removes_the_partial_files_of_killed_writers(storage):
     os.utime(old, (0, 0))
     call("clean")
     assert (old.exists(), fresh.exists()) == (False, True)
+
+
+def test_the_next_command_removes_the_pin_of_a_killed_one(storage):
+    dataset = storage / "datasets" / ("a" * 24)
+    script = f"""
+import os
+from app.data.cache import pinned
+from trainers.storage import Location
+with pinned(Location.of({dataset.uri!r})):
+    os._exit(0)
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
+    assert len(dataset.parent.children(hidden=True)) == 1
+    with pinned(dataset):
+        pass
+    assert not dataset.parent.children(hidden=True)
