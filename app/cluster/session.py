@@ -180,13 +180,11 @@ class Cluster:
         _check_reachable(address)
         import ray
 
-        code = {}
-        if not in_job():  # A job has brought its code along.
+        code, variables = {}, _ENVIRONMENT | {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1"}
+        if not in_job():  # A job has brought its code along, and its client's settings.
             zipped = self.hold(scratch.folder("code")) / "code.zip"
             zipped.write_bytes(own_code.archive())
             code["working_dir"] = str(zipped)
-        variables = _ENVIRONMENT | {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1"}
-        if not in_job():  # A job has brought its client's.
             variables |= nccl_settings()
         if address != "auto":  # Else Ray Train's helpers may ask another Ray on their machine.
             variables["RAY_ADDRESS"] = address

@@ -45,7 +45,7 @@ class ProfileLaunch(Launch):
 
     def check(self, capacity: Capacity) -> Sizing:
         sizing, config = super().check(capacity), self.config
-        least = self.cost_of(min(self.worker_counts or [1]))
+        least = self.least_cost(min(self.worker_counts or [1]))
         if config.max_cost and config.max_cost < least:
             raise InputError(
                 f"The first timing alone costs {dollars(least)} or more. Raise --max-cost."
@@ -57,9 +57,12 @@ class ProfileLaunch(Launch):
         if profile_file(self.storage, self.name).exists():
             raise InputError(f"A profile named {self.name!r} exists. Choose another --name.")
 
-    def cost_of(self, workers: int) -> float:
-        """At the least, to start so many workers and time one batch size."""
-        return workers * (START_SECONDS + self.seconds) * (self.config.price or 0) / 3600
+    def cost_of(self, workers: int, seconds: float) -> float:
+        return workers * seconds * (self.config.price or 0) / 3600
+
+    def least_cost(self, workers: int) -> float:
+        """To start so many workers and time one batch size."""
+        return self.cost_of(workers, START_SECONDS + self.seconds)
 
 
 def start(launch: ProfileLaunch, cluster: Cluster, terminal: Terminal) -> Profile:
@@ -104,9 +107,8 @@ class Profiler:
         ):
             for index, workers in enumerate(counts):
                 summary.workers, summary.progress = workers, index / len(counts)
-                if cut_short := self._reason_to_end(launch.cost_of(workers)) or self._time(
-                    workers, scratch
-                ):
+                least = launch.least_cost(workers)
+                if cut_short := self._reason_to_end(least) or self._time(workers, scratch):
                     self._notes.append(f"Timing ended at {counted(workers, 'worker')}. {cut_short}")
                     break
         if not self._timings:
@@ -133,44 +135,31 @@ class Profiler:
         plan, kind = sizing.plan(workers, self._config), sizing.accelerator_type
         self._meter.hold(workers)
         self._heart.summary.status, self._heart.summary.message = "running", None
-        group = in_thread(
-            partial(
-                run_on_workers,
-                partial(rehearsal_worker, trials),
-                plan,
-                kind,
-            )
-        )
-        watchdog, cut_short, reports = (
-            Watchdog(self._config.recovery, self._heart.pace.beat),
-            None,
-            list[WorkerReport](),
-        )
+        group = in_thread(lambda: run_on_workers(partial(rehearsal_worker, trials), plan, kind))
+        watchdog = Watchdog(self._config.recovery, self._heart.pace.beat)
+        ending_cost = self._launch.cost_of(workers, self._heart.pace.look + ENDING_SECONDS)
+        cut_short, reports = None, list[WorkerReport]()
         with self._terminal.progress("Profiling") as update:
             while not cut_short and not wait([group], self._heart.pace.look).done:
                 update(sizing.describe(workers), self._heart.summary.progress)
                 with suppress(StorageError):
-                    reports = next(
-                        filter(None, (a.reports(workers) for a in reversed(attempts))), []
-                    )
-                    watchdog.observe(reports)
-                    self._goes_on()
-                    cut_short = self._reason_to_end(self._cost_of_ending(workers)) or _hang(
-                        watchdog, workers
-                    )
+                    newest_first = (attempt.reports(workers) for attempt in reversed(attempts))
+                    watchdog.observe(reports := next(filter(None, newest_first), []))
+                    self._publish()
+                    cut_short = self._reason_to_end(ending_cost) or _hang(watchdog, workers)
         if cut_short:
             RayLauncher(self._cluster, kind).kill(reports)
         self._meter.hold(0)
         self._collect(attempts, workers, None if cut_short else group.exception())
         return cut_short
 
-    def _goes_on(self) -> bool:
+    def _publish(self) -> None:
         self._meter.read()
         self._heart.publish()
-        return not self._heart.stop_requested()
 
-    def _cost_of_ending(self, workers: int) -> float:
-        return workers * (self._heart.pace.look + ENDING_SECONDS) * (self._config.price or 0) / 3600
+    def _goes_on(self) -> bool:
+        self._publish()
+        return not self._heart.stop_requested()
 
     def _attempts(self, scratch: Location, workers: int, size: int) -> list[Attempt]:
         """With the config's `sync`, and then with `step`."""

@@ -52,8 +52,7 @@ def profile_run(storage: Location, name: str) -> Run:
 
 
 def unsaved_profiles(storage: Location) -> list[Run]:
-    folders = (child for child in (storage / "profiles").children() if not child.is_file())
-    return [run for run in map(Run, folders) if run.is_created()]
+    return [run for run in map(Run, (storage / "profiles").children()) if run.is_created()]
 
 
 def saved_profiles(storage: Location) -> list[Profile]:
