@@ -14,8 +14,9 @@ import numpy as np
 from app.config.build import build_config, parse_assignments, read_recipe
 from trainers.data import Batches
 from trainers.models.factory import ModelFactory
+from trainers.prefetch import prefetched
 from trainers.training.devices import join_replicas
-from trainers.training.feed import Feed, prefetched
+from trainers.training.feed import Feed
 from trainers.training.step import Step
 
 

@@ -16,7 +16,7 @@ import tensorflow as tf
 from app.config.build import build_config, read_recipe
 from trainers.data import Batches
 from trainers.models.factory import ModelFactory
-from trainers.training.feed import prefetched
+from trainers.prefetch import prefetched
 
 
 def main(dataset: str, seconds: float, batch_size: int) -> None:

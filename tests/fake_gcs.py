@@ -126,7 +126,7 @@ class Gcs:
 
 
 @contextmanager
-def serving_gcs():
+def serving_gcs(host="127.0.0.1"):
     """Gives the server's state, which has its `url`."""
     gcs, turn = Gcs(), threading.Lock()
 
@@ -153,8 +153,8 @@ def serving_gcs():
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        gcs.url = f"http://127.0.0.1:{server.server_port}"
+    with ThreadingHTTPServer((host, 0), Handler) as server:
+        gcs.url = f"http://{host}:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         yield gcs
         server.shutdown()

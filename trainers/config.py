@@ -212,3 +212,6 @@ class Config(Settings):
         if self.max_cost and not self.price:
             raise ValueError("--max-cost needs --price, the dollars for one worker for one hour")
         return self
+
+    def cost_of(self, worker_seconds: float) -> float:
+        return worker_seconds * (self.price or 0) / 3600

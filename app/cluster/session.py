@@ -5,6 +5,7 @@ import socket
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
@@ -69,6 +70,15 @@ class Cluster:
     def fit(self, resources: Resources) -> Sizing:
         return fit(resources, self.capacity(resources))
 
+    def as_they_come(self, sizing: Sizing, resources: Resources) -> Sizing:
+        """Unless a count was asked for, nodes that have come don't idle until the rest do."""
+        return replace(sizing, fewest=1) if self.can_grow and not resources.workers else sizing
+
+    def why_no_nodes(self) -> str:
+        """A sentence to append, if the cloud has refused the autoscaler. Ask before waiting too."""
+        cause = self.can_grow and self._launch_failures.latest()
+        return f" The cloud refused a node: {cause}" if cause else ""
+
     def capacity(self, resources: Resources) -> list[Node]:
         """The most nodes that there can be. A private cluster takes its cards at the first call."""
         if not self.is_private:
@@ -120,6 +130,16 @@ class Cluster:
         free = ray_compat.free_resources_per_node()
         return sizing.room([resources for id, resources in free.items() if id in staying])
 
+    def held(self) -> int:
+        """How many workers this command has a place for."""
+        import ray.util
+
+        job, groups = ray.get_runtime_context().get_job_id(), ray.util.placement_group_table()
+        ours = (g for id, g in groups.items() if id.endswith(job) and g["state"] == "CREATED")
+        return sum(
+            bool(bundle.get("CPU")) for group in ours for bundle in group["bundles"].values()
+        )
+
     def ask_for(self, sizing: Sizing, workers: int, running: int = 0) -> None:
         """Have the autoscaler make room for so many more workers. 0 withdraws the request.
 
@@ -149,7 +169,7 @@ class Cluster:
                 and goes_on()
             ):
                 self.ask_for(sizing, sizing.fewest)
-                update(f"for {sizing.describe(sizing.fewest)}", None)
+                update(f"for {sizing.describe(sizing.fewest)}.{self.why_no_nodes()}", None)
                 time.sleep(0.5)
         self.ask_for(sizing, 0)
         return room
@@ -170,6 +190,12 @@ class Cluster:
         import ray
 
         return autoscaler.possible_workers(ray.get_runtime_context().gcs_address)
+
+    @cached_property
+    def _launch_failures(self) -> autoscaler.LaunchFailures:
+        import ray
+
+        return autoscaler.LaunchFailures(ray.get_runtime_context().gcs_address)
 
     def _possible_nodes(self) -> list[Node]:
         up = [node["Resources"] for node in self.nodes()]

@@ -1,6 +1,7 @@
 """Get a prepared dataset for the DATA of a command."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 from trainers.data import dataset, prepare
 from trainers.data.audit import BadRow
@@ -10,15 +11,20 @@ from trainers.data.manifest import REJECTED, Manifest, Report, is_dataset, read_
 from trainers.data.options import ReadOptions
 from trainers.data.sources import find_files
 from trainers.data.survey import Survey, survey
+from trainers.data.tasks import plan_tasks, read_on_threads
 from trainers.errors import InputError, listed
 from trainers.storage import Location
 
+from ..cluster.local import usable_cpus
 from ..cluster.session import Cluster
 from ..cluster.shared_paths import require_visible
 from ..console.terminal import Terminal
 from . import builtin
 from .cache import pinned
 from .download import DRAWINGS_PER_CLASS, resolve_classes
+
+MOST_THREADS = 4  # Beyond these, they mostly wait for the GIL.
+RAY_PAYS_ABOVE = 10_000_000  # drawings: fewer are read before Ray has started
 
 
 def obtain(
@@ -102,16 +108,29 @@ def prepare_at(
     with terminal.progress("Looking at the files"):
         found = survey(sources, options)
     prepare.check_space(found, out)
-    cluster.connect()
-    require_visible(cluster, first_files(found))
-    from trainers.data.parallel import read_in_parallel
-
-    chunks = with_progress(read_in_parallel(found), found, "Preparing", terminal)
+    chunks = with_progress(_read(found, cluster), found, "Preparing", terminal)
     manifest = prepare.write_dataset(found, chunks, out, fingerprint)
     warn_about(manifest, prepare.read_bad_rows(out), terminal)
     if manifest["rejected"]:
         terminal.note(f"The bad rows are listed in {out / REJECTED}.")
     return manifest
+
+
+def _read(found: Survey, cluster: Cluster) -> Iterator[Chunk]:
+    """On one machine, this process reads alone, or else while Ray starts."""
+    tasks, cpus = plan_tasks(found), usable_cpus()
+    own = 0
+    if cluster.is_private:
+        ray_pays = cpus > MOST_THREADS and found.expected_drawings() > RAY_PAYS_ABOVE
+        own = MOST_THREADS + 1 if ray_pays else len(tasks)
+    early = read_on_threads(found, tasks[:own], min(cpus, MOST_THREADS))
+    if not tasks[own:]:
+        return early
+    cluster.connect()
+    require_visible(cluster, first_files(found))
+    from trainers.data.parallel import read_with_ray  # Ray must wait for `Cluster`.
+
+    return chain(early, read_with_ray(found, tasks[own:]))
 
 
 def first_files(found: Survey) -> list[Location]:

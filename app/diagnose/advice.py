@@ -42,7 +42,7 @@ def conclude(
             samples_per_s=speed,
             split=split,
             epoch_seconds=seconds,
-            epoch_dollars=None if config.price is None else seconds * workers * config.price / 3600,
+            epoch_dollars=None if config.price is None else config.cost_of(seconds * workers),
             flags=" ".join([*flags, f"--batch-size {size}"]),
         )
 

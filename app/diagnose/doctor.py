@@ -51,12 +51,15 @@ def list_nodes(cluster: Cluster) -> list[dict[str, Any]]:
 def diagnose(
     resources: Resources, storage: Location, cluster: Cluster, terminal: Terminal
 ) -> list[Check]:
-    sizing = cluster.fit(resources).for_a_comparison(resources)
+    sizing = cluster.as_they_come(cluster.fit(resources).for_a_comparison(resources), resources)
     checks = _check_storage(storage, cluster)
     workers = min(sizing.most, cluster.await_room(sizing, Recovery().queue_timeout))
     if workers < sizing.fewest:
         need = sizing.describe(sizing.fewest)
-        return [*checks, Check("workers", False, f"there is no room for {need} just now")]
+        return [
+            *checks,
+            Check("workers", False, f"there is no room for {need}.{cluster.why_no_nodes()}"),
+        ]
     if not all(check.ok for check in checks):
         return [*checks, Check("workers", False, "not tried, since they need the storage")]
     plan = sizing.plan(workers, Config())

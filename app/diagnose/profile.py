@@ -58,7 +58,7 @@ class ProfileLaunch(Launch):
             raise InputError(f"A profile named {self.name!r} exists. Choose another --name.")
 
     def cost_of(self, workers: int, seconds: float) -> float:
-        return workers * seconds * (self.config.price or 0) / 3600
+        return self.config.cost_of(workers * seconds)
 
     def least_cost(self, workers: int) -> float:
         """To start so many workers and time one batch size."""

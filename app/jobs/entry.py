@@ -1,8 +1,8 @@
 """Where a submitted job begins: it checks the node against the client's terms, then runs.
 
-A job's log is the only way back to a client that shares no disk with it, so progress and output
-files travel there as notices. Until the versions are checked, this imports
-only the standard library.
+Progress reaches the client as notices in the job's log. Output files go through the storage, and
+through the log only if the client has no way to the storage. Until the versions are checked, this
+imports only the standard library.
 """
 
 import base64
@@ -31,6 +31,7 @@ class Terms(NamedTuple):
     outputs: dict[str, str]  # each with the mark that the client has left near it
     storage: tuple[str, str] | None  # likewise
     can_copy_back: bool
+    outbox: str | None = None  # a folder of the storage that the client can read
 
 
 def main() -> None:
@@ -56,7 +57,7 @@ def main() -> None:
             runpy.run_module(PROGRAM, run_name="__main__")
         finally:
             for path, stand_in in stand_ins.items():
-                _tell("files", [path, _zipped(stand_in.parent)])
+                _send_back(path, stand_in.parent, terms.outbox)
 
 
 def _objection(terms: Terms, unshared: list[str]) -> str | None:
@@ -82,12 +83,18 @@ def _objection(terms: Terms, unshared: list[str]) -> str | None:
     return None
 
 
-def _zipped(folder: Path) -> str:
+def _send_back(path: str, folder: Path, outbox: str | None) -> None:
+    from trainers.storage import Location
+
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
         for file in filter(Path.is_file, folder.rglob("*")):
             archive.write(file, file.relative_to(folder))
-    return base64.b64encode(buffer.getvalue()).decode()
+    if outbox:
+        (stored := Location(outbox) / f"{folder.name}.zip").write(buffer.getvalue())
+        _tell("stored", [path, stored.name])
+    else:
+        _tell("files", [path, base64.b64encode(buffer.getvalue()).decode()])
 
 
 def _tell(kind: str, value: object) -> None:

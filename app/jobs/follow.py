@@ -39,7 +39,8 @@ class Transcript:
     accepted: bool = False
     refusal: str | None = None
     result: dict[str, Any] | None = None  # what --json printed
-    files: dict[str, str] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)  # each output as a zip file, in base64
+    stored: dict[str, str] = field(default_factory=dict)  # or that file's name in the outbox
 
     @classmethod
     def fetch(cls, api: JobsApi, id: str) -> Self | None:
@@ -56,6 +57,8 @@ class Transcript:
                     aliases.append(alias)
                 case ("files", [path, zipped]):
                     self.files[path] = zipped
+                case ("stored", [path, name]):
+                    self.stored[path] = name
                 case (("accepted" | "refused") as verdict, why):
                     self.accepted, self.refusal = verdict == "accepted", why
                 case _:
@@ -118,7 +121,8 @@ def follow(
                 stopping = True
                 terminal.warn("Stopping the job, which saves first. Ctrl-C again stops following.")
                 api.stop(request.id)
-            time.sleep(0.5 if api.is_local_head else 1)
+            # Ray sends the whole log each time, so a long one is asked for less often.
+            time.sleep(min(0.5 + (len(transcript.stages) + shown) / 200, 15))
 
     if transcript.refusal:
         raise InputError(transcript.refusal)
@@ -127,8 +131,7 @@ def follow(
         return about, 0
     if transcript.status == "FAILED" and (detach or transcript.exit_status not in (1, 2)):
         raise SketchrayError(f"The job {request.id} failed: {transcript.error}")
-    for path in request.outputs:
-        _unpack(transcript.files.get(path), Path(path))
+    _fetch_outputs(transcript, request)
     data = transcript.result or {}
     interrupted = transcript.status == "STOPPED" and "error" in data
     return about | data, 130 if interrupted else transcript.exit_status or 0
@@ -173,11 +176,20 @@ def _fetch_patiently(api: JobsApi, id: str) -> Transcript:
     return transcript
 
 
-def _unpack(encoded: str | None, output: Path) -> None:
+def _fetch_outputs(transcript: Transcript, request: Request) -> None:
+    for path in request.outputs:
+        if encoded := transcript.files.get(path):
+            _unpack(base64.b64decode(encoded), Path(path))
+        elif (name := transcript.stored.get(path)) and request.outbox:
+            with suppress(FileNotFoundError):  # An earlier follower has fetched it.
+                _unpack((request.outbox / name).read(), Path(path))
+    if transcript.stored and request.outbox:
+        request.outbox.delete()
+
+
+def _unpack(zipped: bytes, output: Path) -> None:
     """Only the output and what belongs to it, such as an export's card."""
-    if not encoded:
-        return
-    with zipfile.ZipFile(io.BytesIO(base64.b64decode(encoded))) as archive:
+    with zipfile.ZipFile(io.BytesIO(zipped)) as archive:
         for name in archive.namelist():
             parts = PurePosixPath(name).parts
             if parts[0] in (output.name, f"{output.name}.json") and ".." not in parts:

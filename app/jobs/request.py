@@ -51,6 +51,7 @@ class Request:
             outputs={} if api.is_local_head else {path: self._mark(path) for path in self.outputs},
             storage=None if api.is_local_head else self._marked_storage(),
             can_copy_back=self.can_copy_back,
+            outbox=self.outbox.uri if self.outbox else None,
         )
         variables |= {
             entry.VARIABLE: json.dumps(terms._asdict()).replace("$", r"\u0024"),  # Ray expands it.
@@ -63,6 +64,14 @@ class Request:
             runtime_env={"working_dir": files, "env_vars": variables},
             metadata={"command": command, "run": self.run_name or "", "storage": storage or ""},
         )
+
+    @property
+    def outbox(self) -> Location | None:
+        """Where the job leaves outputs for us, if we can reach its storage."""
+        storage = Location(self.storage) if self.storage else None
+        if storage and (not storage.is_local or storage.path.is_dir()):
+            return storage / f".outputs-{self.id}"
+        return None
 
     def remove_marks(self) -> None:
         for path in filter(None, [*self.outputs, self.storage]):

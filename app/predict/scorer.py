@@ -1,18 +1,22 @@
 """Evaluate runs on labelled drawings, and write submissions."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from trainers import scores
-from trainers.config import Resources
+from trainers.config import Recovery, Resources
 from trainers.data.audit import Audit
 from trainers.data.categories import spelled_plainly
+from trainers.data.chunks import Chunk, read_in_order
 from trainers.data.manifest import SPLITS, Split
 from trainers.data.options import ReadOptions
 from trainers.data.survey import survey
-from trainers.errors import InputError, listed
+from trainers.errors import InputError, SketchrayError, listed
+from trainers.inference.scoring import Guesser, Judge, Models, row_ranges
 from trainers.runs.run import Run
 from trainers.storage import Location
 
@@ -22,8 +26,7 @@ from ..console.terminal import Terminal
 from ..data import prepare
 from .kaggle_csv import Submission
 
-if TYPE_CHECKING:
-    from trainers.inference.pipeline import Pool
+FEW_DRAWINGS = 50_000  # A CPU has scored them before Ray and a GPU have started.
 
 
 class Scorer:
@@ -72,13 +75,16 @@ class Scorer:
         if not (total := sum(sizes.values())):
             raise InputError(f"The {split} split of this data is empty. Leave out --split.")
 
-        pool = self._pool()
-        from trainers.inference.pipeline import evaluate
+        models, workers = self._place(total)
+        judge = Judge(models, location, manifest["id"], np.array([numbers[name] for name in names]))
+        results: Iterable[np.ndarray] = map(judge, row_ranges(sizes))
+        if workers:
+            from trainers.inference.pipeline import evaluate  # Ray must wait for `Cluster`.
 
+            results = evaluate(judge, row_ranges(sizes), workers)
         judged, done = [], 0
         with self._terminal.progress("Evaluating") as update:
-            classes = np.array([numbers[name] for name in names])
-            for rows in evaluate(pool, location, manifest["id"], sizes, classes):
+            for rows in results:
                 judged.append(rows)
                 done += len(rows)
                 update(f"{done:,} drawings", done / total)
@@ -94,10 +100,13 @@ class Scorer:
         require_visible(self._cluster, prepare.first_files(found))
         audit = Audit(found)
         with submission.writing(self.classes) as add:
-            pool = self._pool()
-            from trainers.inference.pipeline import predict
+            models, workers = self._place(found.expected_drawings())
+            guesser = Guesser(models, submission.needs_probabilities)
+            chunks: Iterable[Chunk] = map(guesser, read_in_order(found))
+            if workers:
+                from trainers.inference.pipeline import predict
 
-            chunks = predict(pool, found, submission.needs_probabilities)
+                chunks = predict(guesser, found, workers)
             for chunk in audit.watch(
                 prepare.with_progress(chunks, found, "Predicting", self._terminal)
             ):
@@ -113,18 +122,28 @@ class Scorer:
             "bad_rows": [row._asdict() for row in audit.bad_rows],
         }
 
-    def _pool(self) -> "Pool":
-        self._cluster.connect()
-        from trainers.inference.pipeline import (
-            Pool,  # It imports Ray, which must wait for `Cluster`.
-        )
-
-        sizing = self._sizing
-        fewest = sizing.fewest if self._resources.workers else 1  # It starts no more than it must.
-        workers = max(fewest, min(sizing.most, self._cluster.room(sizing)))
-        return Pool(
-            self._runs, self._best, self._flip, self._resources, workers, sizing.cpus, sizing.gpus
-        )
+    def _place(self, drawings: int) -> tuple[Models, int]:
+        """The models, and how many actors get them. With 0, this process does the work."""
+        cluster, sizing, asked = self._cluster, self._sizing, self._resources
+        insists = asked.workers or asked.gpus_per_worker or asked.accelerator_type
+        insists = insists or isinstance(asked.gpus, list)
+        models = Models(self._runs, self._best, self._flip, asked, sizing.cpus, sizing.gpus)
+        if cluster.is_private and not insists and (drawings <= FEW_DRAWINGS or not sizing.gpus):
+            os.environ.update(CUDA_VISIBLE_DEVICES="", KERAS_BACKEND="tensorflow")
+            return replace(models, gpus=0), 0
+        room = cluster.room(sizing)
+        if sizing.gpus and not insists and not room:
+            self._terminal.note("No GPU is free, so this runs on a CPU. --workers 1 waits for one.")
+            return replace(models, gpus=0), 1
+        fewest = sizing.fewest if asked.workers else 1
+        if sizing.gpus and room < fewest:
+            room = cluster.await_room(replace(sizing, fewest=fewest), Recovery().queue_timeout)
+            if room < fewest:
+                raise SketchrayError(
+                    f"There is no room for {sizing.describe(fewest)}.{cluster.why_no_nodes()} "
+                    "Try later, or pass --gpus none."
+                )
+        return models, max(fewest, min(sizing.most, room))
 
     def _warn(self, skipped: list[str], audit: Audit, keyless: int) -> None:
         warn = self._terminal.warn

@@ -91,6 +91,7 @@ def batch_growth(config: Config, sizing: Sizing, drawings: int) -> int:
 def supervise(
     attempt: Attempt, config: Config, cluster: Cluster, sizing: Sizing, terminal: Terminal
 ) -> Summary:
+    sizing = cluster.as_they_come(sizing, config.resources)
     up_to = "up to " if sizing.fewest < sizing.most else ""
     terminal.note(f"Using {up_to}{sizing.describe(sizing.most)}.")
     launcher = RayLauncher(cluster, sizing.accelerator_type)

@@ -38,6 +38,13 @@ def driven_by(storage: Location, pid: int) -> Run | None:
     return None
 
 
+def lost(storage: Location) -> list[Run]:
+    """The runs and sweeps whose driver has died, oldest first. A sweep stands for its trials."""
+    both = (*(sweep.run for sweep in Sweep.all(storage)), *Run.all(storage))
+    found = [run for run in both if run.summary().status == "lost" and not run.record.sweep]
+    return sorted(found, key=lambda run: run.record.created)
+
+
 def stop(run: Run) -> Summary:
     """Ask the run to save and end, and wait until it has."""
     asked = None

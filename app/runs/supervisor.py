@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from trainers.config import Config
 from trainers.errors import OutOfMemory, RunFailed, SketchrayError, StorageError, WorkerLost
-from trainers.runs.records import Ending, Plan, Status, Summary, WorkerReport
+from trainers.runs.records import TIMED_OUT, Ending, Plan, Status, Summary, WorkerReport
 from trainers.runs.run import Attempt
 
 from ..cluster.session import SETTLE_SECONDS, Cluster
@@ -117,14 +117,15 @@ class Supervisor:
                 return min(room, sizing.most)
             if waited > SETTLE_SECONDS:
                 self._cluster.ask_for(sizing, sizing.most)
-            need = f"{sizing.describe(sizing.fewest)}, and there is room for {room}"
+            need = f"{sizing.describe(sizing.fewest)}, and there is room for {room}."
+            refusal = self._cluster.why_no_nodes()
             if waited > self._config.recovery.queue_timeout:
                 raise RunFailed(
-                    f"Waited {waited:.0f} s for {need}. Resume the run when there is more."
+                    f"{TIMED_OUT} {waited:.0f} s for {need}{refusal} Resume it when there is more."
                 )
-            self._summary.status, self._summary.message = "queued", f"Waiting for {need}."
+            self._summary.status, self._summary.message = "queued", f"Waiting for {need}"
             if self._cluster.can_grow:
-                self._summary.message += " The cluster has been asked for more nodes."
+                self._summary.message += refusal or " The cluster has been asked for more nodes."
             self._publish()
             time.sleep(self._heart.pace.look)
         return 0
@@ -163,7 +164,7 @@ class Supervisor:
         # On the main thread, `fit` would take over Ctrl-C and abort without saving.
         launched = in_thread(lambda: self._launcher.run(attempt, plan))
         reports: list[WorkerReport] = []
-        hang, cramped_at = None, time.monotonic()
+        hang, refused, cramped_at = None, False, time.monotonic()
         while True:
             done = bool(wait([launched], self._heart.pace.look).done)
             with suppress(StorageError):  # The workers decide whether an outage ends the run.
@@ -176,6 +177,9 @@ class Supervisor:
                     cramped_at = time.monotonic()
                     missing = self._sizing.most - plan.workers if reports else 0
                     self._cluster.ask_for(self._sizing, missing, plan.workers)
+                    if missing and (refusal := self._cluster.why_no_nodes()) and not refused:
+                        refused = True
+                        self._heart.event(f"Going on with {plan.workers} for now.{refusal}")
                 self._pause_if_nodes_changed(reports, time.monotonic() - cramped_at)
             self._publish()
             watchdog.observe(reports)
@@ -201,6 +205,7 @@ class Supervisor:
             return result.ending
         self._cluster.capture.note(error)
         if not reports and isinstance(error, NoRoom):
+            self._meter.refund()
             return "paused"  # Another run took the room first, so this one queues again.
         silent = watchdog.silent()
         raise _as_failure(error, hang or (f"{blame(silent)} stopped answering" if silent else None))

@@ -24,6 +24,7 @@ from ..runs.heartbeat import Heartbeat
 from ..runs.inputs import RunInputs
 from ..runs.launch import Launch
 from ..runs.resume import check_resumable, reach_dataset
+from .slots import Slots
 from .space import Space
 
 NOT_IN_A_RECIPE = ("data", "max_cost", "price", "recovery", "resources")
@@ -92,32 +93,41 @@ def _drive(attempt: Attempt, config: Config, cluster: Cluster, terminal: Termina
     each = {"workers": (sizing.fewest, sizing.most), "cpus_per_worker": sizing.cpus}
     config = config.model_copy(update={"resources": config.resources.model_copy(update=each)})
     terminal.note(
-        f"{counted(search.trials, 'trial')}, {concurrency} at a time, on "
+        f"{counted(search.trials, 'trial')}, up to {concurrency} at a time, on "
         f"{sizing.describe(sizing.most)}."
     )
+
+    slots = Slots(cluster, sizing, concurrency, config.recovery.queue_timeout)
 
     def tune() -> None:  # These import Ray, which must wait for `Cluster`.
         from .trial import Setting
         from .tuner import run_trials
 
-        run_trials(Setting(attempt, config, nodes), concurrency, sizing.most)
+        run_trials(Setting(attempt, config, nodes), slots, sizing.most)
 
-    summary.status, summary.message, summary.workers = "running", None, concurrency * sizing.most
     with noting_signals(heart.signals), terminal.progress("Sweeping") as update:
         tuning, announced = in_thread(tune), {s.run.name for s in sweep.standings() if s.is_over}
         while len(heart.signals) < 2:
             done = bool(wait([tuning], 2 * heart.pace.look).done)
             with suppress(StorageError):
-                heart.stop_requested()
-                over = _absorb(summary, sweep.ranking(), search.trials)
+                if heart.stop_requested():
+                    slots.close()
+                over = _absorb(summary, ranking := sweep.ranking(), search.trials)
+                running = sum(s.summary.is_live and s.run.is_created() for s in ranking)
+                summary.message = slots.update(search.trials - len(over), running)
+                summary.status = "queued" if summary.message else "running"
+                summary.workers = running * sizing.most
                 _announce([s for s in over if s.run.name not in announced], terminal)
                 announced |= {standing.run.name for standing in over}
                 best = f", best MAP@3 {summary.metrics['map3']:.3f}" if summary.metrics else ""
-                update(f"{len(over)} of {search.trials} trials{best}", summary.progress)
+                count = f"{len(over)} of {search.trials} trials{best}"
+                update(summary.message or count, summary.progress)
             heart.publish()
             if done:
                 break
-        _conclude(sweep, heart, tuning.exception() if tuning.done() else None)
+        slots.close()
+        error = tuning.exception() if tuning.done() else None
+        _conclude(sweep, heart, f"Ray Tune failed: {error}" if error else slots.timed_out)
 
 
 def _absorb(summary: Summary, ranking: list[Standing], trials: int) -> list[Standing]:
@@ -141,19 +151,21 @@ def _announce(ended: list[Standing], terminal: Terminal) -> None:
             terminal.note(f"{summary.name} {summary.status} {at}.")
 
 
-def _conclude(sweep: Sweep, heart: Heartbeat, error: BaseException | None) -> None:
+def _conclude(sweep: Sweep, heart: Heartbeat, failure: str | None) -> None:
     summary, ranking = heart.summary, sweep.ranking()
     left = sweep.search().trials - sum(standing.is_over for standing in ranking)
     if best := best_of(ranking):
         write_recipe(sweep, best)
-    summary.status = "stopped" if left else "finished"
-    if error:
-        summary.status, summary.message = "failed", f"Ray Tune failed: {error}"
+    summary.status, summary.message = "stopped" if left else "finished", None
+    if failure:
+        summary.status, summary.message = "failed", failure
     elif heart.stop_requested():
         pass
     elif left and sweep.run.config().max_cost and all(standing.is_over for standing in ranking):
         summary.status = "finished"
         summary.message = f"--max-cost left no money for {counted(left, 'more trial')}."
+    elif unserved := sum(standing.summary.timed_out_in_queue for standing in ranking):
+        summary.message = f"{counted(unserved, 'trial')} waited in vain for room, until `resume`."
     elif not best and not left:
         summary.status = "failed"
         summary.message = f"Every trial failed. The first: {ranking[0].summary.message}"

@@ -18,6 +18,7 @@ from ray.tune.search.optuna import OptunaSearch
 from trainers import scratch
 from trainers.runs.sweep import Standing, Sweep, Trial
 
+from .slots import Slots
 from .space import Space
 from .trial import Setting, run_trial, stage_scores
 
@@ -32,7 +33,7 @@ ENVIRONMENT = {
 }
 
 
-def run_trials(setting: Setting, concurrency: int, workers: int) -> None:
+def run_trials(setting: Setting, slots: Slots, workers: int) -> None:
     """Returns when no trial is left to run, or the sweep is stopped or out of money."""
     os.environ.update(ENVIRONMENT)
     sweep = Sweep(setting.attempt.run)
@@ -42,7 +43,7 @@ def run_trials(setting: Setting, concurrency: int, workers: int) -> None:
         tune.Tuner(
             tune.with_resources(partial(run_trial, setting=setting), here),
             tune_config=tune.TuneConfig(
-                search_alg=_Planner(setting, concurrency, workers),
+                search_alg=_Planner(setting, slots, workers),
                 scheduler=GentleASHA(sweep, setting.config.validations),
                 num_samples=-1,
                 reuse_actors=True,  # A new one would import Ray Train again.
@@ -55,9 +56,9 @@ def run_trials(setting: Setting, concurrency: int, workers: int) -> None:
 class _Planner(Searcher):
     """Takes up the unfinished trials, and then draws new ones while the money lasts."""
 
-    def __init__(self, setting: Setting, concurrency: int, workers: int) -> None:
+    def __init__(self, setting: Setting, slots: Slots, workers: int) -> None:
         super().__init__(metric="map3", mode="max")
-        self._setting, self._concurrency, self._workers = setting, concurrency, workers
+        self._setting, self._slots, self._workers = setting, slots, workers
         self._sweep = Sweep(setting.attempt.run)
         search, past = self._sweep.search(), self._sweep.standings()
         self._space, self._count = Space(search.space), search.trials
@@ -75,11 +76,13 @@ class _Planner(Searcher):
 
     def suggest(self, trial_id: str) -> Any:
         left = len(self._unfinished) + self._count - self._next
-        if left <= 0 or self._setting.attempt.requested_ending():
+        if left <= 0 or self._slots.is_closed:
             return Searcher.FINISHED
-        if len(self._running) >= self._concurrency:
+        if len(self._running) >= self._slots.count:
             return None
-        allowance = self._allowance(min(left, self._concurrency - len(self._running)))
+        if self._setting.attempt.requested_ending():
+            return Searcher.FINISHED
+        allowance = self._allowance(min(left, self._slots.most - len(self._running)))
         if allowance == 0:
             return None if self._running else Searcher.FINISHED
         if self._unfinished:
@@ -115,7 +118,7 @@ class _Planner(Searcher):
             return None
         costs = {s.trial.index: s.summary.cost or 0 for s in self._sweep.standings()}
         free = config.max_cost - sum((costs | dict(self._running.values())).values())
-        least = SHORTEST_SECONDS * self._workers * config.price / 3600
+        least = config.cost_of(SHORTEST_SECONDS * self._workers)
         return max(free / starting, least) if free >= least else 0
 
 

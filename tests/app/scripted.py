@@ -36,6 +36,9 @@ class Nodes:
     def draining(self):
         return self.leaving
 
+    def why_no_nodes(self):
+        return ""
+
     def ask_for(self, *_):
         pass
 

@@ -158,3 +158,25 @@ def test_validation_data_is_named_so_that_the_job_finds_it(flags, tmp_path, monk
         recipes = [sent.read(name).decode() for name in sent.namelist() if "inputs/" in name]
     assert request.inputs == [str(tmp_path / "val")]
     assert str(tmp_path / "val") in " ".join([*request.words, *recipes])
+
+
+@pytest.mark.parametrize("has_storage", [True, False])
+def test_outputs_travel_through_the_storage_or_else_the_log(has_storage, doodles_csv, tmp_path):
+    storage, out = tmp_path / "storage", tmp_path / "out.csv"
+    storage.mkdir()
+    words = ["convert", str(doodles_csv), "--out", str(out)]
+    request = request_for(parse(words), str(storage) if has_storage else None)
+    outbox = request.outbox and request.outbox.uri
+    terms = entry.Terms({}, [], {str(out): str(tmp_path / "unseen")}, None, True, outbox)
+    log = subprocess.check_output(
+        [sys.executable, "-m", "app.jobs.entry", *words],
+        env=os.environ | {entry.VARIABLE: json.dumps(terms._asdict())},
+        cwd=ROOT,
+        text=True,
+    )
+    assert not out.exists() and (len(log) < 3000) == has_storage
+
+    answers = iter([{"status": "SUCCEEDED"}, {"logs": log}])
+    with serving(lambda _: (200, json.dumps(next(answers)))) as url:
+        follow(api.JobsApi(url), request, Terminal(), detach=False)
+    assert len(out.read_text().splitlines()) == 641 and not list(storage.iterdir())

@@ -130,6 +130,11 @@ def test_outputs_come_back_from_a_cluster_that_shares_no_disk(head, doodles_csv,
         assert float(row[answer["word"].split()[0]]) == max(map(float, row.values()))
     assert sum(float(row["sun"]) for row in rows) == pytest.approx(40, abs=0.5)
 
+    by_log = [
+        job for job in head.api.jobs() if "sketchray files" in head.api.log(job["submission_id"])
+    ]
+    assert not by_log and not list(head.storage.path.glob(".outputs-*"))
+
     assert "can't see" in remote(*words, "--data", private / "in.csv").finish(2).json["error"]
     unshared = remote("train", "@doodles", "--storage", private).finish(2)
     assert "doesn't share the storage" in unshared.json["error"]

@@ -15,23 +15,25 @@ import ray.data
 from ray.data.block import BlockMetadata
 
 from trainers.data.chunks import Chunk, read_piece
-from trainers.data.formats.base import Range
-from trainers.data.streams import PIECE_BYTES
 from trainers.data.survey import Survey
+from trainers.data.tasks import Task
 from trainers.errors import SketchrayError
 from trainers.malloc import keep_freed_memory
 
-Task = list[tuple[int, Range]]  # pieces, each with the index of its input
+
+def read_with_ray(survey: Survey, tasks: list[Task]) -> Iterator[Chunk]:
+    yield from collect(as_ray_dataset(survey, tasks))
 
 
-def read_in_parallel(survey: Survey, task_bytes: int = PIECE_BYTES) -> Iterator[Chunk]:
-    yield from collect(as_ray_dataset(survey, task_bytes))
-
-
-def as_ray_dataset(survey: Survey, task_bytes: int = PIECE_BYTES) -> ray.data.Dataset:
+def as_ray_dataset(survey: Survey, tasks: list[Task]) -> ray.data.Dataset:
+    """Its tasks ask for no CPU, so they wait for no run, and give the autoscaler no reason."""
     configure()
-    tasks = _plan_tasks(survey, task_bytes)
-    return ray.data.read_datasource(_Pieces(survey, tasks), override_num_blocks=len(tasks))
+    return ray.data.read_datasource(
+        _Pieces(survey, tasks),
+        override_num_blocks=len(tasks),
+        num_cpus=0,
+        compute=ray.data.TaskPoolStrategy(size=max(2, int(ray.cluster_resources().get("CPU", 0)))),
+    )
 
 
 def configure() -> None:
@@ -58,21 +60,6 @@ def unwrap(block: pa.Table) -> Iterator[Any]:
         if isinstance(item, SketchrayError):
             raise item
         yield item
-
-
-def _plan_tasks(survey: Survey, task_bytes: int) -> list[Task]:
-    """Small files share a task, since starting one costs more than reading them."""
-    tasks: list[Task] = []
-    filled = float(task_bytes)
-    for index, item in enumerate(survey.inputs):
-        pieces = item.reader.pieces()
-        for piece in pieces:
-            if filled >= task_bytes:
-                tasks.append([])
-                filled = 0
-            tasks[-1].append((index, piece))
-            filled += max(item.file.size, item.drawings * 400) / len(pieces)
-    return tasks
 
 
 def _read(survey: Survey, first: int, task: Task) -> Iterator[pa.Table]:

@@ -22,6 +22,7 @@ from trainers.storage import Location, check_version
 
 VERSION = 1
 LOST_AFTER_SECONDS = 60
+TIMED_OUT = "Waited"  # begins the message of a run that never left the queue
 LIBRARIES = ("sketchray", "keras", "numba", "numpy", "ray", "tensorflow")
 STEP_PHASES = ("input", "compute", "sync")
 PHASES = (*STEP_PHASES, "validation", "checkpoint")
@@ -272,3 +273,7 @@ class Summary(Record):
     @property
     def is_live(self) -> bool:
         return self.status in ("queued", "running")
+
+    @property
+    def timed_out_in_queue(self) -> bool:
+        return self.status == "failed" and (self.message or "").startswith(f"{TIMED_OUT} ")

@@ -37,6 +37,8 @@ class Standing:
     @property
     def is_over(self) -> bool:
         status = self.summary.status
+        if self.summary.timed_out_in_queue:  # Its settings have yet to be tried.
+            return False
         return status in ("finished", "failed") or (self.trial.outrun and status == "stopped")
 
     @property

@@ -1,10 +1,7 @@
 """Draw this worker's slices ahead of time, on threads."""
 
 import math
-from collections import deque
-from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -13,21 +10,7 @@ from trainers.data import Batches
 from trainers.strokes.keyed import derive_key
 from trainers.training.replicas import Replicas
 
-T = TypeVar("T")
 _DROPOUT = 2
-
-
-def prefetched(
-    make: Callable[[int], T], indices: Iterable[int], threads: int
-) -> Generator[T, None, None]:
-    with ThreadPoolExecutor(threads, thread_name_prefix="input") as pool:
-        pending: deque[Future[T]] = deque()
-        for index in indices:
-            pending.append(pool.submit(make, index))
-            if len(pending) > 2 * threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
 
 
 class Feed:

@@ -16,12 +16,13 @@ from trainers.data import Batches, Dataset
 from trainers.errors import InputError, RunFailed
 from trainers.models.factory import ModelFactory
 from trainers.models.transfer import inherit
+from trainers.prefetch import prefetched
 from trainers.runs.checkpoints import Arrays, Position
 from trainers.runs.model_card import ModelCard, weights_sha256
 from trainers.runs.records import Ending, Plan, Result, ValidationReport
 from trainers.runs.run import Run
 from trainers.training.devices import newer_than_the_build
-from trainers.training.feed import Feed, prefetched
+from trainers.training.feed import Feed
 from trainers.training.loss_scale import not_finite
 from trainers.training.replicas import Replicas
 from trainers.training.reporter import Reporter

@@ -7,10 +7,10 @@ import numpy as np
 
 from trainers import scores
 from trainers.data import Dataset
+from trainers.prefetch import prefetched
 from trainers.runs.run import Run
 from trainers.strokes.encode import Inputs, encode
 from trainers.strokes.settings import Encoding
-from trainers.training.feed import prefetched
 from trainers.training.replicas import Replicas
 from trainers.training.step import Step
 

@@ -1,13 +1,15 @@
 """Commands that train."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ..launch_options import NewRun, TrainOptions
 from ..options import Assignments, Budgeting, Changes, Common, Hardware
 from ..result import Result
-from .runs import RunName
+
+if TYPE_CHECKING:
+    from ...cluster.session import Cluster
 
 REAL_DATA = """
 These doodles were generated. For real ones:
@@ -62,10 +64,15 @@ def train(options: TrainOptions, common: Common) -> Result:
 
 
 def resume(
-    name: RunName,
     budgeting: Budgeting,
     hardware: Hardware,
     common: Common,
+    name: Annotated[
+        str | None, typer.Argument(metavar="RUN", help="A name that `sketchray runs` lists.")
+    ] = None,
+    lost: Annotated[
+        bool, typer.Option("--lost", help="In place of RUN: all whose driver has died, in turn.")
+    ] = False,
     assignments: Assignments = None,
     data: Annotated[
         list[str] | None,
@@ -75,20 +82,52 @@ def resume(
     ] = None,
 ) -> Result:
     """Continue a run or a sweep. A budget counts from the run's first step."""
+    from trainers.errors import InputError
+
+    from ...config.build import parse_assignments
+
+    if lost == (name is not None):
+        raise InputError("Give the name of a run or a sweep, or else --lost.")
+    changes = parse_assignments(assignments or []) + budgeting.changes() + hardware.changes()
+    with common.cluster() as cluster:
+        if name is not None:
+            return _resume_one(name, changes, data or [], cluster, common)
+        return _resume_lost(changes, data or [], cluster, common)
+
+
+def _resume_one(
+    name: str, changes: Changes, data: list[str], cluster: "Cluster", common: Common
+) -> Result:
     from trainers.runs.run import Run
     from trainers.runs.sweep import Sweep
 
-    from ...config.build import parse_assignments
     from ...runs.resume import resume
     from ...sweeps import driver
     from ..reports import describe_run, describe_sweep
 
-    changes = parse_assignments(assignments or []) + budgeting.changes() + hardware.changes()
     if sweep := Sweep.find(common.location, name):
-        with common.cluster() as cluster:
-            driver.resume(sweep, changes, data or [], cluster, common.terminal)
+        driver.resume(sweep, changes, data, cluster, common.terminal)
         return describe_sweep(sweep, judge=True)
     run = Run.open(common.location, name)
-    with common.cluster() as cluster:
-        summary = resume(run, changes, data or [], cluster, common.terminal)
-    return describe_run(run, summary)
+    return describe_run(run, resume(run, changes, data, cluster, common.terminal))
+
+
+def _resume_lost(changes: Changes, data: list[str], cluster: "Cluster", common: Common) -> Result:
+    """One that fails doesn't hold up the rest. One that is stopped ends the command."""
+    from trainers.errors import InputError
+
+    from ...runs import manage
+
+    results = []
+    for run in manage.lost(common.location):
+        try:
+            results.append(_resume_one(run.name, changes, data, cluster, common))
+        except InputError as error:
+            about = {"name": run.name, "status": "lost", "error": str(error)}
+            results.append(Result(about, f"{run.name} stays lost: {error}", 1))
+        common.terminal.show(results[-1].view or "")
+        if results[-1].data["status"] == "stopped":
+            break
+    status = max((result.status for result in results), default=0)
+    view = None if results else "No run or sweep is lost."
+    return Result({"resumed": [result.data for result in results]}, view, status)

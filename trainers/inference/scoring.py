@@ -1,0 +1,91 @@
+"""Guess for chunks, and judge a dataset's rows: in this process, or in pipeline.py's actors."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from trainers import scores
+from trainers.config import Resources
+from trainers.data import Dataset
+from trainers.data.arrays import from_arrow
+from trainers.data.chunks import Chunk
+from trainers.data.manifest import Split
+from trainers.ray_worker import loading_tensorflow
+from trainers.runs.run import Run
+from trainers.storage import Location
+from trainers.strokes.packed import Packed
+
+ROWS_PER_TASK = 4096
+
+
+@dataclass(frozen=True)
+class Models:
+    """Which to load, and on what."""
+
+    runs: Sequence[Run]
+    best: bool
+    flip: bool
+    resources: Resources
+    cpus: float
+    gpus: float
+
+    @cached_property
+    def predictor(self) -> Any:
+        """Loaded on first use, where an error can travel to the driver as a message."""
+        with loading_tensorflow():
+            from trainers.inference.predictor import Predictor
+            from trainers.training.devices import set_up_devices
+
+        set_up_devices(self.resources, self.cpus, self.gpus)
+        return Predictor(*self.runs, flip=self.flip, best=self.best)
+
+
+@dataclass(frozen=True)
+class Guesser:
+    """Gives a chunk a column `guesses`, in place of its strokes.
+
+    It holds the numbers of the best three classes, or `in_full` the log-probability of each.
+    """
+
+    models: Models
+    in_full: bool
+
+    def __call__(self, chunk: Chunk) -> Chunk:
+        predictor, good = self.models.predictor, chunk.column("problem") == 0
+        # A row that can't be read scores every class alike.
+        logits = np.zeros((len(good), len(predictor.classes)), np.float32)
+        strokes = Packed(*from_arrow(chunk.table["strokes"].filter(pa.array(good))))
+        logits[good] = predictor.log_probabilities(strokes)
+        best = scores.log_softmax(logits) if self.in_full else scores.top_three(logits)
+        guesses = pa.FixedSizeListArray.from_arrays(best.ravel(), best.shape[1])
+        chunk.table = chunk.table.drop_columns("strokes").append_column("guesses", guesses)
+        return chunk
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Gives `scores.judge` rows. The dataset's class n is the models' `classes[n]`."""
+
+    models: Models
+    location: Location
+    id: str
+    classes: np.ndarray
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        return Dataset.with_id(self.location, self.id)
+
+    def __call__(self, task: tuple[Split, range]) -> np.ndarray:
+        drawings, labels = self.dataset.take(task[0], np.array(task[1]))
+        logits = self.models.predictor.log_probabilities(drawings)
+        return scores.judge(logits, self.classes[labels])
+
+
+def row_ranges(sizes: dict[Split, int]) -> Iterator[tuple[Split, range]]:
+    for split, size in sizes.items():
+        for start in range(0, size, ROWS_PER_TASK):
+            yield split, range(start, min(start + ROWS_PER_TASK, size))
