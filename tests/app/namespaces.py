@@ -25,7 +25,7 @@ UNSHARE = [
 # Bash, as process 1, reaps the orphans that Ray's daemons become.
 SET_UP = """
 ip link set lo up && mkdir -p /tmp/ray && mount -t tmpfs none /tmp/ray && "$@" && exit
-tail -n 40 /proc/[0-9]*/root/tmp/ray/session_2*/logs/monitor.{log,err} | awk '!seen[$0]++'
+tail -qn 40 /proc/[0-9]*/root/tmp/ray/session_2*/logs/monitor.{log,err} | awk '!seen[$0]++'
 exit 1
 """
 

@@ -1,11 +1,13 @@
 """Ray's real autoscaler, over its fake node provider with logical GPUs."""
 
+import inspect
 import json
 import os
 from pathlib import Path
 
 import psutil
 import pytest
+import yaml
 from ray.autoscaler._private.fake_multi_node.node_provider import (
     FAKE_HEAD_NODE_ID,
     FakeMultiNodeProvider,
@@ -54,6 +56,8 @@ def start_the_head(home):
             "gpu": {"resources": gpu, "node_config": {}, "min_workers": 0, "max_workers": 2},
         },
     }
+    example = Path(inspect.getfile(FakeMultiNodeProvider)).with_name("example.yaml")
+    config = yaml.safe_load(example.read_text()) | config
     write(home / "ray_bootstrap_config.yaml", json.dumps(config))
     shell(
         f"RAY_FAKE_CLUSTER=1 RAY_enable_autoscaler_v2=1 AUTOSCALER_UPDATE_INTERVAL_S=1 "

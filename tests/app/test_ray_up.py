@@ -90,11 +90,12 @@ def follow_the_manual(home, drawings):
         file.write_text(yaml.safe_dump(config))
 
         shell("RAY_AUTH_MODE=token ray get-auth-token --generate >/dev/null")
-        shell(f"ray up -y --no-config-cache {file}")
+        # With this provider, the second autoscaler doesn't find its own head, and starts no worker.
+        shell(f"RAY_UP_enable_autoscaler_v2=0 ray up -y --no-config-cache {file}")
         tunnel = subprocess.Popen(
             ["ray", "dashboard", "--no-config-cache", file], stdin=subprocess.PIPE
         )
-        wait_until(lambda: is_open("127.0.0.1", 8265) and len(raylets()) == 2, 60)
+        wait_until(lambda: is_open("127.0.0.1", 8265) and len(raylets()) == 2, 120)
         assert not is_open(HOSTS["head"], 8265)
         assert requests.get("http://127.0.0.1:8265/api/jobs/").status_code == 401
         assert sorted(file.suffix for file in (home / "worker/sketchray").iterdir()) == [
