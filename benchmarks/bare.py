@@ -15,9 +15,9 @@ from app.config.build import build_config, parse_assignments, read_recipe
 from trainers.data import Batches
 from trainers.models.factory import ModelFactory
 from trainers.prefetch import prefetched
+from trainers.training.classifier import Classifier
 from trainers.training.devices import join_replicas
-from trainers.training.feed import Feed
-from trainers.training.step import Step
+from trainers.training.strokes_task import Feed
 
 
 def main() -> None:
@@ -27,11 +27,10 @@ def main() -> None:
     batches = Batches(
         dataset, config.encoding, None, config.batch_size, augment=config.augment, dtype=np.uint8
     )
-    step = Step(replicas, ModelFactory(config, len(batches.classes), code=None), config)
+    classifier = Classifier(replicas, ModelFactory(config, len(batches.classes), code=None))
+    step, feed = classifier.step, Feed(replicas, batches, config.batch_size, classifier)
     started, drawn = 0.0, 0
-    for parts, count in prefetched(
-        Feed(replicas, batches, config.batch_size).slice, itertools.count(), 1
-    ):
+    for parts, count in prefetched(feed.slice, itertools.count(), 1):
         step.apply(step.gradients(parts, 1.0, bits=None), 0.001)
         started, drawn = started or time.perf_counter(), drawn + count * bool(started)
         if time.perf_counter() - started > float(seconds):

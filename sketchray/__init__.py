@@ -12,13 +12,28 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from app.api.fit import fit
+    from app.api.handles import Run
+    from app.api.launch import open as open
+    from app.api.launch import runs, sweep, train
+    from app.api.profile import profile
     from trainers.data import Batches
+    from trainers.errors import InputError, RunFailed, SketchrayError
     from trainers.predictor import Predictor
 
-__all__ = ["Batches", "Predictor"]
+__all__ = ["Batches", "InputError", "Predictor", "Run", "RunFailed", "SketchrayError"]
+__all__ += ["fit", "profile", "runs", "sweep", "train"]  # `open` would hide Python's own.
 
 _ROOT = Path(__file__).absolute().parents[1]
-_HOMES = {"Batches": "trainers.data", "Predictor": "trainers.predictor"}
+_HOMES = {
+    "Batches": "trainers.data",
+    "Predictor": "trainers.predictor",
+    "Run": "sketchray.app.api.handles",
+    "profile": "sketchray.app.api.profile",
+    "fit": "sketchray.app.api.fit",
+    **dict.fromkeys(("open", "runs", "sweep", "train"), "sketchray.app.api.launch"),
+    **dict.fromkeys(("InputError", "RunFailed", "SketchrayError"), "trainers.errors"),
+}
 
 _spec = ModuleSpec(f"{__name__}.app", None, is_package=True)
 _spec.submodule_search_locations = [str(_ROOT / "app")]

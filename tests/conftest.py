@@ -16,7 +16,7 @@ from tests.fake_gcs import serving_gcs
 from tests.helpers import ROOT, free_port, prepare
 from tests.members import Members
 from trainers.models.catalogue import BUILT_IN
-from trainers.models.source import ModelSource
+from trainers.models.source import copy_user_files
 from trainers.runs.records import RunRecord
 from trainers.runs.run import Run
 from trainers.scratch import cache_folder
@@ -165,7 +165,7 @@ def new_run(storage, doodles):
                 classes=dataset.classes,
             )
         )
-        ModelSource.parse(config.model).copy_to(run.code)
+        copy_user_files(config, run.code)
         return run
 
     return create

@@ -169,6 +169,11 @@ class Recovery(Settings):
     queue_timeout: Duration = 1800
 
 
+class EarlyStopping(Settings):
+    patience: int | None = Field(None, ge=1)  # validations without a better MAP@3
+    min_delta: float = Field(0.0, ge=0)
+
+
 class Config(Settings):
     model: str = "small_cnn"
     model_options: dict[str, Any] = Field(default_factory=dict)
@@ -184,6 +189,9 @@ class Config(Settings):
     xla: Literal["auto"] | bool = "auto"  # `auto` compiles on GPUs.
     label_smoothing: float = Field(0.0, ge=0, lt=1)
     init_from: str | None = None
+    callbacks: str | None = None
+    early_stopping: EarlyStopping = EarlyStopping()
+    track: Literal["mlflow"] | None = None
     price: float | None = Field(None, ge=0)  # in dollars, for one worker for one hour
     max_cost: float | None = Field(None, gt=0)
     seed: int = Field(0, ge=0, lt=1 << 32)

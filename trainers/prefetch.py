@@ -1,12 +1,21 @@
-"""Work ahead on threads, and hand the results over in order."""
+"""Work ahead on threads or processes, and hand the results over in order."""
 
 import itertools
+import multiprocessing
+import os
+import random
+import threading
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
 
 T = TypeVar("T")
+_work: Callable[..., Any]  # in a forked process
 
 
 def prefetched(
@@ -43,3 +52,37 @@ def streamed_ahead(streams: Iterable[Iterator[T]], threads: int, items: int) -> 
 
     pending = deque(map(some_of, itertools.islice(streams, threads + 1)))
     return drain()
+
+
+@contextmanager
+def in_processes(work: Callable[..., T], processes: int) -> Iterator[Callable[..., T]]:
+    """A stand-in for Python code that holds the GIL. Call it from as many threads.
+
+    The processes are forked, as Keras's are, so they share the data as it is now. With none, it is
+    `work` itself.
+    """
+    if not processes:
+        yield work
+        return
+    fork = multiprocessing.get_context("fork")
+    with ProcessPoolExecutor(processes, fork, _settle_in, (work, os.getpid())) as pool:
+        pool.submit(int).result()  # Fork now, and not from a thread that is in the middle of work.
+        yield lambda *arguments: pool.submit(_do_work, *arguments).result()
+
+
+def _settle_in(work: Callable[..., Any], parent: int) -> None:
+    global _work
+    _work = work
+    random.seed()  # Else all processes would draw the same numbers.
+    np.random.seed()
+
+    def end_with_the_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(0)
+
+    threading.Thread(target=end_with_the_parent, daemon=True).start()
+
+
+def _do_work(*arguments: Any) -> Any:
+    return _work(*arguments)

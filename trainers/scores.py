@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 LABEL, GUESS, RANK, LOSS = range(4)
+SMALLEST_PROBABILITY = 1e-30  # added before a logarithm
 _MAP3 = np.array([1, 1 / 2, 1 / 3, 0])
 
 
@@ -91,3 +92,19 @@ def balance(log_probabilities: np.ndarray, rounds: int = 30) -> np.ndarray:
         weights = 1 / np.maximum((1 / totals) @ probabilities, 1e-30)
         weights /= weights.mean()
     return log_softmax(log_probabilities + np.log(weights))
+
+
+def temperature(logits: np.ndarray, labels: np.ndarray) -> float:
+    """The divisor of the logits that makes their probabilities fit the labels best.
+
+    As in Platt's scaling, the labels are doubted by one in n + 2. Else a few drawings that are all
+    right would ask for certainty.
+    """
+    doubt, right = 1 / (len(labels) + 2), logits[np.arange(len(labels)), labels]
+    target = ((1 - doubt) * right + doubt * logits.mean(axis=1)).mean()
+    low, high = 0.1, 10.0
+    for _ in range(14):  # The expected logit falls as the temperature rises.
+        middle = (low * high) ** 0.5
+        expected = (np.exp(log_softmax(logits / middle)) * logits).sum(axis=1).mean()
+        low, high = (middle, high) if expected > target else (low, middle)
+    return round((low * high) ** 0.5, 3)

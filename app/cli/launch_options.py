@@ -37,12 +37,15 @@ class NewRun:
     seed: Annotated[
         int | None, typer.Option(metavar="N", help="For weights, sample order and augmentation.")
     ] = None
+    track: Annotated[
+        str | None, typer.Option(metavar="mlflow", help="Also log to MLFLOW_TRACKING_URI.")
+    ] = None
 
     def changes(self, flags: Changes) -> Changes:
         """All that the user has set, with the flags of other groups in their place."""
         from ..config.build import parse_assignments
 
-        own: Changes = [("batch_size", self.batch_size), ("seed", self.seed)]
+        own: Changes = [("batch_size", self.batch_size), ("seed", self.seed), ("track", self.track)]
         given = [change for change in own if change[1] is not None]
         return parse_assignments(self.assignments or []) + flags + given
 

@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so `--help` stays instant."""
 
+import functools
 import gc
 import json
 from collections.abc import Callable
@@ -68,6 +69,12 @@ def build_cli() -> typer.Typer:
         cluster.command()(as_command(command))
     cli.add_typer(cluster, name="cluster", rich_help_panel="Machines")
     return cli
+
+
+@functools.cache
+def program() -> Any:
+    """Typer's group of all commands, to parse words with."""
+    return typer.main.get_group(build_cli())
 
 
 def main() -> None:

@@ -104,11 +104,14 @@ class Reading:
         _flag(
             "Reading",
             "ROLE=NAME",
-            "Name the column for drawing, label, key, recognized, writer, x, y, stroke or order.",
+            "Of drawing, label, key, recognized, writer, weight, x, y, stroke or order.",
         ),
     ] = None
     stroke_layout: Annotated[
         str | None, _flag("Reading", "axes|points", "Strokes are (xs, ys), or lists of (x, y).")
+    ] = None
+    text_encoding: Annotated[
+        str | None, _flag("Reading", "NAME", "Of text files, if it isn't Unicode or Windows-1252.")
     ] = None
 
     def changes(self, prefix: str = "data.") -> Changes:
@@ -130,6 +133,9 @@ class Reading:
 
 @dataclass
 class Selecting(Reading):
+    label_from: Annotated[
+        str | None, _flag("Reading", "folder|file|column", "By default, whichever is plain.")
+    ] = None
     class_names: Annotated[
         str | None, _flag("Reading", "FILE", "Names for numeric labels, one on each line.")
     ] = None
@@ -158,6 +164,12 @@ class Splitting(Selecting):
     ] = None
     validation_cap: Annotated[
         int | None, _flag("Reading", "N", "But no more drawings than this (50,000).")
+    ] = None
+    fold: Annotated[
+        str | None, _flag("Reading", "K/N", "Or hold out fold K of N, and save its probabilities.")
+    ] = None
+    unrecognized_weight: Annotated[
+        float | None, _flag("Reading", "WEIGHT", "Of drawings that the game didn't recognize.")
     ] = None
 
 

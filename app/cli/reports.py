@@ -41,7 +41,8 @@ def facts(rows: dict[str, str | None]) -> Text:
 
 def metrics_line(metrics: dict[str, float]) -> str:
     names = {"top1": "top-1", "top3": "top-3", "map3": "MAP@3", "loss": "loss"}
-    return "  ".join(f"{name} {metrics[key]:.3f}" for key, name in names.items())
+    keys = [*(key for key in names if key in metrics), *(k for k in metrics if k not in names)]
+    return "  ".join(f"{names.get(key, key)} {metrics[key]:.3f}" for key in keys)
 
 
 def weak_spots(report: dict[str, Any], most: int = 4) -> dict[str, str | None]:
@@ -84,7 +85,7 @@ def describe_sweep(sweep: Sweep, judge: bool = False) -> Result:
             standing.run.name,
             status(standing.summary),
             f"{standing.summary.progress:.0%}",
-            "" if standing.score is None else f"{standing.score:.3f}",
+            _figure(standing.score),
             *(shown(standing.trial.params[key]) for key in keys),
         ]
         for standing in ranking
@@ -115,13 +116,16 @@ def _run_details(run: Run, summary: Summary, report: dict[str, Any] | None) -> R
     model = run.model.file
     rows = {
         "Cause" if summary.status == "failed" else "Now": summary.message,
-        "Validation": metrics_line(summary.metrics) if summary.metrics else None,
+        "Validation" if "top1" in (summary.metrics or {}) else "Metrics": metrics_line(
+            summary.metrics or {}
+        ),
         **(weak_spots(report) if report else {}),
         "Speed": speed,
         "Sync": _sync(summary.sync) if summary.workers > 1 else None,
         "Limit": bottleneck_of(summary.per_worker).sentence if summary.per_worker else None,
         "Cost": dollars(summary.cost),
         "Model": str(model) if model.exists() else None,
+        "Out of fold": str(run.out_of_fold) if run.out_of_fold.is_file() else None,
         "Continue": f"sketchray resume {run.name}" if summary.status == "stopped" else None,
     }
     overview = Group(title, facts(rows))
@@ -159,13 +163,17 @@ def run_table(
                 summary.name + kinds.get(summary.name, ""),
                 status(summary),
                 f"{summary.step:,}",
-                *(f"{summary.metrics[k]:.3f}" if summary.metrics else "" for k in ("top1", "map3")),
+                *(_figure((summary.metrics or {}).get(key)) for key in ("top1", "map3")),
                 f"{summary.samples_per_s:,.0f}" if summary.samples_per_s else "",
                 time.strftime("%m-%d %H:%M", time.localtime(summary.created)),
             ]
             for summary in sorted([*runs, *sweeps, *profiles], key=lambda summary: summary.created)
         ),
     )
+
+
+def _figure(value: float | None) -> str:
+    return "" if value is None else f"{value:.3f}"
 
 
 def data_facts(report: Report, **more: str) -> Text:

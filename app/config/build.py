@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from trainers.config import Config
 from trainers.errors import InputError, did_you_mean
 from trainers.models import catalogue
+from trainers.models.source import FILE_KEYS
 from trainers.storage import Location
 
 RECIPES = Path(__file__).parents[1] / "recipes"
@@ -72,11 +73,20 @@ def read_recipe(recipe: str) -> dict[str, Any]:
     if not isinstance(values, dict):
         raise InputError(f"The recipe {recipe} must hold `key: value` lines.")
     values = _nested(values, recipe)
-    if isinstance(model := values.get("model"), str):  # A recipe may name a file beside itself.
-        beside = Location.of(recipe).parent / model
-        if "." in model and Location(re.sub(r":\w+$", "", beside.uri)).is_file():
-            values["model"] = beside.uri
+    for group, name in places_of_files(values):  # A recipe may name a file beside itself.
+        beside = Location.of(recipe).parent / group[name]
+        if "." in group[name] and Location(re.sub(r":\w+$", "", beside.uri)).is_file():
+            group[name] = beside.uri
     return values
+
+
+def places_of_files(recipe: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
+    """Each value that may name a file of the user's, as a block and a name in it."""
+    for key in FILE_KEYS:
+        block, _, name = key.rpartition(".")
+        group = recipe.get(block) if block else recipe
+        if isinstance(group, dict) and isinstance(group.get(name), str):
+            yield group, name
 
 
 def _nested(values: dict[Any, Any], recipe: str) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from pydantic import Field
 
 from trainers import scratch
+from trainers.data.fit_data import fit_manifest
 from trainers.data.manifest import MANIFEST, id_at, is_dataset, is_dataset_file
 from trainers.errors import InputError, SketchrayError
 from trainers.runs.records import Damaged, Process, Record
@@ -67,7 +68,8 @@ def clean(storage: Location, dry_run: bool = False) -> dict[str, int]:
 
     cached, removed = storage / "datasets", {}
     for dataset in _named(cached, FINGERPRINT):
-        if is_dataset(dataset) and id_at(dataset) not in needed and not _is_pinned(dataset):
+        is_ours = is_dataset(dataset) or fit_manifest(dataset)
+        if is_ours and id_at(dataset) not in needed and not _is_pinned(dataset):
             removed[dataset.uri] = _remove(dataset, dry_run)
     for half_built in _named(cached, rf"\.{FINGERPRINT}\.partial") if storage.is_local else ():
         if scratch.is_unclaimed(half_built.path):

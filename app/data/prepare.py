@@ -7,6 +7,7 @@ from trainers.data import dataset, prepare
 from trainers.data.audit import BadRow
 from trainers.data.categories import look_alikes
 from trainers.data.chunks import Chunk
+from trainers.data.fit_data import fit_manifest
 from trainers.data.manifest import REJECTED, Manifest, Report, is_dataset, read_manifest
 from trainers.data.options import ReadOptions
 from trainers.data.sources import find_files
@@ -18,6 +19,7 @@ from trainers.storage import Location
 from ..cluster.local import usable_cpus
 from ..cluster.session import Cluster
 from ..cluster.shared_paths import require_visible
+from ..console.format import counted
 from ..console.terminal import Terminal
 from . import builtin
 from .cache import pinned
@@ -50,6 +52,8 @@ def obtain(
 
 def check_data(data: Sequence[str], options: ReadOptions) -> None:
     """Refuse DATA that can't be trained on, as far as that shows without reading the drawings."""
+    if fit_manifest(Location.of(data[0])):
+        return
     if location := _given_dataset(data, options):
         check_trainable(read_manifest(location))
     elif files := [source for source in data if source not in builtin.NAMES]:
@@ -82,6 +86,15 @@ def check_trainable(manifest: Manifest) -> None:
             f"The data splits into {splits['train']} drawings for training and "
             f"{splits['validation']} for validation. Both need some: add drawings or writers."
         )
+
+
+def how_little_a_score_means(held_out: int) -> str:
+    """The widest 95% interval of a share."""
+    return (
+        f"Only {counted(held_out, 'drawing')} can be validated on, so top-1 may be off by "
+        f"{min(98 / held_out**0.5, 100):.0f} points either way. More drawings, a larger validation "
+        "share, or the mean of several folds would say more."
+    )
 
 
 def _given_dataset(data: Sequence[str], options: ReadOptions) -> Location | None:

@@ -8,9 +8,10 @@ from functools import partial
 from trainers.config import Budget
 from trainers.errors import InputError, RunFailed, StorageError
 from trainers.ray_worker import rehearsal_worker
+from trainers.runs.attempt import Attempt
 from trainers.runs.profile import Profile, profile_file, profile_run
 from trainers.runs.records import WorkerReport
-from trainers.runs.run import Attempt, Run
+from trainers.runs.run import Run
 from trainers.storage import Location
 
 from ..cluster.session import Cluster
@@ -68,6 +69,9 @@ class ProfileLaunch(Launch):
 def start(launch: ProfileLaunch, cluster: Cluster, terminal: Terminal) -> Profile:
     config, sizing = launch.config, launch.check(cluster.capacity)
     inputs = RunInputs.gather(launch.data, config, launch.storage, cluster, terminal)
+    config = inputs.for_all_replicas(config, sizing)
+    sizes = [config.batch_size] if inputs.own_batches else launch.batch_sizes
+    launch = replace(launch, config=config, batch_sizes=sizes)
     inputs.create(run := profile_run(launch.storage, launch.name), config)
     try:
         profile = Profiler(launch, run, sizing, inputs, cluster, terminal).measure()

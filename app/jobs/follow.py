@@ -48,8 +48,11 @@ class Transcript:
             return None
         self = cls(job["status"], job.get("driver_exit_code"), job.get("message") or "")
         self.run = (job.get("metadata") or {}).get("run", "")
+        return self.read(api.log(id))
+
+    def read(self, log: str) -> Self:
         aliases: list[tuple[str, str]] = []
-        for line in api.log(id).split("\n")[:-1]:  # The last may be half-written.
+        for line in log.split("\n")[:-1]:  # The last may be half-written.
             match notices.decode(line):
                 case ("stage", stage):
                     self.stages.append(Stage(**stage))
@@ -103,7 +106,7 @@ def follow(
     """The command's JSON and its exit status. Ctrl-C stops the job, as it would the command."""
     signals: list[int] = []
     shown, stopping = 0, False
-    with noting_signals(signals), closing(_StageView(terminal)) as view:
+    with noting_signals(signals), closing(StageView(terminal)) as view:
         while True:
             transcript = _fetch_patiently(api, request.id)
             if transcript.accepted or transcript.has_ended:
@@ -137,7 +140,7 @@ def follow(
     return about | data, 130 if interrupted else transcript.exit_status or 0
 
 
-class _StageView:
+class StageView:
     """Shows a job's stages as this terminal shows its own."""
 
     def __init__(self, terminal: Terminal) -> None:

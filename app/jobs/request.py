@@ -12,6 +12,7 @@ from trainers.storage import Location, default_storage
 
 from ..cluster import local
 from ..cluster.session import nccl_settings
+from ..runs import tracking
 from . import entry
 from .api import STOP_SECONDS, JobsApi
 from .working_dir import WorkingDir
@@ -41,6 +42,7 @@ class Request:
         if api.job(self.id):
             return
         storage, variables = self.storage, nccl_settings()
+        variables |= {name: os.environ[name] for name in tracking.VARIABLES if name in os.environ}
         if api.is_local_head:
             variables = {k: v for k, v in variables.items() if k not in local.ENVIRONMENT}
             variables |= {name: os.environ[name] for name in PASSED_ON if name in os.environ}

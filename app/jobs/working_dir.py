@@ -2,20 +2,22 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from trainers.errors import InputError
-from trainers.models.source import ModelSource
+from trainers.models.source import FILE_KEYS, user_file
 from trainers.storage import Location
 
 from ..cluster import own_code
-from ..config.build import parse_assignments, read_recipe, recipe_names
+from ..config.build import parse_assignments, places_of_files, read_recipe, recipe_names
 from ..sweeps.space import Space
 
 MOST_BYTES = 100 << 20  # Ray's limit
+CODE_KEYS = (*FILE_KEYS, "encoding")
 
 
 class WorkingDir:
@@ -33,24 +35,23 @@ class WorkingDir:
         self.originals.append(location)
         return self._put(location.name, location.read())
 
-    def add_model(self, model: Any) -> Any:
-        if not isinstance(model, str) or "://" in model:
-            return model
-        source, folder = ModelSource.parse(model), f"inputs/{len(self._files)}"
-        if source.is_built_in:
-            return model
-        source.check({})
+    def add_code(self, value: Any) -> Any:
+        """A model, a drawing function, callbacks or weights."""
+        folder = f"inputs/{len(self._files)}"
+        if "://" in str(value) or not (source := user_file("model", value)):
+            return value
+        replace(source, function=source.function if ".py:" in value else None).signature()
         self._files |= {f"{folder}/{name}": f.read_bytes() for name, f in source.files().items()}
-        return source.named_in(folder)
+        return f"{folder}/{value.rpartition('/')[2]}"
 
     def add_assignment(self, assignment: str) -> str:
         key = assignment.partition("=")[0].strip()
-        if key not in ("model", "data", "data.class_names", "data.validation"):
+        if key not in (*CODE_KEYS, "data", "data.class_names", "data.validation"):
             return assignment
         ((_, value),) = parse_assignments([assignment])
         name = key.removeprefix("data.")
-        if key == "model":
-            value = self.add_model(value)
+        if key in CODE_KEYS:
+            value = self.add_code(value)
         else:
             value = self._add_data(value) if key == "data" else self._add_data({name: value})[name]
         is_plain = isinstance(value, str) and re.fullmatch(r"inputs/[\w./:-]+", value)
@@ -60,8 +61,8 @@ class WorkingDir:
         if recipe in recipe_names() or not Location.of(recipe).is_local:
             return recipe
         values = read_recipe(recipe)
-        if "model" in values:
-            values["model"] = self.add_model(values["model"])
+        for group, name in places_of_files(values):
+            group[name] = self.add_code(group[name])
         if "data" in values:
             values["data"] = self._add_data(values["data"])
         return self._put("recipe.yaml", yaml.safe_dump(values).encode())
@@ -70,8 +71,9 @@ class WorkingDir:
         if not Location.of(file).is_local:
             return file
         keys = Space.read(file).keys
-        for models in keys.get("model", {}).values():
-            models[:] = map(self.add_model, models)
+        for key in keys.keys() & CODE_KEYS:
+            for values in keys[key].values():
+                values[:] = map(self.add_code, values)
         return self._put("space.yaml", yaml.safe_dump(keys, sort_keys=False).encode())
 
     def archive(self) -> bytes:

@@ -16,6 +16,7 @@ from trainers.data.manifest import SPLITS, Split
 from trainers.data.options import ReadOptions
 from trainers.data.survey import survey
 from trainers.errors import InputError, SketchrayError, listed
+from trainers.inference.predictor import classifier_card
 from trainers.inference.scoring import Guesser, Judge, Models, row_ranges
 from trainers.runs.run import Run
 from trainers.storage import Location
@@ -41,9 +42,9 @@ class Scorer:
     ) -> None:
         self._runs, self._best, self._flip, self._resources = runs, best, flip, resources
         self._cluster, self._terminal = cluster, terminal
-        self.classes = runs[0].model_card().classes
+        self.classes = classifier_card(runs[0]).classes
         for run in runs[1:]:
-            if run.model_card().classes != self.classes:
+            if classifier_card(run).classes != self.classes:
                 raise InputError(
                     f"{runs[0].name!r} and {run.name!r} know different classes, so they can't make "
                     "an ensemble."

@@ -33,7 +33,7 @@ def bottleneck_of(per_worker: Sequence[WorkerSpeed], efficiency: float | None = 
         return Bottleneck(
             "input",
             f"Input limits this run: a worker waits {shares['input']:.0%} of the time for drawings",
-            "raise --cpus-per-worker or choose a cheaper encoding",
+            "raise --cpus-per-worker, or make each batch with less work",
         )
     less_often = "have the workers meet less often, with --set sync=N or a larger --batch-size"
     if workers > 1 and shares["sync"] > MOST_SYNC:

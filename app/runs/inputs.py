@@ -1,42 +1,49 @@
 """What `train`, `sweep` and `profile` all check and fetch before they start a worker."""
 
+import json
+import os
+import subprocess
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 from trainers.config import Config
-from trainers.data.manifest import Manifest
-from trainers.models.source import ModelSource
+from trainers.data.fit_data import fit_manifest
+from trainers.errors import InputError, SketchrayError, one_line
+from trainers.models.source import copy_user_files, user_files, with_files_in
 from trainers.runs.records import Origin, RunRecord
 from trainers.runs.run import Run
 from trainers.storage import Location
 
+from ..cluster import own_code
 from ..cluster.session import Cluster
-from ..cluster.shared_paths import require_shared_storage
+from ..cluster.shared_paths import require_shared_storage, require_visible
+from ..cluster.sizing import Sizing
 from ..console.terminal import Terminal
 from ..data import prepare
+from . import tracking
+
+FEW_FOR_VALIDATION = 200
 
 
 def inherited_settings(parent: Run) -> dict[str, Any]:
     """What `init_from` puts in place of the recipe's model."""
     parent.model_card()
-    settings = parent.config().model_dump(include={"model", "model_options", "encoding"})
-    return settings | {"model": own_model(parent)}
-
-
-def own_model(run: Run) -> str:
-    """The run's model, with a user's file replaced by the run's copy of it."""
-    model = run.config().model
-    source = ModelSource.parse(model, Path())
-    return model if source.is_built_in else source.named_in(run.code.uri)
+    config = with_files_in(parent.config(), parent.code)
+    return config.model_dump(include={"model", "model_options", "encoding"})
 
 
 @dataclass(frozen=True)
 class RunInputs:
     dataset: Location
-    manifest: Manifest
-    parent: Run | None
+    id: str
+    training_drawings: int
+    description: str
+    classes: Sequence[str] = ()
+    sources: Sequence[str] = ()
+    own_batches: bool = False  # A PyDataset makes them.
+    parent: Run | None = None
 
     @classmethod
     def gather(
@@ -46,38 +53,73 @@ class RunInputs:
         storage: Location,
         cluster: Cluster,
         terminal: Terminal,
+        variants: Sequence[Config] = (),
     ) -> Self:
+        """`variants` are a sweep's, whose code is tried too."""
+        tracking.check(config)
         parent = Run.open(storage, config.init_from) if config.init_from else None
         if parent:
             parent.read_model()
         require_shared_storage(cluster, storage)
+        if given := fit_manifest(location := Location.of(data[0])):
+            require_visible(cluster, [location])
+            cluster.connect()
+            about = f"{given.samples:,} samples"
+            return cls(location, given.id, given.samples, about, own_batches=bool(given.batch_size))
+
         location, manifest = prepare.obtain(data, config.data, storage, cluster, terminal)
         prepare.check_trainable(manifest)
+        classes, (training, held_out) = manifest["class_names"], manifest["splits"].values()
+        _try_out(variants or [config], len(classes), terminal)
+        if held_out < FEW_FOR_VALIDATION:
+            terminal.warn(prepare.how_little_a_score_means(held_out))
         cluster.connect()
-        return cls(location, manifest, parent)
+        about = (
+            f"{training:,} drawings of {len(classes):,} classes, and {held_out:,} for validation"
+        )
+        sources = manifest.get("sources", [])
+        return cls(location, manifest["id"], training, about, classes, sources, parent=parent)
+
+    def for_all_replicas(self, config: Config, sizing: Sizing) -> Config:
+        """Each takes one of a PyDataset's batches in a step."""
+        times = config.resources.replicas(sizing.most, sizing.gpus) if self.own_batches else 1
+        return config.model_copy(update={"batch_size": times * config.batch_size})
 
     def create(self, run: Run, config: Config) -> None:
         """Take the name, and copy in whatever might change or vanish later."""
         record = RunRecord(
             config=config,
             dataset=self.dataset.uri,
-            dataset_id=self.manifest["id"],
-            classes=self.manifest["class_names"],
-            sources=self.manifest.get("sources", []),
+            dataset_id=self.id,
+            classes=list(self.classes),
+            sources=list(self.sources),
             origin=Origin.this(),
         )
         run.create(record)
-        ModelSource.parse(config.model).copy_to(run.code)
+        copy_user_files(config, run.code)
         if self.parent:
             self.parent.model.folder.copy_to(run.parent_model.folder)
 
-    @property
-    def training_drawings(self) -> int:
-        return self.manifest["splits"]["train"]
 
-    def describe(self) -> str:
-        splits = self.manifest["splits"]
-        return (
-            f"{splits['train']:,} drawings of {len(self.manifest['class_names']):,} classes, and "
-            f"{splits['validation']:,} for validation"
+def _try_out(configs: Sequence[Config], classes: int, terminal: Terminal) -> None:
+    """In another process, since this one must stay free of TensorFlow and of the user's code."""
+    own = [
+        c.model_dump(mode="json") for c in configs if user_files(c) or "weights" in c.model_options
+    ]
+    if not own:
+        return
+    path = os.pathsep.join(filter(None, [str(own_code.ROOT), os.environ.get("PYTHONPATH")]))
+    with terminal.progress("Trying your code"):
+        tried = subprocess.run(
+            [sys.executable, "-P", "-m", "trainers.training.try_out"],
+            input=json.dumps([classes, *own]),
+            capture_output=True,
+            text=True,
+            errors="replace",
+            env=os.environ
+            | {"CUDA_VISIBLE_DEVICES": "", "KERAS_BACKEND": "tensorflow", "PYTHONPATH": path},
         )
+    if tried.stdout:
+        raise InputError(tried.stdout)
+    if tried.returncode:
+        raise SketchrayError(f"Trying your code ended Python: {one_line(tried.stderr[-400:])}")

@@ -7,10 +7,11 @@ from dataclasses import KW_ONLY, dataclass
 
 from trainers.config import Config
 from trainers.errors import InputError
-from trainers.models.source import ModelSource
+from trainers.models.source import check_user_files
+from trainers.runs.attempt import Attempt
 from trainers.runs.profile import profile_run
 from trainers.runs.records import Summary
-from trainers.runs.run import Attempt, Run
+from trainers.runs.run import Run
 from trainers.runs.sweep import Sweep
 from trainers.storage import Location
 
@@ -45,7 +46,7 @@ class Launch:
     def check(self, capacity: Capacity) -> Sizing:
         """Refuse what can be refused before any work. The dashboard's form calls this too."""
         self.check_name()
-        ModelSource.parse(self.config.model).check(self.config.model_options)
+        check_user_files(self.config)
         check_data(self.data, self.config.data)
         return self.size(capacity)
 
@@ -65,7 +66,7 @@ def start(launch: Launch, cluster: Cluster, terminal: Terminal) -> tuple[Run, Su
     run, config = Run.named(launch.storage, launch.name), launch.config
     sizing = launch.check(cluster.capacity)
     inputs = RunInputs.gather(launch.data, config, launch.storage, cluster, terminal)
-    grown = ""
+    config, grown = inputs.for_all_replicas(config, sizing), ""
     if (
         launch.may_grow_batch
         and (times := batch_growth(config, sizing, inputs.training_drawings)) > 1
@@ -73,7 +74,7 @@ def start(launch: Launch, cluster: Cluster, terminal: Terminal) -> tuple[Run, Su
         grown = f" With more workers the batch grows, to {times * config.batch_size:,}."
         config = config.model_copy(update={"batch_size": times * config.batch_size})
     inputs.create(run, config)
-    terminal.note(f"Run {run.name}: {inputs.describe()}.{grown}")
+    terminal.note(f"Run {run.name}: {inputs.description}.{grown}")
     return run, supervise(run.claim_attempt(0, config), config, cluster, sizing, terminal)
 
 
@@ -111,8 +112,9 @@ def _progress_line(summary: Summary) -> str:
         parts.append(f"{summary.samples_per_s:,.0f}/s")
     if summary.seconds_left is not None:
         parts.append(f"{duration(summary.seconds_left)} left")
-    if summary.metrics:
-        parts.append(f"top-1 {summary.metrics['top1']:.3f}")
+    for key, name in {"top1": "top-1", "val_loss": "val_loss"}.items():
+        if key in (metrics := summary.metrics or {}):
+            parts.append(f"{name} {metrics[key]:.3f}")
     if summary.cost is not None:
         parts.append(dollars(summary.cost))
     return "  ".join(parts)

@@ -18,11 +18,13 @@ from ..console.format import dollars
 from ..console.terminal import Terminal
 from ..data.cache import pinned
 from ..data.prepare import obtain
+from . import tracking
 from .launch import supervise
 
 CHANGEABLE = (
     "budget",
     "checkpoint_every",
+    "early_stopping",
     "max_cost",
     "micro_batch_size",
     "price",
@@ -30,6 +32,7 @@ CHANGEABLE = (
     "resources",
     "sync",
     "sync_bits",
+    "track",
     "xla",
 )
 
@@ -38,6 +41,7 @@ def resume(
     run: Run, changes: Changes, data: Sequence[str], cluster: Cluster, terminal: Terminal
 ) -> Summary:
     after, config = check_resumable(run, changes)
+    tracking.check(config)
     sizing = cluster.fit(config.resources)
     dataset = reach_dataset(run, data, cluster, terminal)
     return supervise(run.claim_attempt(after, config, dataset), config, cluster, sizing, terminal)
@@ -50,6 +54,11 @@ def check_resumable(run: Run, changes: Changes) -> tuple[int, Config]:
         raise InputError(
             f"{run.name!r} is still {summary.status}. End it first with "
             f"`sketchray stop {run.name}`."
+        )
+    if run.record.is_fit and not run.find_dataset():
+        raise InputError(
+            f"{run.name!r} was made by `sketchray.fit`, which keeps no data once it has finished. "
+            "Call it again, with `initial_epoch`."
         )
     if fixed := [key for key, _ in changes if key.partition(".")[0] not in CHANGEABLE]:
         build_config(run.config().model_dump(), changes)  # A misspelt key gets its own message.
@@ -78,7 +87,9 @@ def reach_dataset(run: Run, data: Sequence[str], cluster: Cluster, terminal: Ter
             )
     elif found := run.find_dataset():
         cluster.hold(pinned(found))
-        intact_manifest(location := found)
+        location = found
+        if not run.record.is_fit:
+            intact_manifest(location)
     else:
         raise InputError(
             f"{run.dataset} is no longer the dataset that {run.name!r} was trained on, and the "

@@ -11,8 +11,8 @@ from contextlib import suppress
 
 from trainers.config import Config
 from trainers.errors import OutOfMemory, RunFailed, SketchrayError, StorageError, WorkerLost
+from trainers.runs.attempt import Attempt
 from trainers.runs.records import TIMED_OUT, Ending, Plan, Status, Summary, WorkerReport
-from trainers.runs.run import Attempt
 
 from ..cluster.session import SETTLE_SECONDS, Cluster
 from ..cluster.sizing import Sizing
@@ -22,6 +22,7 @@ from ..console.terminal import Terminal
 from .cost import CostMeter
 from .heartbeat import Heartbeat, Superseded
 from .launcher import Launcher
+from .tracking import tracked
 from .watchdog import MEETING_REMEDIES, Watchdog, blame
 
 
@@ -43,7 +44,7 @@ class Supervisor:
         self._run, self._config, self._on_tick = attempt.run, config, on_tick
         self._cluster, self._sizing, self._launcher = cluster, sizing, launcher
         self._heart = Heartbeat(attempt, cluster.capture, terminal)
-        self._summary = self._heart.summary
+        self._summary, self._warn = self._heart.summary, terminal.warn
         self._summary.weights_sha256 = None
         self._meter = CostMeter(self._summary, config)
 
@@ -53,7 +54,7 @@ class Supervisor:
 
     def supervise(self) -> Summary:
         summary = self._summary
-        with noting_signals(self._heart.signals):
+        with noting_signals(self._heart.signals), tracked(self._run, self._config, self._warn):
             try:
                 summary.status, summary.message = self._attempts(), None
             except Superseded:

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 from trainers.config import Config
 from trainers.errors import InputError, StorageError
-from trainers.models.source import ModelSource
+from trainers.models.source import copy_user_files, with_files_in
+from trainers.runs.attempt import Attempt
 from trainers.runs.records import Summary
-from trainers.runs.run import Attempt, Run
+from trainers.runs.run import Run
 from trainers.runs.sweep import Search, Standing, Sweep, best_of
 
 from ..cluster.session import Cluster
@@ -53,12 +53,14 @@ class SweepLaunch(Launch):
 def start(launch: SweepLaunch, cluster: Cluster, terminal: Terminal) -> Sweep:
     sweep, config = Sweep.named(launch.storage, launch.name), launch.config
     launch.check(cluster.capacity)
-    inputs = RunInputs.gather(launch.data, config, launch.storage, cluster, terminal)
+    variants = Space(launch.search.space).variants_of_code(config)
+    inputs = RunInputs.gather(launch.data, config, launch.storage, cluster, terminal, variants)
     inputs.create(sweep.run, config)
-    for model in Space(launch.search.space).models():
-        ModelSource.parse(model).copy_to(sweep.code_for(model))
+    for variant in variants:
+        is_varied = "model" in launch.search.space
+        copy_user_files(variant, sweep.code_for(variant.model) if is_varied else sweep.run.code)
     sweep.save_search(launch.search)
-    terminal.note(f"Sweep {launch.name}: {inputs.describe()}.")
+    terminal.note(f"Sweep {launch.name}: {inputs.description}.")
     _drive(sweep.run.claim_attempt(0, config), config, cluster, terminal)
     return sweep
 
@@ -174,10 +176,7 @@ def _conclude(sweep: Sweep, heart: Heartbeat, failure: str | None) -> None:
 
 def write_recipe(sweep: Sweep, best: Standing) -> None:
     """The recipe lies in the sweep's folder, beside the copy of any model file of the user's."""
-    run, config = best.run, best.run.config()
-    source = ModelSource.parse(config.model, Path())
-    if not source.is_built_in:
-        folder = sweep.code_of(best.trial).uri.removeprefix(f"{sweep.run.folder}/")
-        config = config.model_copy(update={"model": source.named_in(folder)})
+    run, folder = best.run, sweep.code_of(best.trial).uri.removeprefix(f"{sweep.run.folder}/")
+    config = with_files_in(run.config(), folder)
     text = f"# The config of {run.name}, the best trial.\n{as_recipe(config, *NOT_IN_A_RECIPE)}"
     sweep.best_recipe.write(text.encode())

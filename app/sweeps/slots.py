@@ -17,6 +17,10 @@ class Slots:
         self.timed_out: str | None = None
         self._had_some = time.monotonic()
 
+    def __getstate__(self) -> dict[str, object]:
+        """Tune pickles its searcher, for a snapshot that is never read."""
+        return {}
+
     def update(self, trials_left: int, running: int) -> str | None:
         """Count the slots, and ask for the rest. With none at all, says what is waited for."""
         cluster, sizing = self._cluster, self._sizing

@@ -1,12 +1,13 @@
 """The space that a sweep searches: for each config key, one way to choose its value."""
 
 import itertools
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
 from trainers.config import Config
 from trainers.errors import InputError, did_you_mean
-from trainers.models.source import ModelSource
+from trainers.models.source import FILE_KEYS, check_user_files
 from trainers.storage import Location
 
 from ..config.build import build_config, parse_yaml
@@ -96,8 +97,18 @@ class Space:
             chosen[key] = float(f"{value:.4g}") if kind.endswith("uniform") else value
         return {key: chosen[key] for key in self.keys}
 
-    def models(self) -> list[str]:
-        return [model for key, _, values in self._each(LISTS) if key == "model" for model in values]
+    def variants_of_code(self, config: Config) -> list[Config]:
+        """The config, with each combination of the values that may name files of the user's."""
+        axes = [
+            [(key, value) for value in values]
+            for key, _, values in self._each(LISTS)
+            if key in (*FILE_KEYS, "encoding")
+        ]
+        variants = []
+        for changes in itertools.product(*axes):
+            with suppress(InputError):  # Such a trial fails by itself, with the cause.
+                variants.append(build_config(config.model_dump(), list(changes)))
+        return variants
 
     def _grid(self) -> list[dict[str, Any]]:
         axes = [[(key, value) for value in values] for key, _, values in self._each(("grid",))]
@@ -109,8 +120,7 @@ class Space:
 
 
 def _try(config: Config, changes: list[tuple[str, Any]]) -> None:
-    changed = build_config(config.model_dump(), changes)
-    ModelSource.parse(changed.model).check(changed.model_options)
+    check_user_files(build_config(config.model_dump(), changes))
 
 
 def _entries(values: dict[Any, Any], prefix: str = "") -> list[tuple[str, dict[str, list[Any]]]]:

@@ -5,22 +5,20 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import PurePosixPath
 from threading import Lock
 from typing import Any, Literal, NamedTuple
 
-import typer
-
 from trainers.data.manifest import Manifest, read_manifest
 from trainers.errors import SketchrayError
+from trainers.models.source import with_files_in
 from trainers.runs.records import Summary
 from trainers.runs.run import Run
 from trainers.storage import Location
 
 from ..cli.argv import Invocation
 from ..cli.as_job import request_for
-from ..cli.main import build_cli
+from ..cli.main import program
 from ..cluster.address import Address
 from ..config.build import as_recipe
 from ..console.signals import in_thread
@@ -28,16 +26,10 @@ from ..jobs import local_head
 from ..jobs.api import JobsApi
 from ..jobs.connection import remote_api
 from ..jobs.follow import Transcript
-from ..runs.inputs import own_model
-
-
-@cache
-def _program() -> Any:
-    return typer.main.get_group(build_cli())
 
 
 def parse(words: Sequence[str]) -> Invocation:
-    return Invocation.parse(_program(), words)
+    return Invocation.parse(program(), words)
 
 
 class JobState(NamedTuple):
@@ -136,6 +128,6 @@ class Workspace:
 
     def recipe_of(self, run: Run) -> Location:
         """A recipe that trains the same again. The dataset already holds its reading options."""
-        config = run.config().model_copy(update={"model": own_model(run)})
+        config = with_files_in(run.config(), run.code)
         text = as_recipe(config, "data", "max_cost", "price", "resources")
         return self.stage({f"{run.name}.yaml": text.encode()}) / f"{run.name}.yaml"

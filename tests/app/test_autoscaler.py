@@ -1,13 +1,11 @@
 """Ray's real autoscaler, over its fake node provider with logical GPUs."""
 
-import inspect
 import json
 import os
 from pathlib import Path
 
 import psutil
 import pytest
-import yaml
 from ray.autoscaler._private.fake_multi_node.node_provider import (
     FAKE_HEAD_NODE_ID,
     FakeMultiNodeProvider,
@@ -56,8 +54,10 @@ def start_the_head(home):
             "gpu": {"resources": gpu, "node_config": {}, "min_workers": 0, "max_workers": 2},
         },
     }
-    example = Path(inspect.getfile(FakeMultiNodeProvider)).with_name("example.yaml")
-    config = yaml.safe_load(example.read_text()) | config
+    for kind in ("setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray"):
+        config[f"{kind}_commands"] = []
+    config |= {"initialization_commands": [], "cluster_synced_files": [], "file_mounts": {}}
+    provider["launch_multiple"] = True
     write(home / "ray_bootstrap_config.yaml", json.dumps(config))
     shell(
         f"RAY_FAKE_CLUSTER=1 RAY_enable_autoscaler_v2=1 AUTOSCALER_UPDATE_INTERVAL_S=1 "

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from tests.helpers import ROOT, Command, call, serving, write
-from trainers.runs.run import Attempt, Run
+from trainers.runs.attempt import Attempt
+from trainers.runs.run import Run
 
 pytestmark = pytest.mark.slow
 STEPS = 400

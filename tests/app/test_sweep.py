@@ -6,7 +6,7 @@ from app.config.build import build_config, read_recipe
 from app.sweeps.space import Space
 from benchmarks.made_up_runs import make_up
 from tests.helpers import ROOT, Command, call, refusal, wait_until, write
-from trainers.models.source import ModelSource
+from trainers.models.source import user_file
 from trainers.runs.run import Run
 from trainers.runs.sweep import Sweep, Trial
 
@@ -191,5 +191,5 @@ def build(shape, classes):
     units = {s.trial.params["model"]: (s.run.code / "sizes.py").read() for s in sweep.standings()}
     assert units == {"a/net.py": b"UNITS = 3", "b/net.py": b"UNITS = 30"}
     assert {standing.summary.status for standing in sweep.standings()} <= {"finished", "stopped"}
-    named = ModelSource.parse(read_recipe(sweep.best_recipe.uri)["model"]).file
+    named = user_file("model", read_recipe(sweep.best_recipe.uri)["model"]).file
     assert named.with_name("sizes.py").read_bytes() == units[sweep.best().trial.params["model"]]

@@ -53,8 +53,9 @@ class Batches:
         if batch_size < 1 or seed < 0:
             raise ValueError("batch_size must be at least 1, and seed at least 0")
         self.dataset = dataset if isinstance(dataset, Dataset) else Dataset(dataset)
-        settings = encoding.model_dump() if isinstance(encoding, Encoding) else {"name": encoding}
-        self.encoding = Encoding.model_validate(settings | ({} if size is None else {"size": size}))
+        self.encoding = Encoding.model_validate(encoding)
+        if size is not None:
+            self.encoding = Encoding.model_validate(self.encoding.model_dump() | {"size": size})
         self.augment = Augment.model_validate(augment if augment and split == "train" else {})
         self.batch_size, self.seed, self.split, self.dtype = batch_size, seed, split, dtype
         self.drawings = self.dataset.size(split)
@@ -118,8 +119,10 @@ class Batches:
         The padding is real drawings, so that BatchNorm sees nothing strange.
         """
         slots = index + shares * np.arange(math.ceil(self.batch_size / shares))
-        weights = (slots < self.count(step)).astype(np.float32)
-        return Share(*self._draw(step, self.rows(step, slots)), weights)
+        rows, weights = self.rows(step, slots), (slots < self.count(step)).astype(np.float32)
+        if self.split == "train":
+            weights *= self.dataset.weights(rows)
+        return Share(*self._draw(step, rows), weights)
 
     def _draw(self, step: int, rows: np.ndarray) -> tuple[Inputs, np.ndarray]:
         drawings, labels = self.dataset.take(self.split, rows)

@@ -39,6 +39,7 @@ class Chunk:
         hash       of the strokes
         identity   a hash of key and strokes, or 0 where the key can't tell rows apart
         side       a hash of the writer, else of the strokes, which decides the split
+        weight     of its loss, if the options ask for one
     """
 
     input: int
@@ -68,6 +69,8 @@ def read_piece(survey: Survey, index: int, piece: Range, details: bool = False) 
             wanted &= (
                 _recognized(fields, item.reader, required=True).fill_null(True).to_numpy(False)
             )
+        if survey.options.has_weights and survey.purpose != "predict":
+            columns["weight"] = _weights(fields, item.reader, survey.options.unrecognized_weight)
         if details:
             for role in set(DETAILS) & fields.columns.keys():
                 columns[role] = _text(fields.columns[role], item.reader)
@@ -163,6 +166,19 @@ def _clean(label: str) -> str:
     label = unicodedata.normalize("NFC", " ".join(label.split()))
     unusable = any(unicodedata.category(character) in ("Cc", "Cs") for character in label)
     return "" if unusable or len(label.encode()) > MAX_TEXT_BYTES else label
+
+
+def _weights(fields: Fields, reader: Reader, unrecognized: float | None) -> np.ndarray:
+    weights = np.ones(len(fields.lines), np.float32)
+    if "weight" in fields.columns:
+        cells = pc.replace_substring(_text(fields.columns["weight"], reader), ",", ".")
+        is_number = pc.match_substring_regex(cells, r"^(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")
+        weights = np.array(pc.if_else(is_number, cells, "nan").cast(pa.float32()))
+        _flag(fields, ~np.isfinite(weights), Problem.BAD_WEIGHT)
+    if unrecognized is not None:
+        recognized = _recognized(fields, reader, required=True).fill_null(True)
+        weights[~recognized.to_numpy(False)] *= unrecognized
+    return weights
 
 
 def _recognized(fields: Fields, reader: Reader, required: bool) -> pa.Array:

@@ -17,6 +17,7 @@ USUAL_NAMES = {
     "country": ("countrycode",),
     "timestamp": ("timestamp",),
     "writer": (),
+    "weight": (),
     "x": ("x",),
     "y": ("y",),
     "stroke": ("stroke", "strokeid", "strokeindex", "strokenumber"),

@@ -7,6 +7,7 @@ import hashlib
 import mmap
 import os
 import shutil
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -27,6 +28,7 @@ from trainers.strokes.simd import bytes_at, prefetch
 MAX_CLASSES = 1 << 16
 SHARD_HEADER = b"\0\0strokes"  # It is no drawing, so an index that was zeroed leads nowhere.
 ENTRY = np.dtype([("offset", "<u4"), ("shard", "<u2"), ("label", "<u2")])
+WEIGHTS = "train.weights"
 VERIFIED_ON_OPENING = 256 << 20  # Checksums of this many bytes take a fifth of a second.
 
 
@@ -60,6 +62,8 @@ class Dataset:
         self._shards = tuple(_map(folder / name, fits) for name in self.manifest["shards"])
         self._extents = np.array([(shard.ctypes.data, len(shard)) for shard in self._shards])
         self._index = {split: _map(folder / f"{split}.index", fits).view("<u8") for split in SPLITS}
+        has_weights = WEIGHTS in self.manifest["files"]
+        self._weights = _map(folder / WEIGHTS, fits).view("<f4") if has_weights else None
 
     @classmethod
     def with_id(cls, location: Location, id: str) -> Self:
@@ -82,6 +86,17 @@ class Dataset:
             if len(drawings.offsets) > len(rows):
                 return drawings, labels
         raise damaged(self.location, f"{split}.index leads to something that is no drawing")
+
+    def weights(self, rows: np.ndarray) -> np.ndarray | float:
+        """Of training drawings. They average 1, so that they leave the learning rate as it is."""
+        return 1.0 if self._weights is None else self._weights[rows] / self._mean_weight
+
+    @cached_property
+    def _mean_weight(self) -> float:
+        assert self._weights is not None
+        if not (mean := float(self._weights.mean(dtype=np.float64))):
+            raise InputError("Every drawing has the weight 0. Check --column weight=NAME.")
+        return mean
 
     def key(self, split: Split, row: int) -> str:
         """The drawing's `key_id`, as it was written."""

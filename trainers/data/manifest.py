@@ -7,6 +7,7 @@ from typing import Any, Literal, NotRequired
 from pydantic import TypeAdapter
 from typing_extensions import TypedDict
 
+from trainers.data.fit_data import fit_manifest
 from trainers.errors import InputError
 from trainers.storage import Location, check_version
 
@@ -61,16 +62,17 @@ def is_dataset(location: Location) -> bool:
 
 def is_dataset_file(name: str) -> bool:
     """Whether a finished or half-built dataset has a file of this name."""
-    pattern = r"\d{5}\.shard|(train|validation)\.index|pending"
+    pattern = r"\d{5}\.shard|(train|validation)\.(index|weights)|pending"
+    pattern += r"|\d+\.array|(data|model|callbacks)\.pkl|sketchray-fit\.json"  # of `fit`
     return name in (MANIFEST, REJECTED) or bool(re.fullmatch(pattern, name))
 
 
 def id_at(location: Location) -> str | None:
-    """None unless there is a dataset whose manifest is whole."""
+    """None unless there is a dataset, or the data of `fit`, whose manifest is whole."""
     try:
         return read_manifest(location)["id"]
     except InputError:
-        return None
+        return found.id if (found := fit_manifest(location)) else None
 
 
 def damaged(location: Location, what: str) -> InputError:

@@ -1,12 +1,16 @@
 """How to read stroke files, and which drawings to keep."""
 
-from typing import Any, Literal
+import csv
+import re
+from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from trainers.settings import Settings
 
-Role = Literal["drawing", "label", "key", "recognized", "writer", "x", "y", "stroke", "order"]
+Role = Literal[
+    "drawing", "label", "key", "recognized", "writer", "weight", "x", "y", "stroke", "order"
+]
 
 
 class ReadOptions(Settings):
@@ -20,12 +24,44 @@ class ReadOptions(Settings):
     validation: list[str] = Field(default_factory=list)
     validation_share: float = Field(0.05, gt=0, lt=1)
     validation_cap: int = Field(50_000, ge=1)
+    fold: str | None = None  # K/N
+    unrecognized_weight: float | None = Field(None, ge=0)
+    label_from: Literal["folder", "file", "column"] | None = None
+    text_encoding: str | None = None
+
+    @field_validator("fold")
+    @classmethod
+    def _one_of_several(cls, value: str | None) -> str | None:
+        match = re.fullmatch(r"(\d+)/(\d+)", value or "")
+        if value is not None and not (match and 1 <= int(match[1]) <= int(match[2]) > 1):
+            raise ValueError("give K/N with K from 1 to N, as in 1/5")
+        return value
+
+    @field_validator("text_encoding")
+    @classmethod
+    def _known_to_python(cls, value: str | None) -> str | None:
+        try:
+            "".encode(value or "utf-8")
+        except LookupError:
+            raise ValueError("give a name such as utf-8, cp1251 or shift_jis") from None
+        return value
+
+    @model_validator(mode="after")
+    def _one_split(self) -> Self:
+        if self.fold and self.validation:
+            raise ValueError("--fold chooses the validation part, so leave out --validation")
+        return self
+
+    @property
+    def has_weights(self) -> bool:
+        return "weight" in self.columns or self.unrecognized_weight is not None
 
     @field_validator("classes", mode="before")
     @classmethod
     def _split_commas(cls, value: Any) -> Any:
         if isinstance(value, str):
-            return [name.strip() for name in value.split(",") if name.strip()]
+            names = next(csv.reader([" ".join(value.splitlines())], skipinitialspace=True), [])
+            return [name.strip() for name in names if name.strip()]
         return value
 
     @field_validator("validation", mode="before")

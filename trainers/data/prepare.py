@@ -34,6 +34,8 @@ from trainers.scratch import cache_folder
 from trainers.storage import Location
 
 BYTES_PER_DRAWING = 150
+# Unless they are set, these leave a fingerprint as 0.1.0 made it.
+LATER_OPTIONS = ("fold", "unrecognized_weight", "label_from", "text_encoding")
 
 
 def fingerprint(sources: Sequence[str], options: ReadOptions) -> str:
@@ -43,7 +45,8 @@ def fingerprint(sources: Sequence[str], options: ReadOptions) -> str:
         [(str(file), file.size, file.modified_ns) for file in find_files(group)]
         for group in (sources, options.validation, names)
     ]
-    settings = options.model_dump(exclude={"validation", "class_names"})
+    unset = {key for key in LATER_OPTIONS if getattr(options, key) is None}
+    settings = options.model_dump(exclude={"validation", "class_names", *unset})
     return hashlib.sha256(json.dumps([VERSION, files, settings]).encode()).hexdigest()[:24]
 
 

@@ -187,10 +187,12 @@ def _check_columns(item: Input, options: ReadOptions, purpose: Purpose) -> None:
             f"{item.file} gives labels as numbers, in the column 'y'. Pass --class-names FILE, "
             "with one name on each line, starting with the name of class 0."
         )
-    if options.recognized_only and "recognized" not in roles:
+    is_used = options.recognized_only or options.unrecognized_weight is not None
+    if is_used and "recognized" not in roles:
+        flag = "--recognized-only" if options.recognized_only else "--unrecognized-weight"
         raise InputError(
-            f"{item.file} has no column 'recognized'. Leave out --recognized-only, or name the "
-            "column with --column recognized=NAME."
+            f"{item.file} has no column 'recognized'. Leave out {flag}, or name the column with "
+            "--column recognized=NAME."
         )
 
 

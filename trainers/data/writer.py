@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from trainers.data.arrays import copy_bytes, from_arrow
-from trainers.data.dataset import ENTRY, SHARD_HEADER, checksum
+from trainers.data.dataset import ENTRY, SHARD_HEADER, WEIGHTS, checksum
 from trainers.data.manifest import SPLITS, Layout
 from trainers.data.options import ReadOptions
 from trainers.strokes.jit import kernel
 
 SHARD_BYTES = 256 << 20
-_PENDING = np.dtype([("entry", ENTRY), ("side", "<u8")])
+_PENDING = np.dtype([("entry", ENTRY), ("side", "<u8"), ("weight", "<f4")])
 _LAST_SIDE = np.uint64(2**64 - 1)
 
 
@@ -41,9 +41,13 @@ class DatasetWriter:
         records, starts = _join(*from_arrow(table["strokes"]), *from_arrow(table["key"]))
         pending = np.empty(len(table), _PENDING)
         pending["entry"]["label"] = labels
+        pending["weight"] = table["weight"].to_numpy() if self._options.has_weights else 1
         self._write_records(records, starts, pending["entry"])
         if self._options.validation:
             pending["side"] = 0 if is_validation else _LAST_SIDE
+        elif self._options.fold:
+            fold, folds = map(int, self._options.fold.split("/"))
+            pending["side"] = table["side"].to_numpy() % np.uint64(folds) != fold - 1
         else:
             pending["side"] = table["side"].to_numpy()
             self._note_sides(pending["side"])
@@ -54,7 +58,9 @@ class DatasetWriter:
         """Write the indexes, with label n as `renumbered[n]`. Returns our part of the manifest."""
         threshold = np.uint64(self._threshold())
         paths = [self._folder / f"{split}.index" for split in SPLITS]
+        weights = self._folder / WEIGHTS
         with (
+            weights.open("wb") as of_train,
             self._pending.open("rb") as file,
             paths[0].open("wb") as train,
             paths[1].open("wb") as validation,
@@ -65,7 +71,13 @@ class DatasetWriter:
                 entries["label"] = renumbered[entries["label"]]
                 train.write(entries.view("<u8")[~held_out].tobytes())
                 validation.write(entries.view("<u8")[held_out].tobytes())
+                if self._options.has_weights:
+                    of_train.write(pending["weight"][~held_out].tobytes())
         self._pending.unlink()
+        if self._options.has_weights:
+            paths.append(weights)
+        else:
+            weights.unlink()
 
         files = {path.name: checksum(path) for path in paths}
         for name, digest in self._shards.items():
@@ -107,7 +119,7 @@ class DatasetWriter:
         self._highest_side = max(self._highest_side, int(sides.max()))
 
     def _threshold(self) -> int:
-        if self._options.validation:
+        if self._options.validation or self._options.fold:
             return 1
         threshold = int(self._options.validation_share * 2**64)
         if len(self._lowest_sides) > self._options.validation_cap:

@@ -1,50 +1,53 @@
 """Write a run's model in another format, after checking that it gives the same outputs."""
 
+import shutil
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from trainers import scratch
-from trainers.errors import InputError, SketchrayError
+from trainers.errors import InputError, SketchrayError, one_line
 from trainers.inference import runtimes
-from trainers.inference.predictor import keras_model
-from trainers.runs.model_card import card_beside, weights_sha256
+from trainers.inference.predictor import classifier_card, keras_model, pack_raw
+from trainers.runs.model_card import Example, ModelCard, ModelFolder, card_beside, weights_sha256
 from trainers.runs.run import Run
 from trainers.storage import Location
 from trainers.strokes.encode import encode
-from trainers.strokes.packed import Packed, pack
+from trainers.strokes.packed import scribbles
 
-SUFFIXES = {"keras": ".keras", "saved-model": "", "litert": ".tflite", "onnx": ".onnx"}
-_KERAS_NAMES = {"saved-model": "tf_saved_model", "litert": "litert", "onnx": "onnx"}
-_NEEDS = {"litert": ["ai_edge_litert"], "onnx": ["onnxruntime", "tf2onnx"]}
-TOLERANCE = 1e-3  # of the largest logit
+SUFFIXES = {"keras": ".keras", "saved-model": "", "litert": ".tflite", "onnx": ".onnx", "web": ""}
+_ONNX = ["onnxruntime", "tf2onnx"]
+_NEEDS = {"litert": ["ai_edge_litert"], "onnx": _ONNX, "web": _ONNX}
+TOLERANCE = 1e-3  # of the largest output
+# Generated: a simplified drawing, a dot, and a raw drawing with times.
+TEST_STROKES: list[Any] = [
+    [[[0, 130, 255, 0], [210, 0, 215, 210]], [[120, 128], [90, 160]]],
+    [[[7], [7]]],
+    [[[-20.5, 90, 310, 402], [15, 288, 301, 44], [0, 9, 20, 31]], [[150, 230], [99, 97], [80, 90]]],
+]
 
 
 def export(run: Run, format: str, out: Location, best: bool = False) -> float:
-    """Returns the largest difference from the Keras model's logits."""
-    card = run.model_card().model_copy(update={"format": format})
-    if taken := [path for path in (out, card_beside(out)) if path.exists()]:
-        raise InputError(f"{taken[0]} exists. Delete it, or choose another --out.")
-    if format == "keras" and not out.name.endswith(".keras"):
-        raise InputError("Keras loads only files whose name ends in .keras. Change --out.")
-    for module in _NEEDS.get(format, []):
-        runtimes.needed(module)
+    """Returns the largest difference from the Keras model's outputs."""
+    card = classifier_card(run).model_copy(update={"format": format})
+    _check(card, out)
     if best and (name := run.checkpoints.best()):
         card.step = run.checkpoints.origin(name)[1]
 
-    model, inputs = keras_model(run, best), encode(_scribbles(), card.encoding)
+    model, inputs = keras_model(run, best), encode(scribbles(32), card.encoding)
     card.weights_sha256 = weights_sha256(model)
-    expected = np.asarray(model(inputs, training=False))
+    forward = runtimes.from_keras(model, card)
+    expected, card.test_vectors = forward(inputs), _test_vectors(forward, card)
     with scratch.folder("export") as folder:
         path = folder / f"model{SUFFIXES[format]}"
         try:
-            _write(model, format, path)
-            outputs = runtimes.LOADERS[format](path, card.encoding)(inputs)
+            _write(model, card, path)
+            outputs = runtimes.LOADERS[format](path, card)(inputs)
         except Exception as error:
             raise SketchrayError(
                 f"The model of {run.name!r} doesn't work as {format} on its own: "
-                f"{' '.join(str(error).split())[:400]} Try --format saved-model."
+                f"{one_line(error)} Try --format saved-model."
             ) from error
         difference = float(np.abs(outputs - expected).max())
         if not difference <= TOLERANCE * max(1, np.abs(expected).max()):
@@ -57,13 +60,44 @@ def export(run: Run, format: str, out: Location, best: bool = False) -> float:
     return difference
 
 
-def _write(model: Any, format: str, path: Path) -> None:
-    if format == "keras":
+def _check(card: ModelCard, out: Location) -> None:
+    if taken := [path for path in (out, card_beside(out)) if path.exists()]:
+        raise InputError(f"{taken[0]} exists. Delete it, or choose another --out.")
+    if card.format == "keras" and not out.name.endswith(".keras"):
+        raise InputError("Keras loads only files whose name ends in .keras. Change --out.")
+    if card.format == "web" and (card.encoding.is_own or card.encoding.name == "kaggle"):
+        raise InputError(
+            f"The encoding {card.encoding.name} is drawn by Python, which a browser can't run. "
+            "Export it as onnx, and draw as its test vectors show."
+        )
+    for module in _NEEDS.get(card.format, []):
+        runtimes.needed(module)
+
+
+def _test_vectors(forward: runtimes.Forward, card: ModelCard) -> list[Example]:
+    inputs = encode(pack_raw(TEST_STROKES), card.encoding)
+    views = [view.astype(float).round(5).tolist() for view in runtimes.as_views(inputs)]
+    rows = zip(TEST_STROKES, zip(*views, strict=True), card.logits(forward(inputs)), strict=True)
+    return [Example(strokes=s, inputs=list(i), logits=each.tolist()) for s, i, each in rows]
+
+
+def _write(model: Any, card: ModelCard, path: Path) -> None:
+    import keras
+
+    if card.format == "keras":
         model.save(path)
-    else:
-        model.export(str(path), format=_KERAS_NAMES[format], verbose=False)
-
-
-def _scribbles(count: int = 32) -> Packed:
-    rng = np.random.default_rng(0)
-    return pack(rng.integers(0, 256, (1 + i % 4, 2, 2 + i % 7)).tolist() for i in range(count))
+        return
+    if len(getattr(model, "outputs", None) or []) > 1:  # The others only served the training.
+        model, card.output = keras.Model(model.input, model.outputs[card.output]), 0
+        model(encode(scribbles(1), card.encoding))
+    if card.format == "web":
+        shutil.copytree(Path(__file__).with_name("web"), path)
+        card.write(ModelFolder(Location.of(path)).card_file)
+        path /= runtimes.WEB_MODEL
+    options = {}
+    is_recurrent = any(isinstance(layer, keras.layers.RNN) for layer in model._flatten_layers())
+    if card.format == "litert" and is_recurrent:  # LiteRT has its loop only for a fixed batch.
+        specs = [keras.InputSpec("float32", (1, *view.shape)) for view in card.encoding.views]
+        options["input_signature"] = [specs if len(specs) > 1 else specs[0]]
+    name = {"saved-model": "tf_saved_model", "litert": "litert"}.get(card.format, "onnx")
+    model.export(str(path), format=name, verbose=False, **options)

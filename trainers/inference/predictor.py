@@ -13,6 +13,7 @@ import numpy as np
 
 from trainers.errors import InputError
 from trainers.inference import runtimes
+from trainers.models.source import with_files_in
 from trainers.runs.model_card import ModelCard, ModelFolder, card_beside
 from trainers.runs.run import Run
 from trainers.scores import log_softmax
@@ -57,12 +58,15 @@ class Predictor:
         """
         return np.exp(self.log_probabilities(pack_raw(drawings, as_points)))
 
-    def log_probabilities(self, drawings: Packed) -> np.ndarray:
+    def log_probabilities(self, drawings: Packed, calibrated: bool = True) -> np.ndarray:
         results = [np.empty((0, len(self.classes)), np.float32)]
         for start in range(0, len(drawings.offsets) - 1, BATCH_SIZE):
             some = Packed(drawings.data, drawings.offsets[start : start + BATCH_SIZE + 1])
             each = [
-                forward(encode(some, card.encoding, distortion=Distortion.always(look, some)))
+                card.logits(
+                    forward(encode(some, card.encoding, distortion=Distortion.always(look, some)))
+                )
+                / (card.temperature if calibrated else 1)
                 for card, forward in self._members
                 for look in self._looks
             ]
@@ -80,6 +84,19 @@ def pack_raw(drawings: Sequence[Any], as_points: bool = False) -> Packed:
     for index in np.flatnonzero(problems):
         raise InputError(f"Drawing {index} can't be read: {REASONS[Problem(problems[index])]}.")
     return packed
+
+
+def classifier_card(run: Run) -> ModelCard:
+    """With any drawing function taken from where the run is now."""
+    if run.record.is_fit:
+        raise InputError(
+            f"{run.name!r} was made by `sketchray.fit`, so Sketchray doesn't know how to feed it "
+            f"strokes. In Python, its model is `sketchray.open({run.name!r}).model`."
+        )
+    card = run.model_card()
+    if card.encoding.is_own:
+        card.encoding = with_files_in(run.config(), run.code).encoding
+    return card
 
 
 def keras_model(run: Run, best: bool = False) -> Any:
@@ -107,7 +124,7 @@ def _load(source: Source, best: bool) -> tuple[ModelCard, runtimes.Forward]:
         for model, beside in ((location, card_beside(location)), (copy.file, copy.card_file)):
             if location.is_local and model.path.exists() and beside.path.exists():
                 card = ModelCard.read(beside)
-                return card, runtimes.LOADERS[card.format](model.path, card.encoding)
+                return card, runtimes.LOADERS[card.format](model.path, card)
         if Run(location).is_created():
             source = Run(location)
         elif "/" in str(source) or location.is_file():
@@ -117,5 +134,5 @@ def _load(source: Source, best: bool) -> tuple[ModelCard, runtimes.Forward]:
             )
         else:
             source = Run.open(default_storage(), str(source))
-    card = source.model_card()
-    return card, runtimes.from_keras(keras_model(source, best), card.encoding)
+    card = classifier_card(source)
+    return card, runtimes.from_keras(keras_model(source, best), card)

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from trainers.errors import InputError
+from trainers.runs.model_card import ModelCard
 from trainers.strokes.encode import Inputs
-from trainers.strokes.settings import Encoding
 
-Forward = Callable[[Inputs], np.ndarray]  # from float32 inputs to logits
+Forward = Callable[[Inputs], np.ndarray]  # from float32 inputs to the output that guesses
+WEB_MODEL = "model.onnx"
 
 
 def needed(module: str) -> Any:
@@ -23,51 +24,63 @@ def needed(module: str) -> Any:
         ) from error
 
 
-def from_keras(model: Any, encoding: Encoding) -> Forward:
+def from_keras(model: Any, card: ModelCard) -> Forward:
+    import keras
     import tensorflow as tf
 
-    signature = [tf.TensorSpec((None, *view.shape)) for view in encoding.views]
-    forward = tf.function(
-        lambda *views: model(views if len(views) > 1 else views[0], training=False),
-        signature,
-        autograph=False,
-    )
-    return lambda inputs: forward(*_views(inputs)).numpy()
+    def guess(*views: Any) -> Any:
+        outputs = model(views if len(views) > 1 else views[0], training=False)
+        return keras.tree.flatten(outputs)[card.output]
+
+    signature = [tf.TensorSpec((None, *view.shape)) for view in card.encoding.views]
+    forward = tf.function(guess, signature, autograph=False)
+    return lambda inputs: forward(*as_views(inputs)).numpy()
 
 
-def from_keras_file(path: Path, encoding: Encoding) -> Forward:
+def from_keras_file(path: Path, card: ModelCard) -> Forward:
     import keras
 
-    return from_keras(keras.saving.load_model(path, compile=False), encoding)
+    return from_keras(keras.saving.load_model(path, compile=False), card)
 
 
-def from_saved_model(path: Path, _: Encoding) -> Forward:
+def from_saved_model(path: Path, _: ModelCard) -> Forward:
     import tensorflow as tf
 
     model = tf.saved_model.load(path)
     return lambda inputs: model.serve(list(inputs) if isinstance(inputs, tuple) else inputs).numpy()
 
 
-def from_litert(path: Path, _: Encoding) -> Forward:
+def from_litert(path: Path, _: ModelCard) -> Forward:
     interpreter = needed("ai_edge_litert.interpreter").Interpreter(model_path=str(path))
     run = interpreter.get_signature_runner(next(iter(interpreter.get_signature_list())))
-    ranks = {len(details["shape"]): name for name, details in run.get_input_details().items()}
-    return lambda inputs: next(iter(run(**{ranks[v.ndim]: v for v in _views(inputs)}).values()))
+    details = run.get_input_details()
+    ranks = {len(each["shape"]): name for name, each in details.items()}
+
+    def forward(*views: np.ndarray) -> np.ndarray:
+        return next(iter(run(**{ranks[view.ndim]: view for view in views}).values()))
+
+    if all(each["shape_signature"][0] == -1 for each in details.values()):
+        return lambda inputs: forward(*as_views(inputs))
+    # A recurrent model takes one drawing at a time.
+    return lambda inputs: np.concatenate(
+        [forward(*(view[None] for view in one)) for one in zip(*as_views(inputs), strict=True)]
+    )
 
 
-def from_onnx(path: Path, _: Encoding) -> Forward:
+def from_onnx(path: Path, _: ModelCard) -> Forward:
     session = needed("onnxruntime").InferenceSession(path, providers=["CPUExecutionProvider"])
     ranks = {len(given.shape): given.name for given in session.get_inputs()}
-    return lambda inputs: session.run(None, {ranks[v.ndim]: v for v in _views(inputs)})[0]
+    return lambda inputs: session.run(None, {ranks[v.ndim]: v for v in as_views(inputs)})[0]
 
 
-LOADERS = {
+LOADERS: dict[str, Callable[[Path, ModelCard], Forward]] = {
     "keras": from_keras_file,
     "saved-model": from_saved_model,
     "litert": from_litert,
     "onnx": from_onnx,
+    "web": lambda folder, card: from_onnx(folder / WEB_MODEL, card),
 }
 
 
-def _views(inputs: Inputs) -> tuple[np.ndarray, ...]:
+def as_views(inputs: Inputs) -> tuple[np.ndarray, ...]:
     return inputs if isinstance(inputs, tuple) else (inputs,)

@@ -81,7 +81,7 @@ class Judge:
 
     def __call__(self, task: tuple[Split, range]) -> np.ndarray:
         drawings, labels = self.dataset.take(task[0], np.array(task[1]))
-        logits = self.models.predictor.log_probabilities(drawings)
+        logits = self.models.predictor.log_probabilities(drawings, calibrated=False)
         return scores.judge(logits, self.classes[labels])
 
 

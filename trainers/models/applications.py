@@ -1,4 +1,4 @@
-"""The networks of `keras.applications`, trained from scratch."""
+"""The networks of `keras.applications`."""
 
 import inspect
 from typing import Any
@@ -14,17 +14,25 @@ def build(
     num_classes: int,
     dropout: float = 0.0,
     alpha: float | None = None,
+    weights: str | None = None,
     *,
     network: str,
 ) -> keras.Model:
-    """`alpha` scales the width of a MobileNet."""
+    """`alpha` scales the width of a MobileNet. `weights` is `imagenet`, or a file with no top."""
     make = getattr(keras.applications, network)
     options: dict[str, Any] = {} if alpha is None else {"alpha": alpha}
     if "include_preprocessing" in inspect.signature(make).parameters:
         options["include_preprocessing"] = False  # It would expect photographs, from 0 to 255.
-    body = make(include_top=False, weights=None, input_shape=input_shape, pooling="avg", **options)
+    shape = (*input_shape[:2], 3) if weights else input_shape  # They were trained in colour.
+    body = make(include_top=False, weights=weights, input_shape=shape, pooling="avg", **options)
     for layer in body.layers:
         if isinstance(layer, layers.BatchNormalization):
             layer.momentum = min(layer.momentum, BATCH_NORM_MOMENTUM)
-    logits = classify(body.output, num_classes, 0, dropout)
-    return keras.Model(body.input, logits, name=network.lower())
+    images, features = body.input, body.output
+    if shape != tuple(input_shape):
+        images = keras.Input(input_shape)
+        is_grey = input_shape[2] == 1
+        features = body(
+            layers.Concatenate()([images] * 3) if is_grey else layers.Conv2D(3, 1)(images)
+        )
+    return keras.Model(images, classify(features, num_classes, 0, dropout), name=network.lower())

@@ -35,6 +35,8 @@ BUILT_IN = {
 
 def takes(model: str, encoding: Encoding) -> bool:
     entry = BUILT_IN.get(model)
+    if entry and encoding.is_own:  # Its shape shows only when it is tried.
+        return entry.family != "joint"
     return not entry or (encoding.name in entry.encodings and encoding.size >= entry.smallest)
 
 

@@ -4,7 +4,7 @@ import hashlib
 import io
 import re
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ class Position(Record):
     seconds: float = 0.0
     loss_scale: float = 2.0**15
     steps_at_scale: int = 0
+    rate: float | None = None  # as a callback has set it
     metrics: dict[str, float] | None = None  # of these very weights, if they were validated
 
 
@@ -34,6 +35,7 @@ class Manifest(Position):
 class Arrays(NamedTuple):
     model: list[np.ndarray]
     optimizer: list[np.ndarray]
+    callbacks: Sequence[np.ndarray] = ()
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,12 @@ class Checkpoints:
 
 
 def _best(manifests: dict[str, Manifest]) -> str | None:
-    scores = {name: each.metrics["map3"] for name, each in manifests.items() if each.metrics}
+    """A run of `fit` goes by its validation loss."""
+    scores = {
+        name: metrics["map3"] if "map3" in metrics else -metrics["val_loss"]
+        for name, each in manifests.items()
+        if (metrics := each.metrics) and metrics.keys() & {"map3", "val_loss"}
+    }
     return max(reversed(scores), key=scores.__getitem__, default=None)
 
 

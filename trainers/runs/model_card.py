@@ -4,18 +4,37 @@ import hashlib
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from trainers.runs.records import Record
+import numpy as np
+from pydantic import BaseModel, Field
+
+from trainers.runs.records import Record, Result
+from trainers.scores import SMALLEST_PROBABILITY
 from trainers.storage import Location
 from trainers.strokes.settings import Encoding
 
 
+class Example(BaseModel):
+    """A test vector, to check another program's encoder and runtime against."""
+
+    strokes: list[Any]
+    inputs: list[Any]  # an array for each input of the model
+    logits: list[float]
+
+
 class ModelCard(Record):
-    classes: list[str]  # one for each logit
+    classes: list[str]  # one for each logit, and none for a model of `fit`
     encoding: Encoding
     step: int
     weights_sha256: str
     file_sha256: str  # of the run's model.keras
-    format: Literal["keras", "saved-model", "litert", "onnx"] = "keras"
+    format: Literal["keras", "saved-model", "litert", "onnx", "web"] = "keras"
+    output: int = 0  # which of the model's outputs guesses the class
+    gives: Literal["logits", "softmax", "sigmoid"] = "logits"
+    temperature: float = 1.0  # Logits that are divided by it give calibrated probabilities.
+    test_vectors: list[Example] = Field(default_factory=list)  # in an export
+
+    def logits(self, output: np.ndarray) -> np.ndarray:
+        return output if self.gives == "logits" else np.log(output + SMALLEST_PROBABILITY)
 
 
 @dataclass(frozen=True)
@@ -35,9 +54,14 @@ class ModelFolder:
     def card(self) -> ModelCard | None:
         return ModelCard.find(self.card_file)
 
-    def save(self, data: bytes, card: ModelCard) -> None:
+    def save(self, data: bytes, result: Result, **card: Any) -> None:
         self.file.write(data)
-        card.write(self.card_file)
+        ModelCard(
+            step=result.step,
+            weights_sha256=result.weights_sha256,
+            file_sha256=hashlib.sha256(data).hexdigest(),
+            **card,
+        ).write(self.card_file)
 
 
 def card_beside(export: Location) -> Location:

@@ -143,6 +143,11 @@ class RunRecord(Record):
     origin: Origin | None = None
     sweep: str | None = None  # of which it is a trial
 
+    @property
+    def is_fit(self) -> bool:
+        """Whether `sketchray.fit` made it, on data that needn't be drawings."""
+        return not self.classes
+
 
 class Claim(Record):
     """claim.json: whoever creates it owns the attempt."""

@@ -1,4 +1,4 @@
-"""A run and its attempts. An attempt is one group of workers, from its start to its end."""
+"""A run: its folder, and all that is read from it."""
 
 import hashlib
 import re
@@ -11,6 +11,7 @@ from typing import Any, Literal, Self
 from trainers.config import Config
 from trainers.data.manifest import id_at
 from trainers.errors import InputError, StorageError, did_you_mean
+from trainers.runs.attempt import Attempt
 from trainers.runs.checkpoints import Checkpoints
 from trainers.runs.log import Log
 from trainers.runs.model_card import ModelCard, ModelFolder
@@ -18,16 +19,12 @@ from trainers.runs.records import (
     LOST_AFTER_SECONDS,
     Claim,
     Damaged,
-    Ending,
     Origin,
-    Plan,
-    Result,
     RunRecord,
     Summary,
     SyncChoice,
     ValidationReport,
     ValidationSubset,
-    WorkerReport,
 )
 from trainers.runs.series import read_series
 from trainers.storage import Location
@@ -36,75 +33,11 @@ Series = Literal["steps", "validations"]
 # At the top of a run's or a sweep's folder. run.json goes last, so that a delete can be repeated.
 OWN_NAMES = (
     *("checkpoints", "code", "model", "parent", "tensorboard", "validation.json", "log.txt", "log"),
-    *(
-        "best.yaml",
-        "search.json",
-        "trials",
-        "subset.json",
-        "sync.json",
-        "summary.json",
-        "attempts",
-        "run.json",
-    ),
+    *("out_of_fold.csv", "callbacks.pkl", "best.yaml", "search.json", "trials", "subset.json"),
+    *("sync.json", "summary.json", "attempts", "run.json"),
 )
-MADE_BY_THE_DASHBOARD = ("exports", "submission.csv")
+MADE_BY_THE_DASHBOARD = ("exports", "submission.csv", "submission.csv.json")
 RECORD_START = b'{\n "version": 1,\n "created": '
-
-
-@dataclass(frozen=True)
-class Attempt:
-    run: "Run"
-    number: int
-
-    @property
-    def folder(self) -> Location:
-        return self.run.folder / f"attempts/{self.number:04}"
-
-    @property
-    def steps(self) -> Location:
-        return self.folder / "steps"
-
-    @property
-    def validations(self) -> Location:
-        return self.folder / "validations"
-
-    def usage(self, rank: int) -> Location:
-        return self.folder / f"usage/{rank}"
-
-    def claim(self) -> Claim | None:
-        return Claim.find(self.folder / "claim.json")
-
-    def plan(self) -> Plan | None:
-        return Plan.find(self.folder / "plan.json")
-
-    def save_plan(self, plan: Plan) -> None:
-        plan.write(self.folder / "plan.json")
-
-    def result(self) -> Result | None:
-        return Result.find(self.folder / "result.json")
-
-    def save_result(self, result: Result) -> None:
-        result.write(self.folder / "result.json")
-
-    def reports(self, workers: int) -> list[WorkerReport]:
-        found = (WorkerReport.find(self.folder / f"workers/{rank}.json") for rank in range(workers))
-        return [report for report in found if report]
-
-    def save_report(self, report: WorkerReport) -> None:
-        report.write(self.folder / f"workers/{report.rank}.json")
-
-    def request_stop(self) -> None:
-        """Ask the workers to save and end the run."""
-        (self.folder / "stop").write(b"")
-
-    def request_pause(self) -> None:
-        """Ask the workers to save and make way for another attempt."""
-        (self.folder / "pause").write(b"")
-
-    def requested_ending(self) -> Ending | None:
-        if (self.folder / "stop").is_file():
-            return "stopped"
-        return "paused" if (self.folder / "pause").is_file() else None
 
 
 @dataclass(frozen=True)
@@ -150,7 +83,7 @@ class Run:
 
     @property
     def code(self) -> Location:
-        """The copy of the user's model files."""
+        """The copies of the user's files."""
         return self.folder / "code"
 
     @property
@@ -165,6 +98,16 @@ class Run:
     @property
     def tensorboard(self) -> Location:
         return self.folder / "tensorboard"
+
+    @property
+    def out_of_fold(self) -> Location:
+        """Under `--fold`, the probabilities for the held-out drawings."""
+        return self.folder / "out_of_fold.csv"
+
+    @property
+    def callback_states(self) -> Location:
+        """As training left them, for `fit` to hand back."""
+        return self.folder / "callbacks.pkl"
 
     @property
     def submission(self) -> Location:

@@ -32,7 +32,8 @@ class SeriesWriter:
 
     def flush(self) -> None:
         if rows := self._rows[:]:
-            segment = Segment(columns={name: [row[name] for row in rows] for name in rows[0]})
+            names = dict.fromkeys(name for row in rows for name in row)
+            segment = Segment(columns={name: [row.get(name) for row in rows] for name in names})
             (self._folder / f"{self._segments:06}.json").write(segment.model_dump_json().encode())
             del self._rows[: len(rows)]
             self._segments += 1

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from trainers.strokes.directions import draw_directions
 from trainers.strokes.grey import BY_PROGRESS, BY_STROKE, EVENLY, draw_grey
 from trainers.strokes.jit import kernel
+from trainers.strokes.own import draw_own
 from trainers.strokes.packed import Packed
 from trainers.strokes.pen import draw_pen
 from trainers.strokes.place import Distortion, Points, as_drawn, place
@@ -28,6 +29,9 @@ def encode(
     """Levels from 0 to 255 as uint8, or as float32 what `Encoding.to_floats` makes of them."""
     if np.dtype(dtype) not in (np.float32, np.uint8):
         raise ValueError(f"dtype must be float32 or uint8, not {np.dtype(dtype)}")
+    if encoding.is_own:
+        drawn = draw_own(as_drawn(drawings, distortion), encoding)
+        return drawn if np.dtype(dtype) == np.uint8 else drawn.astype(np.float32, copy=False)
     if encoding.name == "kaggle":
         from trainers.strokes.kaggle import draw_kaggle  # Only this one needs OpenCV.
 

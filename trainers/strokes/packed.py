@@ -36,6 +36,12 @@ def pack(drawings: Iterable[Drawing]) -> Packed:
     return Packed(np.frombuffer(data, np.uint8), np.array(offsets, np.int64))
 
 
+def scribbles(count: int) -> Packed:
+    """Generated drawings, always the same, to try a model on."""
+    rng = np.random.default_rng(0)
+    return pack(rng.integers(0, 256, (1 + i % 4, 2, 2 + i % 7)).tolist() for i in range(count))
+
+
 def unpack(data: bytes) -> Drawing:
     strokes, at = [], 2
     while at < len(data):

@@ -10,6 +10,8 @@ from trainers.strokes.keyed import mix, uniform
 from trainers.strokes.packed import Packed, read_count
 from trainers.strokes.settings import Augment
 
+LEAST_SHARE = 0.2  # of the ink, in a drawing that is cut short
+
 
 class Points(NamedTuple):
     """Drawing d has strokes `drawings[d]:drawings[d + 1]`. Strokes span points likewise."""
@@ -37,6 +39,8 @@ def place(drawings: Packed, distortion: Distortion | None = None) -> Points:
     """Centre each drawing, and scale its longer side to 1."""
     limits, key, rows = distortion or Distortion.always(Augment(), drawings)
     points = Points(*_unpack(*drawings))
+    if limits.partial:
+        points = cut_short(points, _shares_drawn(key, rows, limits.partial))
     angle = math.radians(limits.rotate)
     _distort(*points, key, rows, limits.stretch, limits.shear, angle, limits.shrink, limits.flip)
     return points
@@ -52,6 +56,50 @@ def as_drawn(drawings: Packed, distortion: Distortion | None = None) -> Points:
         axis -= np.repeat(np.minimum.reduceat(axis, firsts[:-1]), np.diff(firsts))
         axis *= 255
     return points
+
+
+def cut_short(points: Points, shares: np.ndarray) -> Points:
+    """Each drawing as it was when a share of its ink was down."""
+    return Points(*_cut_short(*points, shares))
+
+
+@kernel
+def _shares_drawn(batch_key: np.uint64, rows: np.ndarray, chance: float) -> np.ndarray:
+    shares = np.ones(len(rows))
+    for d in range(len(rows)):
+        key = mix(batch_key, rows[d])
+        if uniform(key, 7) < 2 * chance - 1:
+            shares[d] = LEAST_SHARE + (1 - LEAST_SHARE) * abs(uniform(key, 8))
+    return shares
+
+
+@kernel
+def _cut_short(
+    xs: np.ndarray, ys: np.ndarray, strokes: np.ndarray, drawings: np.ndarray, shares: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    lengths = np.zeros(len(xs))  # of the line that ends at each point
+    lengths[1:] = np.hypot(xs[1:] - xs[:-1], ys[1:] - ys[:-1])
+    lengths[strokes[:-1]] = 0
+    new_xs, new_ys = np.empty_like(xs), np.empty_like(ys)
+    new_strokes, new_drawings = np.zeros_like(strokes), np.zeros_like(drawings)
+    at = count = 0
+    for d in range(len(shares)):
+        ink = lengths[strokes[drawings[d]] : strokes[drawings[d + 1]]].sum()
+        left = shares[d] * ink if shares[d] < 1 else math.inf
+        for stroke in range(drawings[d], drawings[d + 1]):
+            for i in range(strokes[stroke], strokes[stroke + 1]):
+                unfinished = (lengths[i] - left) / lengths[i] if lengths[i] > left else 0.0
+                new_xs[at] = xs[i] - unfinished * (xs[i] - xs[i - 1])
+                new_ys[at] = ys[i] - unfinished * (ys[i] - ys[i - 1])
+                at, left = at + 1, left - lengths[i]
+                if left < 0:
+                    break
+            count += 1
+            new_strokes[count] = at
+            if left < 0:
+                break
+        new_drawings[d + 1] = count
+    return new_xs[:at], new_ys[:at], new_strokes[: count + 1], new_drawings
 
 
 @kernel

@@ -23,6 +23,7 @@ class Problem(IntEnum):
     BAD_KEY = 12
     RECOGNIZED = 13
     NO_WRITER = 14
+    BAD_WEIGHT = 15
 
 
 REASONS = {
@@ -40,4 +41,5 @@ REASONS = {
     Problem.BAD_KEY: "the key is longer than 255 bytes",
     Problem.RECOGNIZED: "`recognized` is neither true nor false",
     Problem.NO_WRITER: "no writer",
+    Problem.BAD_WEIGHT: "the weight is not a number from 0 up",
 }

@@ -1,31 +1,55 @@
 """How drawings become model input."""
 
-from typing import Any, Literal, Self
+import re
+from collections.abc import Callable
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, model_validator
+import numpy as np
+from pydantic import Field, model_serializer, model_validator
 
+from trainers.errors import did_you_mean
 from trainers.settings import Settings
+from trainers.user_code import UserFile
 
 Name = Literal["grey", "order", "kaggle", "directions", "pen", "points", "both"]
 _PLANES = {"grey": 1, "order": 3, "kaggle": 1, "directions": 8, "pen": 16}
 POINT_FEATURES = 6
+_OWN = r"\.py(:\w+)?$|\.pkl$"  # the file of a drawing function
 
 
 class Encoding(Settings):
     """Saved with each model, so that training and prediction see the same input."""
 
-    name: Name = "grey"
+    name: Name | Annotated[str, Field(pattern=_OWN)] = "grey"
     size: int = Field(64, ge=6, le=1024)
     line_width: float = Field(1.5, ge=0.5, le=32)
     points: int = Field(64, ge=8, le=4096)
+    options: dict[str, Any] = Field(default_factory=dict)  # for a drawing function of one's own
 
     @model_validator(mode="before")
     @classmethod
     def _fill_in(cls, value: Any) -> Any:
         value = {"name": value} if isinstance(value, str) else value
-        if isinstance(value, dict) and value.get("name") in ("directions", "pen", "both"):
-            return {"size": 16} | value
-        return value
+        if not isinstance(value, dict):
+            return value
+        name = str(value.get("name", "grey"))
+        if re.search(_OWN, name):  # Every other key is an option for the function.
+            others = {key: each for key, each in value.items() if key not in ("name", "options")}
+            return {"name": name, "options": {**(value.get("options") or {}), **others}}
+        if name not in get_args(Name):
+            raise ValueError(
+                f"there is no {name!r}. {did_you_mean(name, get_args(Name))} Your own is "
+                "FILE.py:FUNCTION"
+            )
+        if value.get("options"):
+            raise ValueError("only a drawing function of your own takes options")
+        return {"size": 16} | value if name in ("directions", "pen", "both") else value
+
+    @model_serializer(mode="wrap")
+    def _only_what_applies(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
+        unused = ("size", "line_width", "points") if self.is_own else ("options",)
+        return {key: value for key, value in dump(self).items() if key not in unused}
 
     @model_validator(mode="after")
     def _lines_fit(self) -> Self:
@@ -34,22 +58,36 @@ class Encoding(Settings):
         return self
 
     @property
+    def is_own(self) -> bool:
+        return self.name not in get_args(Name)
+
+    @cached_property
+    def function(self) -> Callable[..., Any]:
+        """The user's, which is run at the first use."""
+        return UserFile.named(self.name, "draw").load().target
+
+    @property
     def views(self) -> list["Encoding"]:
         """One for each input of the model."""
-        names = ("pen", "points") if self.name == "both" else (self.name,)
-        return [self.model_copy(update={"name": name}) for name in names]
+        if self.name != "both":
+            return [self]
+        return [self.model_copy(update={"name": name}) for name in ("pen", "points")]
 
     @property
     def shape(self) -> Any:
         """Of one drawing. With two views, it is a pair of shapes."""
         if self.name == "both":
             return tuple(view.shape for view in self.views)
+        if self.is_own:
+            return np.shape(self.function([[[0, 255, 128], [0, 100, 200]]], **self.options))
         if self.name == "points":
             return self.points, POINT_FEATURES
         return self.size, self.size, _PLANES[self.name]
 
     def to_floats(self, levels: Any) -> Any:
         """From float32 levels of 0 to 255, in an array or a tensor, to what a model takes."""
+        if self.is_own:
+            return levels
         return levels / 127.5 - 1 if self.name == "kaggle" else levels * (1 / 255)
 
 
@@ -61,3 +99,4 @@ class Augment(Settings):
     rotate: float = Field(0.0, ge=0, le=180)
     shrink: float = Field(0.0, ge=0, lt=1)
     flip: float = Field(0.0, ge=0, le=1)
+    partial: float = Field(0.0, ge=0, le=1)

@@ -27,8 +27,13 @@ class Buckets:
             filled += sizes[index]
 
     def pack(self, tensors: Sequence[Any]) -> list[tf.Tensor]:
-        """From a tensor for each weight to float32 vectors."""
-        flat = [tf.reshape(tf.cast(tf.convert_to_tensor(t), tf.float32), [-1]) for t in tensors]
+        """From a tensor for each weight, or None for zeros, to float32 vectors."""
+        flat = [
+            tf.zeros(math.prod(weight.shape))
+            if tensor is None
+            else tf.reshape(tf.cast(tf.convert_to_tensor(tensor), tf.float32), [-1])
+            for weight, tensor in zip(self._weights, tensors, strict=True)
+        ]
         return [tf.concat([flat[index] for index in members], 0) for members in self._members]
 
     def unpack(self, buckets: Sequence[tf.Tensor]) -> list[tf.Tensor]:

@@ -8,10 +8,10 @@ from trainers.models.factory import ModelFactory
 from trainers.probes import Findings
 from trainers.runs.records import Plan
 from trainers.strokes.settings import Encoding
+from trainers.training.classifier import Classifier
 from trainers.training.devices import choose_communication, join_replicas, newer_than_the_build
 from trainers.training.faults import explained
 from trainers.training.replicas import Replicas, all_reduce
-from trainers.training.step import Step
 from trainers.training.sync_choice import time_all_reduce
 from trainers.training.xla import compile_step
 
@@ -43,7 +43,7 @@ def try_steps(replicas: Replicas, resources: Resources) -> tuple[str, bool, str 
     Returns the precision that `auto` chose, whether it fell, and any note about XLA.
     """
     config = Config(encoding=Encoding(size=16), precision="auto", resources=resources)
-    step = Step(replicas, ModelFactory(config, CLASSES, code=None), config)
+    step = Classifier(replicas, ModelFactory(config, CLASSES, code=None)).step
     rng = np.random.default_rng(0)
     arrays = (
         rng.integers(0, 256, (DRAWINGS, *config.encoding.shape), np.uint8),

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import tensorflow as tf
 
 from trainers.errors import OutOfMemory, RunFailed, SketchrayError, WorkerLost, one_line
-from trainers.models.factory import SCRATCH
+from trainers.user_code import SCRATCH
 
 # What TensorFlow raises when another worker has gone, and when a device has.
 _OF_A_PEER = (
@@ -62,7 +62,7 @@ def in_brief(error: Exception) -> str:
             r'(?m)^ *File ".*", line \d+, in .*$', text.partition("The op is created at")[0]
         )[-1]
         text = re.sub(r"\[\[.*?\]\]|\[Op:.*?\]", "", text)
-    return one_line(text, 600)
+    return one_line(text.partition("Arguments received by")[0], 600)
 
 
 def _place(error: Exception) -> str:

@@ -1,63 +1,40 @@
-"""Draw this worker's slices ahead of time, on threads."""
+"""A step's batch, cut into parts that lie on this worker's devices."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from trainers.data import Batches
 from trainers.strokes.keyed import derive_key
 from trainers.training.replicas import Replicas
 
 _DROPOUT = 2
+Slice = tuple[list[Any], int]  # the step's arguments for each part, and the real samples in them
 
 
-class Feed:
-    """A global batch is cut into shares, each no larger than `micro_batch_size`.
+def share_numbers(replicas: Replicas, parts: int) -> list[int]:
+    """This worker's, in the order that `to_devices` takes. Each replica has one in each part."""
+    return [part * replicas.count + replica for part in range(parts) for replica in replicas.local]
 
-    Each replica takes an equal number of shares, one after another.
-    """
 
-    def __init__(self, replicas: Replicas, batches: Batches, micro_batch_size: int) -> None:
-        self._replicas, self._batches = replicas, batches
-        self._parts = parts_of_a_step(batches.batch_size, replicas.count, micro_batch_size)
-
-    def slice(self, step: int, alone: bool = False) -> tuple[list[Any], int]:
-        """The arguments of each part of a step, and how many real drawings they hold.
-
-        The drawings' weights add up to 1 over all workers, or with `alone` within this one.
-        """
-        replicas, batches = self._replicas, self._batches
-        indices = [
-            [part * replicas.count + r for r in replicas.local] for part in range(self._parts)
-        ]
-        shares = {
-            i: batches.share(step, i, self._parts * replicas.count)
-            for part in indices
-            for i in part
-        }
-        drawings = sum(int(share.weights.sum()) for share in shares.values())
-        total = np.float32(max(drawings, 1) if alone else batches.count(step))
-
-        def arguments(index: int, device: str) -> Any:
-            share, key = shares[index], int(derive_key(batches.seed, step, _DROPOUT, index))
-            seed = np.array([key >> 34, key & 0x3FFFFFFF], np.int64)
-            return self._on_device(
-                [share.images, share.labels, share.weights / total, seed], device
-            )
-
-        parts = [list(map(arguments, part, replicas.devices)) for part in indices]
-        return [
-            [replicas.spread(same) for same in zip(*part, strict=True)] for part in parts
-        ], drawings
-
-    def _on_device(self, arrays: Any, device: str) -> Any:
-        """Made under a GPU's scope, a tensor would hold the GIL while it waits for the device."""
-        with tf.device(self._replicas.host):
+def to_devices(
+    replicas: Replicas, shares: Sequence[Sequence[Any]], seed: int, step: int
+) -> list[Any]:
+    """Each share is inputs, targets and weights. It also gets the key for its dropout."""
+    each = len(replicas.local)
+    placed = []
+    for place, number in enumerate(share_numbers(replicas, len(shares) // each)):
+        key = int(derive_key(seed, step, _DROPOUT, number))
+        arrays = [*shares[place], np.array([key >> 34, key & 0x3FFFFFFF], np.int64)]
+        # Made under a GPU's scope, a tensor would hold the GIL while it waits for the device.
+        with tf.device(replicas.host):
             tensors = tf.nest.map_structure(tf.constant, arrays)
-        with tf.device(device or None):
-            return tf.nest.map_structure(tf.identity, tensors)
+        with tf.device(replicas.devices[place % each] or None):
+            placed.append(tf.nest.map_structure(tf.identity, tensors))
+    parts = (placed[first : first + each] for first in range(0, len(placed), each))
+    return [[replicas.spread(same) for same in zip(*part, strict=True)] for part in parts]
 
 
 def parts_of_a_step(batch_size: int, replicas: int, micro_batch_size: int) -> int:

@@ -1,36 +1,31 @@
 """One worker's training loop."""
 
-import hashlib
-import itertools
 import math
+import pickle
 import time
-from contextlib import closing
+from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from trainers import scores
 from trainers.config import Config
-from trainers.data import Batches, Dataset
-from trainers.errors import InputError, RunFailed
-from trainers.models.factory import ModelFactory
-from trainers.models.transfer import inherit
-from trainers.prefetch import prefetched
+from trainers.errors import RunFailed
 from trainers.runs.checkpoints import Arrays, Position
-from trainers.runs.model_card import ModelCard, weights_sha256
-from trainers.runs.records import Ending, Plan, Result, ValidationReport
-from trainers.runs.run import Run
+from trainers.runs.model_card import weights_sha256
+from trainers.runs.records import Ending, Plan, Result
+from trainers.training.callbacks import Callbacks
 from trainers.training.devices import newer_than_the_build
-from trainers.training.feed import Feed
+from trainers.training.fit_task import FitTask
 from trainers.training.loss_scale import not_finite
 from trainers.training.replicas import Replicas
 from trainers.training.reporter import Reporter
 from trainers.training.schedule import Schedule
-from trainers.training.step import Step
+from trainers.training.strokes_task import StrokesTask
 from trainers.training.sync import EveryStep, LocalSteps, Taken
 from trainers.training.sync_choice import choose_sync
-from trainers.training.validation import Validation
+from trainers.training.task import Task
 from trainers.training.xla import compile_step
 
 
@@ -39,44 +34,34 @@ class Loop:
         """All ranks must meet here."""
         self.replicas, self.reporter, self.config, self.plan = replicas, reporter, config, plan
         self.run = reporter.attempt.run
-        dataset = _open_dataset(self.run)
-        self.batches = Batches(
-            dataset, config.encoding, None, config.batch_size, config.seed,
-            augment=config.augment, dtype=np.uint8,
-        )  # fmt: skip
-        self.feed = Feed(replicas, self.batches, plan.micro_batch_size)
-        spare_cpus = int(plan.cpus_per_worker) - 1 if plan.gpus_per_worker else 1
-        self.threads = config.resources.input_threads or max(1, spare_cpus)
-
-        self.factory = ModelFactory(config, len(dataset.classes), self.run.code)
-        self.step = self._build_step()
-        self.validation = Validation(
-            replicas, self.step, dataset, config.encoding, plan.micro_batch_size, self.threads
-        )
-        parts, _ = self.feed.slice(0)
+        self.task = task = self._build_task()
+        self.step = task.step
+        parts, _ = task.sample()
         reporter.note(newer_than_the_build())
         reporter.note(compile_step(self.step, replicas, config, parts[0]))
         self.choice = choose_sync(replicas, self.step, config, reporter, parts)
         self.steps_alone = self.choice.sync != "step"
         reporter.note(self.choice.reason)
 
-        self.position = self._restore()
-        held_out_steps = (
-            dataset.size("validation") / config.batch_size / 2
-        )  # It has no backward pass.
-        self.schedule = Schedule(config, len(self.batches), self.position, plan, held_out_steps)
+        self.position, self._saved_callbacks = self._restore()
+        self.schedule = Schedule(
+            config, task.steps_per_epoch, self.position, plan, task.validation_steps, task.by_epoch
+        )
         reporter.report.step, reporter.report.sync = self.position.step, self.choice.sync
         reporter.report.progress = self.schedule.progress(self.position.step)
         reporter.gradients_ready_at = self.step.ready_at
-        self._report: ValidationReport | None = None  # of the present weights, on all drawings
+        self._judged_in_full = ""  # the checksum of those weights
 
     def train(self) -> Result:
+        self._start_callbacks(self.task.callbacks())
         spent = self.schedule.progress(self.position.step) >= 1
         ending: Ending = "finished" if spent else self._take_steps()
         with self.reporter.phase("checkpoint"):
             self.reporter.wait_for_checkpoint()
-        if ending != "paused" and self._report is None:
-            self._validate(in_full=True)
+        if ending != "paused":
+            self.callbacks.end()  # which may bring back earlier weights
+            if self._judged_in_full != weights_sha256(self.step.model):
+                self._validate(in_full=True)
 
         result = Result(
             ending=ending, step=self.position.step, weights_sha256=weights_sha256(self.step.model)
@@ -91,59 +76,86 @@ class Loop:
 
     def rehearse(self) -> None:
         """Only the steps, to be timed."""
+        self._start_callbacks([])
         self._take_steps(keep=False)
 
     def _take_steps(self, keep: bool = True) -> Ending:
-        sync, draw = self._sync(keep), partial(self.feed.slice, alone=self.steps_alone)
-        slices = prefetched(draw, itertools.count(self.position.step), self.threads)
-        with closing(slices):
+        sync, callbacks, have_met = self._sync(keep), self.callbacks, True
+        with self.task.slices(self.position.step, self.steps_alone) as slices:
             while True:
+                callbacks.before_step(self._epoch(), have_met)
                 with self.reporter.phase("input"):
                     parts, drawings = next(slices)
                 taken = sync.take_step(parts)  # Where the ranks meet, they hear the orders.
                 self._count_step(taken, drawings)
+                callbacks.after_step(taken.gradients.figures, have_met := taken.met)
 
                 orders = taken.orders
-                if orders.validate and keep:
-                    self._validate(in_full=bool(orders.finish or orders.stop))
-                if orders.save and keep:
+                if keep and (orders.validate or callbacks.stop):
+                    self._end_epoch(in_full=bool(orders.finish or orders.stop))
+                if keep and (orders.save or callbacks.stop):
                     self._save()
+                if callbacks.stop and not orders.finish:
+                    self.reporter.end_early()
+                    return "finished"
                 if orders.ending:
                     return orders.ending
 
-    def _build_step(self) -> Step:
+    def _build_task(self) -> Task:
+        kind = FitTask if self.run.record.is_fit else StrokesTask
         try:
-            self.factory.try_out(
-                Batches(self.batches.dataset, self.config.encoding, batch_size=4)[0][0]
-            )
-            return Step(self.replicas, self.factory, self.config)
+            return kind(self.replicas, self.reporter, self.config, self.plan)
         except (tf.errors.ResourceExhaustedError, MemoryError) as error:
             raise RunFailed(
                 "The model's weights don't fit a worker's memory, whatever the batch. "
                 "Choose a smaller model, or give each worker more with --gpu-memory."
             ) from error
 
-    def _restore(self) -> Position:
+    def _restore(self) -> tuple[Position, Sequence[np.ndarray]]:
         if checkpoint := self.plan.checkpoint:
             rank = self.replicas.rank if self.steps_alone else 0
             position, arrays = self.run.checkpoints.load(checkpoint, rank)
             self.step.restore(arrays)
-            return position
-        if self.config.init_from:
-            parent = self.factory.load(self.run.parent_model.file.read())
-            known = ModelCard.read(self.run.parent_model.card_file).classes
-            inherit(self.step.model, self.batches.classes, parent, known)
-        return Position()
+            return position, arrays.callbacks
+        self.task.start_afresh()
+        self.step.share_the_chiefs_weights()
+        return Position(), []
+
+    def _start_callbacks(self, callbacks: list[Any]) -> None:
+        task, epochs = self.task, self.config.validations
+        if task.by_epoch:
+            epochs = task.first_epoch + math.ceil(self.config.budget.epochs or 1)
+        self.callbacks = Callbacks(
+            self.replicas,
+            self.step,
+            self.position,
+            callbacks,
+            epochs=epochs,
+            steps=task.steps_per_epoch,
+        )
+        self.callbacks.begin(self._saved_callbacks)
+
+    def _epoch(self) -> int:
+        """As callbacks count."""
+        if self.task.by_epoch:
+            return self.task.first_epoch + self.position.step // self.task.steps_per_epoch
+        return self.schedule.validations
+
+    def _stage(self) -> int:
+        """The number of the validation that is due, from 1."""
+        if self.task.by_epoch:
+            return self.task.first_epoch + math.ceil(self.position.step / self.task.steps_per_epoch)
+        return self.schedule.validations
 
     def _sync(self, keep: bool) -> EveryStep:
-        shared = self.replicas, self.step, self.schedule, self.position, self.reporter, self.config
+        shared = self.replicas, self.step, self.schedule, self.position, self.reporter
         if self.choice.sync == "step":
             return EveryStep(*shared, self.choice.bits)
         return LocalSteps(*shared, self.choice.bits, self.choice.sync, whole_rounds=not keep)
 
     def _count_step(self, taken: Taken, drawings: int) -> None:
         self.schedule.start_clock()
-        position, loss, self._report = self.position, taken.gradients.loss, None
+        position, loss = self.position, taken.gradients.loss
         position.step, position.seconds = position.step + 1, self.schedule.seconds
         position.metrics = None
         if not math.isfinite(loss):  # All ranks will fail when they next meet.
@@ -152,12 +164,9 @@ class Loop:
             position.step, self.schedule.progress(position.step), loss, drawings
         )
         if self.replicas.is_chief:
-            values = {
-                "loss": round(loss, 5),
-                "top1": round(taken.gradients.top1, 4),
-                "learning_rate": float(f"{taken.rate:.5g}"),
-            }
-            drawings = self.batches.count(position.step - 1)
+            values = {"loss": round(loss, 5), "learning_rate": float(f"{taken.rate:.5g}")}
+            values |= self.step.objective.cheap_logs(taken.gradients.figures)
+            drawings = self.task.count(position.step - 1)
             self.reporter.steps.add(**self._clocks(), drawings=drawings, **values)
             self.reporter.events.add(position.step, "train", **values)
 
@@ -166,49 +175,43 @@ class Loop:
         seconds = round(self.position.seconds, 3)
         return {"step": self.position.step, "seconds": seconds, "worker_seconds": round(held, 3)}
 
-    def _validate(self, in_full: bool) -> None:
+    def _end_epoch(self, in_full: bool) -> None:
+        logs = self.callbacks.training_logs()
+        logs |= {f"val_{name}": value for name, value in self._validate(in_full).items()}
+        with self.reporter.phase("validation"):
+            self.callbacks.end_epoch(logs)
+
+    def _validate(self, in_full: bool) -> dict[str, Any]:
         """Checkpoints are all ranked by the subset, so that they compare. All ranks meet here."""
-        position, reporter = self.position, self.reporter
+        position, reporter, task = self.position, self.reporter, self.task
         with reporter.phase("validation"):
-            spent = max(self.schedule.progress(position.step), 0.01)
-            between = position.step * self.config.batch_size / (spent * self.config.validations)
-            subset = self.validation.subset(self.run, between)
-            judged = self.validation.judge(
-                self.validation.all_rows if in_full else subset, reporter.beat
-            )
-            if not np.isfinite(judged).all():
-                raise not_finite("validation loss", position.step)
-            if in_full:
-                report = scores.report(judged, self.batches.classes)
-                self._report = ValidationReport(
-                    step=position.step, mistakes=scores.mistakes(judged), **report
-                )
-        reporter.report.metrics = metrics = (
-            scores.metrics(judged) if self._report is None else self._report.metrics
-        )
+            logs = self.callbacks.training_logs() if task.by_epoch else {}
+            progress = self.schedule.progress(position.step)
+            found = task.validate(position.step, progress, in_full, self.callbacks.keras)
+        self._judged_in_full = weights_sha256(self.step.model) if in_full or task.by_epoch else ""
+        prefix = "val_" if task.by_epoch else ""
+        reporter.report.metrics = metrics = _numbers(logs) | _numbers(found.metrics, prefix)
         if self.replicas.is_chief and position.metrics is None:
-            stage = self.schedule.validations
-            reporter.validations.add(**self._clocks(), stage=stage, drawings=len(judged), **metrics)
+            row = {"stage": self._stage(), "drawings": found.drawings} | metrics | self._clocks()
+            reporter.validations.add(**row)
             reporter.events.add(position.step, "validation", **metrics)
-        position.metrics = scores.metrics(judged[subset]) if in_full else metrics
+        position.metrics = _numbers(found.for_ranking, prefix)
+        return found.for_ranking
 
     def _save(self) -> None:
         """All ranks must meet here."""
-        checkpoints, replicas, position = (
-            self.run.checkpoints,
-            self.replicas,
-            self.position.model_copy(),
-        )
-        attempt = self.reporter.attempt.number
+        checkpoints, replicas = self.run.checkpoints, self.replicas
+        attempt, position = self.reporter.attempt.number, self.position.model_copy()
         with self.reporter.phase("checkpoint"):
             if self.steps_alone:  # The last one must be whole before this one prunes any.
                 self.reporter.wait_for_checkpoint()
                 replicas.table([0])
             self.step.equalize()
             if replicas.is_chief:
-                arrays = Arrays(self.step.model.get_weights(), self.step.optimizer_state())
-                if not all(np.isfinite(array).all() for array in arrays.model):
+                weights = self.step.model.get_weights()
+                if not all(np.isfinite(array).all() for array in weights):
                     raise not_finite("model", position.step)
+                arrays = Arrays(weights, self.step.optimizer_state(), self.callbacks.saved())
                 workers = replicas.workers if self.steps_alone else 1
                 self.reporter.save(partial(checkpoints.save, attempt, position, arrays, workers))
             elif self.steps_alone:
@@ -216,21 +219,12 @@ class Loop:
                 self.reporter.save(partial(checkpoints.save_optimizer, *own))
 
     def _export(self, result: Result) -> None:
-        data = self.factory.serialize(self.step.plain_model())
-        card = ModelCard(
-            classes=self.batches.classes,
-            encoding=self.config.encoding,
-            step=result.step,
-            weights_sha256=result.weights_sha256,
-            file_sha256=hashlib.sha256(data).hexdigest(),
-        )
-        assert self._report
-        self.run.save_validation_report(self._report)
-        self.run.model.save(data, card)
+        if self.config.callbacks:
+            self.run.callback_states.write(pickle.dumps(self.callbacks.states()))
+        self.task.export(result)
 
 
-def _open_dataset(run: Run) -> Dataset:
-    try:
-        return Dataset.with_id(run.dataset, run.record.dataset_id)
-    except InputError as error:
-        raise RunFailed(f"{error} {run.how_to_restore_the_dataset}") from error
+def _numbers(logs: dict[str, Any], prefix: str = "") -> dict[str, float]:
+    """What a run's records can hold. A metric may also be a list, or NaN."""
+    scalars = {name: value for name, value in logs.items() if isinstance(value, int | float)}
+    return {prefix + name: value for name, value in scalars.items() if math.isfinite(value)}

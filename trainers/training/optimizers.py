@@ -1,13 +1,14 @@
 """The optimizers, for one replica's copy of the weights. The gradients are already reduced.
 
-They compute what Keras's do, and keep their state in the same order. But Keras takes a dozen small
-operations for each weight where TensorFlow has a fused one, and under a strategy it would reduce
-the gradients a second time.
+Ours compute what Keras's do, and keep their state in the same order. But Keras takes a dozen small
+operations for each weight where TensorFlow has a fused one.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import Any, Protocol
 
+import keras
 import tensorflow as tf
 
 from trainers import config
@@ -18,7 +19,49 @@ NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 EPSILON = 1e-7
 
 
+class Updater(Protocol):
+    @property
+    def state(self) -> Sequence[Any]: ...
+
+    def rate_at(self, progress: float) -> float: ...
+
+    def set_rate(self, rate: float) -> None:
+        """As a callback has asked."""
+
+    def apply(self, gradients: Sequence[tf.Tensor], rate: tf.Tensor) -> None: ...
+
+
+class KerasOptimizer:
+    """The one that a model was compiled with. It has its own schedule, clipping and averages."""
+
+    def __init__(self, model: keras.Model, unused: Collection[int]) -> None:
+        self._variables, self._unused = model.trainable_variables, unused
+        if not model.optimizer.built:
+            model.optimizer.build(self._variables)
+        # The step scales the loss itself, since all ranks must agree on an overflow.
+        self._optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
+
+    @property
+    def state(self) -> Sequence[Any]:
+        return self._optimizer.variables
+
+    def rate_at(self, progress: float) -> float:
+        return float(self._optimizer.learning_rate)
+
+    def set_rate(self, rate: float) -> None:
+        self._optimizer.learning_rate = rate
+
+    def apply(self, gradients: Sequence[tf.Tensor], rate: tf.Tensor) -> None:
+        scale = self._optimizer.loss_scale_factor or 1  # It divides by that.
+        used = [index for index in range(len(gradients)) if index not in self._unused]
+        self._optimizer.apply(
+            [gradients[i] * scale for i in used], [self._variables[i] for i in used]
+        )
+
+
 class Optimizer:
+    """A recipe's. A rate that a callback sets is the peak of its schedule."""
+
     def __init__(
         self, settings: config.Optimizer, weights: Sequence[tf.Variable], precision: str
     ) -> None:
@@ -33,6 +76,12 @@ class Optimizer:
     @property
     def state(self) -> list[tf.Variable]:
         return [self._steps, self._rate, *(slot for slots in self._slots for slot in slots)]
+
+    def rate_at(self, progress: float) -> float:
+        return self._settings.rate_at(progress)
+
+    def set_rate(self, rate: float) -> None:
+        self._settings = self._settings.model_copy(update={"learning_rate": rate})
 
     def apply(self, gradients: Sequence[tf.Tensor], rate: tf.Tensor) -> None:
         settings = self._settings

@@ -1,10 +1,12 @@
 """The replicas of a run, as one worker sees them. A worker has one for each of its GPUs."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
+
+T = TypeVar("T")
 
 
 class Replicas:
@@ -17,7 +19,7 @@ class Replicas:
         self.devices: Sequence[str] = [""] if plain else strategy.extended.worker_devices
         first = tf.DeviceSpec.from_string(self.devices[0])
         self.host = first.replace(device_type="CPU", device_index=0).to_string()
-        self._sum = self.function(all_reduce)
+        self._sum = self.function(all_reduce, any_shape=False)
 
     @property
     def is_chief(self) -> bool:
@@ -35,23 +37,42 @@ class Replicas:
         """The reverse of `spread`."""
         return self.strategy.experimental_local_results(value)
 
-    def copies(self, variables: Sequence[Any]) -> list[list[tf.Variable]]:
-        """For each of this worker's replicas, its own copies of some Keras variables."""
-        return [list(own) for own in zip(*(self.gather(v.value) for v in variables), strict=True)]
+    def each(self, make: Callable[[], T]) -> list[T]:
+        """One for each of this worker's replicas, made on its device."""
+        made = []
+        for device in self.devices:
+            with tf.device(device or None):
+                made.append(make())
+        return made
 
-    def function(self, on_each_replica: Callable[..., Any]) -> Callable[..., Any]:
-        """As one graph that takes and gives what `spread` does."""
+    def here(self) -> int:
+        """Within `function`, which of this worker's replicas is being traced."""
+        if len(self.local) == 1:
+            return 0
+        number = tf.distribute.get_replica_context().replica_id_in_sync_group
+        return int(tf.get_static_value(number)) % len(self.local)
+
+    def function(
+        self, on_each_replica: Callable[..., Any], any_shape: bool = True
+    ) -> Callable[..., Any]:
+        """As one graph that takes and gives what `spread` does.
+
+        A collective keeps the shape that it first had, so it can't be traced for `any_shape`.
+        """
         return tf.function(
-            lambda *values: self.strategy.run(on_each_replica, values), autograph=False
+            lambda *values: self.strategy.run(on_each_replica, values),
+            autograph=False,
+            reduce_retracing=any_shape,
         )
 
     def sum(self, values: np.ndarray) -> np.ndarray:
         """The float32 sum of every worker's `values`. All ranks must meet here."""
-        ours = tf.constant(values, tf.float32)
         if self.workers == 1:
-            return ours.numpy()
+            return np.asarray(values, np.float32)
+        ours = tf.constant(np.ravel(values), tf.float32)
         others = [tf.zeros_like(ours)] * (len(self.local) - 1)
-        return self.gather(self._sum(self.spread([ours, *others])))[0].numpy()
+        summed = self.gather(self._sum(self.spread([ours, *others])))[0]
+        return summed.numpy().reshape(np.shape(values))
 
     def table(self, row: Sequence[float]) -> np.ndarray:
         """Every worker's row, by rank. All ranks must meet here."""

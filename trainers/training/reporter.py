@@ -13,9 +13,9 @@ import tensorflow as tf
 
 from trainers.errors import StorageError
 from trainers.gpus import visible_gpus
+from trainers.runs.attempt import Attempt
 from trainers.runs.pace import pace_of
 from trainers.runs.records import PHASES, Ending, WorkerReport
-from trainers.runs.run import Attempt
 from trainers.runs.series import SeriesWriter
 from trainers.training.tensorboard import EventWriter
 
@@ -78,6 +78,10 @@ class Reporter:
         """Tell the user, once."""
         if text:
             self.report.notes = [*self.report.notes, text]
+
+    def end_early(self) -> None:
+        self.note(f"Training was stopped early, at step {self.report.step:,}.")
+        self.report.progress = 1.0
 
     def beat(self) -> None:
         self.report.beats += 1

@@ -46,8 +46,10 @@ class Schedule:
         start: Position,
         plan: Plan | None = None,
         validation_steps: float = 0,
+        by_epoch: bool = False,
     ) -> None:
-        """A validation takes about as long as `validation_steps`."""
+        """A validation takes as long as `validation_steps`. `by_epoch`, each epoch has one."""
+        self._by_epoch = by_epoch
         self._config, self._steps_per_epoch = config, steps_per_epoch
         self._plan, self._validation_steps = plan, validation_steps
         self._earlier_seconds = self._saved_seconds = start.seconds
@@ -81,6 +83,8 @@ class Schedule:
         seconds, every, after = self.seconds, self._config.checkpoint_every, self.progress(step + 1)
         validations = int(after * self._config.validations + 1e-9)
         validate = validations > self.validations
+        if self._by_epoch:
+            validate = after >= 1 or (step + 1) % self._steps_per_epoch == 0
         self.validations = max(validations, self.validations)
         save = bool(
             validate  # so that the best weights are always in a checkpoint
@@ -106,6 +110,8 @@ class Schedule:
         """
         budget, seconds, timed = self._config.budget, self.seconds, step - self._first_step - 1
         limits = [every - step % every, budget.total_steps(self._steps_per_epoch) - step]
+        if self._by_epoch:
+            limits.append(self._steps_per_epoch - step % self._steps_per_epoch)
         if timed > 0:
             pace = (seconds - self._earlier_seconds) / timed
             left = [

@@ -5,6 +5,7 @@ accumulation act on each worker's own gradient. Here all three act on the reduce
 every rank decides alike.
 """
 
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -13,14 +14,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from trainers.config import Config
-from trainers.models.factory import ModelFactory
 from trainers.runs.checkpoints import Arrays
-from trainers.strokes.encode import Inputs
 from trainers.training.buckets import Buckets, split_like
-from trainers.training.devices import choose_precision
-from trainers.training.faster_layers import speed_up
-from trainers.training.optimizers import Optimizer
+from trainers.training.objective import Objective
+from trainers.training.optimizers import Updater
 from trainers.training.replicas import Replicas, all_reduce
 from trainers.training.schedule import NO_ORDERS, Orders
 
@@ -30,26 +27,30 @@ class Gradients(NamedTuple):
     waited: float  # seconds, from when ours were ready until their sum was
     norm: float
     loss: float
-    top1: float
+    figures: np.ndarray  # the objective's
     orders: Orders
 
 
 class Step:
-    def __init__(self, replicas: Replicas, factory: ModelFactory, config: Config) -> None:
-        """All ranks must meet here: making a model's variable is a collective."""
-        self._replicas, self._factory, self._config = replicas, factory, config
-        self.precision = choose_precision(config.precision, replicas)
-        with replicas.strategy.scope():
-            self.model = factory.build(self.precision)
-            speed_up(self.model)
-            # Validation must describe the model that is saved, which is float32.
-            self._judged = self.model if self.precision == "float32" else factory.build()
-        self._seeds = [v for v in self.model.variables if v.name == "seed_generator_state"]
-        self.weights = replicas.copies(self.model.trainable_variables)
+    """Each replica has a plain model, which knows nothing of the strategy.
+
+    So a callback on one rank can call or save it, and wait for no other rank.
+    """
+
+    def __init__(
+        self,
+        replicas: Replicas,
+        objectives: Sequence[Objective],
+        optimizers: Sequence[Updater],
+        precision: str,
+        clip_norm: float | None = None,
+    ) -> None:
+        self._replicas, self._objectives, self._optimizers = replicas, objectives, optimizers
+        self.precision, self._clip_norm = precision, clip_norm
+        self._models = [objective.model for objective in objectives]
+        self.objective, self.model, self.optimizer = objectives[0], self._models[0], optimizers[0]
+        self.weights = [[v.value for v in model.trainable_variables] for model in self._models]
         self.buckets = Buckets(self.weights[0])
-        self._optimizers = [
-            Optimizer(config.optimizer, own, self.precision) for own in self.weights
-        ]
         with tf.device(replicas.host):
             self._landing, self._ready_at = tf.Variable(0.0), tf.Variable(0.0, dtype=tf.float64)
 
@@ -57,10 +58,11 @@ class Step:
         self.backward: Callable[..., list[tf.Tensor]] = self._backward
         self.update: Callable[..., None] = self._update
         self.own_gradients = replicas.function(self._own_gradients)
-        self.summed_gradients = tf.function(self._summed_gradients, autograph=False)
+        self.summed_gradients = tf.function(
+            self._summed_gradients, autograph=False, reduce_retracing=True
+        )
         self.update_all = tf.function(self._update_all, autograph=False)
         self._add = replicas.function(_add)
-        self._logits = replicas.function(lambda images: self._forward(self._judged, images, False))
 
     def gradients(
         self, parts: Sequence[Any], loss_scale: float, bits: int | None, orders: Orders = NO_ORDERS
@@ -79,13 +81,21 @@ class Step:
             own = self.own_gradients(part, extras)
             earlier = own if earlier is None else self._add(earlier, own)
         buckets, figures = self.summed_gradients(parts[-1], extras, earlier, bits)
-        waited, norm, loss, top1, *heard = figures.numpy().tolist()
-        return Gradients(buckets, waited, norm, loss, top1, Orders(*heard))
+        (waited, norm), figures, heard = np.split(figures.numpy(), [2, -len(NO_ORDERS)])
+        divisor = self.objective.divisor(figures) or 1.0
+        loss, orders = float(figures[0]) / divisor, Orders(*heard.tolist())
+        return Gradients(buckets, float(waited), float(norm) / divisor, loss, figures, orders)
 
     def apply(self, gradients: Gradients, learning_rate: float) -> None:
-        limit = self._config.optimizer.clip_norm
+        limit, divisor = self._clip_norm, self.objective.divisor(gradients.figures)
         factor = limit / gradients.norm if limit and gradients.norm > limit else 1.0
-        self.update_all(gradients.buckets, tf.constant([learning_rate, factor], tf.float32))
+        if divisor:  # Else this worker has had no share of the batch, and steps alone.
+            scalars = tf.constant([learning_rate, factor / divisor], tf.float32)
+            self.update_all(gradients.buckets, scalars)
+
+    def set_rate(self, rate: float) -> None:
+        for optimizer in self._optimizers:
+            optimizer.set_rate(rate)
 
     def ready_at(self) -> float:
         """When this worker's own gradients were last ready to send. Any thread may ask."""
@@ -94,79 +104,57 @@ class Step:
     @contextmanager
     def on_trial(self) -> Iterator[None]:
         """Gradients that are taken within the block leave no trace in BatchNorm's statistics."""
-        state = [v for own in self._replicas.copies(self.model.non_trainable_weights) for v in own]
+        state = [v for model in self._models for v in model.non_trainable_weights]
         before = [variable.numpy() for variable in state]
         yield
         for variable, value in zip(state, before, strict=True):
             variable.assign(value)
 
-    def logits(self, images: Sequence[Inputs]) -> list[np.ndarray]:
-        """Takes and gives one batch for each local replica."""
-        spread = self._replicas.spread(
-            [tf.nest.map_structure(tf.constant, each) for each in images]
-        )
-        return [each.numpy() for each in self._replicas.gather(self._logits(spread))]
-
     def equalize(self) -> None:
         """Average BatchNorm's statistics, which each replica gathers alone. All ranks meet here."""
-        replicas, own = (
-            self._replicas,
-            list(filter(_is_per_replica, self.model.non_trainable_weights)),
-        )
-        if own and replicas.count > 1:
-            sums = [sum(copy.numpy() for copy in replicas.gather(v.value)) for v in own]
-            means = replicas.sum(np.concatenate([np.ravel(s) for s in sums])) / replicas.count
-            for variable, mean in zip(own, split_like(means, own), strict=True):
-                variable.assign(mean)
+        replicas = self._replicas
+        copies = [list(filter(_is_per_replica, m.non_trainable_weights)) for m in self._models]
+        if copies[0] and replicas.count > 1:
+            means = replicas.sum(np.sum(list(map(_flattened, copies)), axis=0)) / replicas.count
+            for own in copies:
+                _assign(own, means)
 
-    def prepare_to_validate(self) -> None:
-        """All ranks meet here."""
-        self.equalize()
-        if self._judged is not self.model:
-            self._judged.set_weights(self.model.get_weights())
+    def share_the_chiefs_weights(self) -> None:
+        """They are sent only if some rank's differ. All ranks must meet here."""
+        replicas, floats = self._replicas, [_floats(model) for model in self._models]
+        if replicas.count == 1:
+            return
+        values = _flattened(floats[0])
+        checksums = replicas.table(divmod(zlib.crc32(values.data), 1 << 16))
+        if differ := (checksums != checksums[0]).any():
+            values = replicas.sum(values if replicas.is_chief else np.zeros_like(values))
+        for own in floats if differ else floats[1:]:
+            _assign(own, values)
 
     def optimizer_state(self) -> list[np.ndarray]:
-        return [variable.numpy() for variable in self._optimizers[0].state]
+        return [variable.numpy() for variable in self.optimizer.state]
 
     def restore(self, arrays: Arrays) -> None:
-        self.model.set_weights(arrays.model)
-        for optimizer in self._optimizers:
+        for model, optimizer in zip(self._models, self._optimizers, strict=True):
+            model.set_weights(arrays.model)
             for variable, value in zip(optimizer.state, arrays.optimizer, strict=True):
                 variable.assign(value)
 
-    def plain_model(self) -> keras.Model:
-        """A float32 copy that knows nothing of the strategy."""
-        model = self._factory.build()
-        model.set_weights(self.model.get_weights())
-        return model
-
     def _backward(
-        self,
-        images: Inputs,
-        labels: tf.Tensor,
-        weights: tf.Tensor,
-        key: tf.Tensor,
-        loss_scale: tf.Tensor,
+        self, local: int, inputs: Any, targets: Any, weights: Any, key: tf.Tensor, scale: tf.Tensor
     ) -> list[tf.Tensor]:
-        """Loss and top-1, then the buckets. `weights` add up to 1 over all that will be summed."""
-        for index, state in enumerate(self._seeds):
+        """The objective's figures, then the buckets."""
+        seeds = [v for v in self._models[local].variables if v.name == "seed_generator_state"]
+        for index, state in enumerate(seeds):
             state.assign(tf.cast(key + tf.constant([index, 0], key.dtype), state.dtype))
-        with tf.GradientTape() as tape:
-            logits = self._forward(self.model, images, True)
-            losses = _cross_entropy(labels, logits, self._config.label_smoothing)
-            loss = tf.reduce_sum(weights * losses)
-            for penalty in self.model.losses:
-                loss += tf.reduce_sum(weights) * tf.reduce_sum(tf.cast(penalty, tf.float32))
-            scaled = loss * loss_scale
-        variables = self.model.trainable_variables
-        buckets = self.buckets.pack(tape.gradient(scaled, variables, unconnected_gradients="zero"))
+        figures, gradients = self._objectives[local].backward(inputs, targets, weights, scale)
+        buckets = self.buckets.pack(gradients)
         if self.precision == "float16":
-            buckets = [bucket / loss_scale for bucket in buckets]
-        hits = tf.cast(tf.argmax(logits, 1, tf.int32) == labels, tf.float32)
-        return [tf.stack([loss, tf.reduce_sum(weights * hits)]), *buckets]
+            buckets = [bucket / scale for bucket in buckets]
+        return [figures, *buckets]
 
     def _own_gradients(self, part: Sequence[Any], extras: tf.Tensor) -> list[tf.Tensor]:
-        return self.backward(*part, extras[0])
+        return self.backward(self._replicas.here(), *part, extras[0])
 
     def _summed_gradients(
         self, part: Any, extras: Any, earlier: Any, bits: int | None
@@ -211,27 +199,25 @@ class Step:
                 self.update(local, buckets[local], rate_and_factor)
 
     def _update(self, local: int, buckets: Sequence[tf.Tensor], rate_and_factor: tf.Tensor) -> None:
-        if self._config.optimizer.clip_norm:
-            buckets = [bucket * rate_and_factor[1] for bucket in buckets]
+        buckets = [bucket * rate_and_factor[1] for bucket in buckets]
         self._optimizers[local].apply(self.buckets.unpack(buckets), rate_and_factor[0])
-
-    def _forward(self, model: keras.Model, images: Inputs, training: bool) -> tf.Tensor:
-        to_floats = self._config.encoding.to_floats  # Batches travel to the device as bytes.
-        floats = tf.nest.map_structure(lambda view: to_floats(tf.cast(view, tf.float32)), images)
-        return tf.cast(model(floats, training=training), tf.float32)
 
 
 def _add(some: Sequence[tf.Tensor], others: Sequence[tf.Tensor]) -> list[tf.Tensor]:
     return [one + other for one, other in zip(some, others, strict=True)]
 
 
-def _cross_entropy(labels: tf.Tensor, logits: tf.Tensor, smoothing: float) -> tf.Tensor:
-    losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
-    if not smoothing:
-        return losses
-    # Against a target that spreads `smoothing` evenly over all classes.
-    right = tf.reduce_sum(logits * tf.one_hot(labels, logits.shape[1]), 1)
-    return losses + smoothing * (right - tf.reduce_mean(logits, 1))
+def _floats(model: keras.Model) -> list[keras.Variable]:
+    return [variable for variable in model.weights if "float" in variable.dtype]
+
+
+def _flattened(variables: Sequence[keras.Variable]) -> np.ndarray:
+    return np.concatenate([np.ravel(variable.numpy()) for variable in variables], dtype=np.float32)
+
+
+def _assign(variables: Sequence[keras.Variable], values: np.ndarray) -> None:
+    for variable, value in zip(variables, split_like(values, variables), strict=True):
+        variable.assign(value)
 
 
 def _is_per_replica(variable: keras.Variable) -> bool:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from trainers.config import Config
 from trainers.runs.checkpoints import Position
 from trainers.training.loss_scale import LossScale, not_finite
 from trainers.training.replicas import Replicas, all_reduce
@@ -20,6 +19,7 @@ class Taken(NamedTuple):
     gradients: Gradients
     rate: float
     orders: Orders  # which every rank has heard at this very step
+    met: bool = True
 
 
 @dataclass
@@ -31,7 +31,6 @@ class EveryStep:
     schedule: Schedule
     position: Position
     reporter: Reporter
-    config: Config
     bits: int
 
     def __post_init__(self) -> None:
@@ -53,7 +52,7 @@ class EveryStep:
         return self.schedule.orders(self.position.step, self.reporter.requested_ending)
 
     def _apply(self, gradients: Gradients, progress: float) -> float:
-        rate = self.config.optimizer.rate_at(progress)
+        rate = self.step.optimizer.rate_at(progress)
         if self._scale.admits(gradients):
             self.step.apply(gradients, rate)
         return rate
@@ -84,7 +83,7 @@ class LocalSteps(EveryStep):
             rate = self._apply(gradients, self.schedule.midway(self.position.step))
         self._steps_left -= 1
         if self._steps_left:
-            return Taken(gradients, rate, NO_ORDERS)
+            return Taken(gradients, rate, NO_ORDERS, met=False)
         with self.reporter.phase("sync"):
             orders = self._meet()
             self._averaging.average()
@@ -123,7 +122,7 @@ class Averaging:
         done.numpy()  # A GPU works behind its host. Wait, or this would count as the next step.
 
     def _flat_weights(self) -> list[tf.Tensor]:
-        return self._step.buckets.pack([v.value for v in self._step.model.trainable_variables])
+        return self._step.buckets.pack(self._step.weights[self._replicas.here()])
 
     def _mean(self, agreed: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         pairs = zip(agreed, self._flat_weights(), strict=True)

@@ -6,8 +6,9 @@ from contextlib import contextmanager
 
 from trainers.config import Config
 from trainers.errors import RunFailed
+from trainers.runs.attempt import Attempt
 from trainers.runs.records import Plan
-from trainers.runs.run import Attempt
+from trainers.training.callbacks import go_to
 from trainers.training.devices import join_replicas
 from trainers.training.faults import explained
 from trainers.training.feed import parts_of_a_step
@@ -44,6 +45,8 @@ def reporting(
     claim, plan = attempt.claim(), attempt.plan()
     if not (claim and plan):
         raise RunFailed(f"A worker can't read {attempt.folder}. Check that all nodes share it.")
+    if (claim.config.callbacks or attempt.run.record.is_fit) and claim.origin:
+        go_to(claim.origin.folder)
     batch_size = claim.config.batch_size
     replicas = claim.config.resources.replicas(plan.workers, plan.gpus_per_worker)
     shares = replicas * parts_of_a_step(batch_size, replicas, plan.micro_batch_size)

@@ -23,7 +23,7 @@ def compile_step(step: Step, replicas: Replicas, config: Config, part: Sequence[
     if config.resources.placement == "model":
         return "XLA is off, since it compiles for one device and this model places itself."
     step.update = tf.function(step.update, jit_compile=True, autograph=False)
-    compiled = tf.function(step.backward, jit_compile=True, autograph=False)
+    compiled = tf.function(step.backward, jit_compile=True, autograph=False, reduce_retracing=True)
     why_not = _obstacle(step, replicas, compiled, part)
     if replicas.sum(np.array([why_not is not None]))[0]:
         return f"XLA can't compile this model, so it runs without: {why_not or 'a worker failed.'}"
@@ -37,7 +37,9 @@ def _obstacle(step: Step, replicas: Replicas, compiled: Any, part: Sequence[Any]
         return f"Keras says so of the layer {unfit[0]}."
     try:
         with step.on_trial():
-            results = replicas.function(lambda part: compiled(*part, tf.constant(1.0)))(part)
+            results = replicas.function(
+                lambda part: compiled(replicas.here(), *part, tf.constant(1.0))
+            )(part)
             for figures, *_ in replicas.gather(results):
                 figures.numpy()
     except tf.errors.ResourceExhaustedError:

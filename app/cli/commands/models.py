@@ -85,7 +85,7 @@ def predict(
 def export(
     name: RunName,
     format: Annotated[
-        Literal["keras", "saved-model", "litert", "onnx"], typer.Option(show_default=False)
+        Literal["keras", "saved-model", "litert", "onnx", "web"], typer.Option(show_default=False)
     ],
     out: Annotated[str, typer.Option(metavar="PATH", help="PATH.json gets the classes.")],
     common: Common,
@@ -102,8 +102,11 @@ def export(
     os.environ.update(CUDA_VISIBLE_DEVICES="", KERAS_BACKEND="tensorflow")
     with common.terminal.progress("Exporting"), Capture():
         difference = export(run, format, location, best)
-    return Result(
-        {"out": str(location), "format": format, "max_difference": difference},
-        f"Wrote {location}, with its classes and encoding in {location.name}.json. Its logits are "
-        f"within {difference:.1e} of the Keras model's.",
+    said = (
+        f"Wrote {location}, with its classes, encoding and test vectors in {location.name}.json. "
+        f"Its logits are within {difference:.1e} of the Keras model's."
     )
+    if format == "web":
+        said += "\nTo draw on it, run this in that folder:\n"
+        said += "npm install --prefix . onnxruntime-web && npx http-server"
+    return Result({"out": str(location), "format": format, "max_difference": difference}, said)

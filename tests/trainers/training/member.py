@@ -18,13 +18,16 @@ from trainers.config import Resources
 from trainers.data import Batches
 from trainers.errors import RunFailed
 from trainers.models.factory import ModelFactory
-from trainers.runs.run import Attempt, Run
+from trainers.runs.attempt import Attempt
+from trainers.runs.run import Run
 from trainers.storage import Location, retries
+from trainers.training.classifier import Classifier
 from trainers.training.devices import join_replicas
-from trainers.training.feed import Feed
 from trainers.training.loop import Loop
+from trainers.training.objective import CrossEntropy
 from trainers.training.replicas import Replicas
 from trainers.training.step import Step
+from trainers.training.strokes_task import Feed
 from trainers.training.worker import reporting
 
 
@@ -47,7 +50,8 @@ def train(
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
 
     def spy(step, parts, *rest, **options):
-        local = [[replicas.gather(value) for value in part[1:3]] for part in parts]
+        is_ours = isinstance(step.objective, CrossEntropy)
+        local = [[replicas.gather(value) for value in part[1:3]] for part in parts if is_ours]
         pairs = [pair for labels, weights in local for pair in zip(labels, weights, strict=True)]
         seen.append([int(label) for labels, weights in pairs for label in labels[weights > 0]])
         sizes.update(len(labels) for labels, _ in pairs)
@@ -91,8 +95,11 @@ def overlap(replicas, folder):
     run = Run(Location(folder))
     config = run.record.config
     batches = Batches(run.dataset.uri, config.encoding, None, config.batch_size, dtype=np.uint8)
-    step = Step(replicas, ModelFactory(config, len(batches.classes), run.code), config)
-    parts, _ = Feed(replicas, batches, config.batch_size).slice(0)
+    classifier = Classifier(replicas, ModelFactory(config, len(batches.classes), run.code))
+    step, (parts, _) = (
+        classifier.step,
+        Feed(replicas, batches, config.batch_size, classifier).slice(0),
+    )
     for _ in range(2):  # The first traces.
         replicas.table([0])
         before, gradients = loopback_bytes(), step.gradients(parts, 1.0, bits=32)

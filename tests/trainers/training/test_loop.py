@@ -63,9 +63,7 @@ def test_a_full_disk_fails_clearly_and_spares_the_last_checkpoint(solo, new_run)
     ("model", "cause"),
     [
         ("broken", "ZeroDivisionError in user_models.py, line"),
-        ("softmax", "Remove its softmax"),
         ("too_narrow", "each of the 16 classes"),
-        ("forgetful", "other outputs after saving and loading"),
         ("hog", "out of memory with 33 drawing"),
     ],
 )

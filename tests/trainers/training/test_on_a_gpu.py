@@ -19,6 +19,7 @@ from trainers.models.catalogue import BUILT_IN
 from trainers.models.factory import ModelFactory
 from trainers.training import devices, faster_layers
 from trainers.training.checkup import try_steps
+from trainers.training.classifier import Classifier
 from trainers.training.faults import explained
 from trainers.training.replicas import Replicas
 from trainers.training.step import Step
@@ -72,7 +73,7 @@ def test_every_operation_of_the_step_has_a_gpu_kernel(model, precision, monkeypa
     monkeypatch.setattr(faster_layers, "_is_on_the_cpu", lambda: False)
     changes = [("model", model), ("precision", precision), ("optimizer.clip_norm", 1)]
     config = build_config(read_recipe("quick" if model == "joint" else "demo"), changes)
-    step = Step(Replicas(tf.distribute.get_strategy()), ModelFactory(config, 5, None), config)
+    step = Classifier(Replicas(tf.distribute.get_strategy()), ModelFactory(config, 5, None)).step
     views = [tf.TensorSpec((2, *view.shape), tf.uint8) for view in config.encoding.views]
     part = [tuple(views) if len(views) > 1 else views[0]]
     part += [tf.TensorSpec([2], kind) for kind in (tf.int32, tf.float32, tf.int64)]

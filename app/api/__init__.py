@@ -1,0 +1,1 @@
+"""What `import sketchray` offers: `fit`, `train`, and runs as objects."""

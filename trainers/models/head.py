@@ -1,0 +1,45 @@
+"""Which of a model's outputs guesses the class, and what its values are."""
+
+from typing import Any, Literal, NamedTuple, Self
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from trainers.errors import RunFailed
+from trainers.scores import SMALLEST_PROBABILITY
+from trainers.strokes.encode import encode
+from trainers.strokes.packed import scribbles
+from trainers.strokes.settings import Encoding
+
+MANY_CLASSES = 8  # So many logits don't all lie between 0 and 1 by chance.
+
+
+class Head(NamedTuple):
+    place: int = 0  # among the flattened outputs
+    kind: Literal["logits", "softmax", "sigmoid"] = "logits"
+    outputs: int = 1
+
+    @classmethod
+    def of(cls, model: keras.Model, encoding: Encoding, classes: int) -> Self:
+        outputs = keras.tree.flatten(model(encode(scribbles(8), encoding), training=False))
+        shapes = [tuple(each.shape) for each in outputs]
+        if (8, classes) not in shapes:
+            raise RunFailed(
+                f"The model gives outputs of shape {' and '.join(map(str, shapes))} for 8 "
+                f"drawings. It must give one value for each of the {classes} classes."
+            )
+        output = outputs[index := shapes.index((8, classes))]
+        values = np.asarray(tf.cast(output, tf.float32))
+        if (values >= 0).all() and np.allclose(values.sum(axis=1), 1, atol=0.02):
+            return cls(index, "softmax", len(outputs))
+        squashed = classes >= MANY_CLASSES and ((values > 0.01) & (values < 1)).all()
+        is_sigmoid = squashed or hasattr(output, "_keras_logits")
+        return cls(index, "sigmoid" if is_sigmoid else "logits", len(outputs))
+
+    def logits(self, outputs: Any) -> tf.Tensor:
+        output = keras.tree.flatten(outputs)[self.place]
+        if self.kind == "softmax" and hasattr(output, "_keras_logits"):  # as Keras's losses do
+            return tf.cast(output._keras_logits, tf.float32)
+        output = tf.cast(output, tf.float32)
+        return output if self.kind == "logits" else tf.math.log(output + SMALLEST_PROBABILITY)
