@@ -38,7 +38,8 @@ def run_trials(setting: Setting, slots: Slots, workers: int) -> None:
     os.environ.update(ENVIRONMENT)
     sweep = Sweep(setting.attempt.run)
     # A trial's driver takes no CPU from the workers, and stays off nodes that may be preempted.
-    here = {f"node:{ray.util.get_node_ip_address()}": 0.001}
+    ours = next(n for n in ray.nodes() if n["NodeID"] == ray.get_runtime_context().get_node_id())
+    here = {name: 0.001 for name in ours["Resources"] if name.startswith("node:")}
     with scratch.folder("tune") as folder:
         tune.Tuner(
             tune.with_resources(partial(run_trial, setting=setting), here),
