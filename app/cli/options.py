@@ -140,7 +140,8 @@ class Selecting(Reading):
         str | None, _flag("Reading", "FILE", "Names for numeric labels, one on each line.")
     ] = None
     classes: Annotated[
-        str | None, _flag("Reading", "A,B", "Keep these classes. `kaggle` means Kaggle's 340.")
+        str | None,
+        _flag("Reading", "A,B", "Keep these. Quote one with a comma. `kaggle` is Kaggle's 340."),
     ] = None
     per_class: Annotated[
         int | None, _flag("Reading", "N", "Keep the first N drawings of each class.")

@@ -3,16 +3,20 @@
 import contextlib
 import os
 import secrets
+import socket
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import psutil
 
 from trainers import scratch
+from trainers.errors import SketchrayError, one_line
 
 from ..console.signals import kill_all, noting_signals
-from . import own_code, ray_compat
+from . import fork_server, own_code, ray_compat
 
 # Ray reads these when it is imported.
 ENVIRONMENT = {
@@ -26,9 +30,13 @@ ENVIRONMENT = {
     "NCCL_SOCKET_IFNAME": "=lo",
     "NCCL_NET": "Socket",  # Cloud images name plug-ins for networks that one machine doesn't use.
 }
+START_SECONDS = 180  # for each part of Ray, on a busy machine
 SYSTEM_CONFIG = {
     "enable_metrics_collection": False,
     "gcs_rpc_server_reconnect_timeout_s": 15,  # Nothing here would bring a dead GCS back.
+    "worker_niceness": 0,  # At Ray's 15, training starves beside any other load.
+    "agent_register_timeout_ms": 1000 * START_SECONDS,
+    "worker_register_timeout_seconds": START_SECONDS,
 }
 OBJECT_STORE_BYTES_PER_CPU = 48 << 20  # It only ever holds chunks on their way to the driver.
 
@@ -52,20 +60,48 @@ def set_environment() -> None:
 
 
 @contextlib.contextmanager
+def warm_workers() -> Iterator[None]:
+    """Start importing now what the workers of a `private_ray` within this block will need."""
+    with _short_folder("fork") as folder, socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(folder / "socket"))
+        listener.listen(256)
+        usual = {"OMP_NUM_THREADS": "1", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+        server = subprocess.Popen(
+            # Ray writes a worker's title over its arguments, so they leave room.
+            [sys.executable, "-P", fork_server.__file__, str(listener.fileno()), " " * 100],
+            stdin=subprocess.PIPE,
+            pass_fds=[listener.fileno()],
+            env=usual | dict(os.environ) | ENVIRONMENT | {"KERAS_BACKEND": "tensorflow"},
+        )
+        listener.close()
+        os.environ[fork_server.VARIABLE] = str(folder / "socket")
+        try:
+            yield
+        finally:
+            del os.environ[fork_server.VARIABLE]
+            server.kill()
+            server.communicate()
+
+
+def _short_folder(kind: str) -> contextlib.AbstractContextManager[Path]:
+    """For sockets, whose paths are limited."""
+    return scratch.folder(kind, None if len(tempfile.gettempdir()) < 16 else "/tmp")
+
+
+@contextlib.contextmanager
 def private_ray(cpus: int, gpu_uuids: Sequence[str], api_port: int | None = None) -> Iterator[None]:
     """With `api_port` it also serves the Jobs API and Ray's dashboard."""
     set_environment()
     import ray
 
-    short = len(tempfile.gettempdir()) < 16  # Ray's sockets live here, and their paths are limited.
     with contextlib.ExitStack() as stack:
-        folder = stack.enter_context(scratch.folder("ray", None if short else "/tmp"))
+        folder = stack.enter_context(_short_folder("ray"))
         stack.callback(_shut_down)
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpu_uuids)
         # Workers import from the driver's current folder first, where a user's own `trainers`
         # folder would hide ours.
         parts = ray_compat.services(folder if api_port else None)
-        with contextlib.chdir(own_code.ROOT), parts:
+        with contextlib.chdir(own_code.ROOT), parts, _patiently():
             ray.init(
                 address="local",
                 num_cpus=cpus,
@@ -79,6 +115,18 @@ def private_ray(cpus: int, gpu_uuids: Sequence[str], api_port: int | None = None
         if api_port:
             ray_compat.keep_jobs_on_this_head(folder)
         yield
+
+
+@contextlib.contextmanager
+def _patiently() -> Iterator[None]:
+    try:
+        with ray_compat.patient_start(START_SECONDS):
+            yield
+    except Exception as error:
+        raise SketchrayError(
+            f"Ray didn't start: {one_line(error)} The machine's load is {os.getloadavg()[0]:.0f} "
+            f"on {usable_cpus()} CPUs, with {psutil.virtual_memory().available >> 20:,} MiB free."
+        ) from error
 
 
 def _shut_down() -> None:

@@ -10,11 +10,14 @@ import logging
 import os
 import site
 import sys
+import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
+
+from . import fork_server
 
 
 @contextmanager
@@ -23,7 +26,7 @@ def services(api_server_home: Path | None = None) -> Iterator[None]:
 
     It gets an API server only if that is given a home folder.
     """
-    with no_autoscaler():
+    with no_autoscaler(), forked_workers():
         if api_server_home:
             with discreet_api_server(api_server_home), any_agent_port():
                 yield
@@ -66,14 +69,40 @@ def discreet_api_server(home: Path) -> AbstractContextManager[Any]:
 
 def any_agent_port() -> AbstractContextManager[Any]:
     """Another Ray on the machine may have the usual one."""
+    return _with_parameters(dashboard_agent_listen_port=0)
+
+
+def forked_workers() -> AbstractContextManager[Any]:
+    """Ray declares a fork server of its own, but doesn't ship it."""
+    return _with_parameters(setup_worker_path=fork_server.__file__)
+
+
+def _with_parameters(**ours: Any) -> AbstractContextManager[Any]:
     from ray._private.parameter import RayParams
 
     settle = RayParams.__init__
 
-    def settle_on_any(parameters: RayParams, **options: Any) -> None:
-        settle(parameters, **options | {"dashboard_agent_listen_port": 0})
+    def settle_on_ours(parameters: RayParams, **options: Any) -> None:
+        settle(parameters, **options | ours)
 
-    return patch.object(RayParams, "__init__", settle_on_any)
+    return patch.object(RayParams, "__init__", settle_on_ours)
+
+
+def patient_start(seconds: float) -> AbstractContextManager[Any]:
+    """Ray gives its node a fixed 30 s to appear, which a busy machine may need more than."""
+    from ray._private import services
+
+    find = services.get_node
+
+    def find_in_time(*arguments: Any) -> Any:
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            with suppress(RuntimeError):
+                return find(*arguments)
+            time.sleep(0.05)
+        raise TimeoutError(f"its node didn't appear within {seconds:g} s")
+
+    return patch.object(services, "get_node", find_in_time)
 
 
 def keep_jobs_on_this_head(temp_dir: Path) -> None:

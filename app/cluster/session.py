@@ -42,7 +42,7 @@ class Cluster:
         self._terminal, self._fewest_cpus = terminal, fewest_cpus
         self._stack = ExitStack()
         self._gpus: list[Gpu] | None = None
-        self._connected = False
+        self._connected = self._is_warm = False
         self._request: tuple[int, Any] = (0, None)  # workers, and the placement group that asks
 
     @classmethod
@@ -98,10 +98,17 @@ class Cluster:
     def can_grow(self) -> bool:
         return bool(self._autoscaled)
 
+    def warm_up(self) -> None:
+        """Workers will be needed, so a private cluster begins to import what they do."""
+        if self.is_private and not (self._is_warm or self._connected):
+            self._is_warm = True
+            self._stack.enter_context(local.warm_workers())
+
     def connect(self) -> None:
         if self._connected:
             return
         os.environ.update(_ENVIRONMENT)
+        self.warm_up()
         title = "Starting Ray" if self.is_private else "Joining Ray"
         with self._terminal.progress(title), signals_put_off():  # Half started, Ray would abort.
             if self.is_private:

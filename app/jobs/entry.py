@@ -71,7 +71,8 @@ def _objection(terms: Terms, unshared: list[str]) -> str | None:
             )
     remedy = "Use a bucket (s3:// or gs://), or a folder that the nodes mount."
     for path in terms.inputs:
-        if not Path(path).exists() and not glob.glob(path, recursive=True):  # noqa: PTH207
+        file = path.rpartition(":")[0] if ".npz:" in path else path
+        if not Path(file).exists() and not glob.glob(file, recursive=True):  # noqa: PTH207
             return f"{here} can't see {path}. Check the path, or move the data. {remedy}"
     if terms.storage and not Path(terms.storage[1]).exists():
         return f"{here} doesn't share the storage {terms.storage[0]}. {remedy}"

@@ -26,7 +26,6 @@ from ..cluster.gpu_locks import take_gpus
 from .api import ENDED, JobsApi
 from .head_gpus import HeadGpus
 
-START_SECONDS = 120
 _MARK = "SKETCHRAY_HEAD_MARK"  # in the environment of every process of the head
 _NOT_INHERITED = ("RAY_ADDRESS", "SKETCHRAY_STORAGE", "SKETCHRAY_DASHBOARD_PASSWORD")
 
@@ -61,11 +60,15 @@ def start() -> JobsApi:
                 env=inherited | {_MARK: os.urandom(8).hex(), "SPT_NOENV": "1"},
                 start_new_session=True,
             )
-        deadline = time.monotonic() + START_SECONDS
+        deadline = time.monotonic() + 2 * local.START_SECONDS
         while not (api := find()):
             if process.poll() is not None or time.monotonic() > deadline:
                 process.terminate()
-                raise SketchrayError(f"The local head didn't start. See {folder / 'log.txt'}.")
+                last = (folder / "log.txt").read_text(errors="replace").strip().rpartition("\n")[2]
+                cause = last.rpartition("SketchrayError: ")[2] or "It said nothing."
+                raise SketchrayError(
+                    f"The local head didn't start. {cause} See {folder / 'log.txt'}."
+                )
             time.sleep(0.2)
         return api
 
@@ -116,6 +119,7 @@ def _serve() -> None:
             cards = []
             print(why)
         uuids = [card.uuid for card in cards]
+        stack.enter_context(local.warm_workers())
         stack.enter_context(local.private_ray(local.usable_cpus(2), uuids, port))
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         head = Head(

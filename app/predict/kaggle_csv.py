@@ -1,6 +1,7 @@
 """Kaggle's `key_id,word`: one row for each row of the input, in its order."""
 
 import csv
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -13,6 +14,15 @@ from trainers.data.spreadsheet import protect
 from trainers.errors import InputError
 
 from ..data.outputs import Output
+
+
+def as_words(classes: list[str]) -> list[str]:
+    """A space becomes an underscore, or %20 where that would spell another class."""
+    spellings = Counter(name.replace(" ", "_") for name in classes)
+    return [
+        name.replace(" ", "_" if spellings[name.replace(" ", "_")] == 1 else "%20")
+        for name in classes
+    ]
 
 
 @dataclass
@@ -59,7 +69,7 @@ class Submission:
     def _write(
         self, writers: list[Any], classes: list[str], keys: list[str], values: np.ndarray
     ) -> None:
-        words = [name.replace(" ", "_") for name in classes]
+        words = as_words(classes)
         guesses = scores.top_three(values) if self.needs_probabilities else values
         for key, best, row in zip(keys, guesses.tolist(), values, strict=True):
             name = protect(key or str(self.rows))

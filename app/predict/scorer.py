@@ -25,7 +25,7 @@ from ..cluster.session import Cluster
 from ..cluster.shared_paths import require_shared_storage, require_visible
 from ..console.terminal import Terminal
 from ..data import prepare
-from .kaggle_csv import Submission
+from .kaggle_csv import Submission, as_words
 
 FEW_DRAWINGS = 50_000  # A CPU has scored them before Ray and a GPU have started.
 
@@ -150,6 +150,8 @@ class Scorer:
         warn = self._terminal.warn
         for reason in skipped:
             self._terminal.note(f"Skipped: {reason}")
+        if odd := [word for word in as_words(self.classes) if "%20" in word]:
+            warn(f"Some classes differ only in spaces and underscores, hence {listed(odd)}.")
         if keyless:
             warn(f"{keyless:,} row(s) have no key, so their row number, from 0, stands for it.")
         if audit.ruined_keys:

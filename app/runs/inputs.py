@@ -56,6 +56,7 @@ class RunInputs:
         variants: Sequence[Config] = (),
     ) -> Self:
         """`variants` are a sweep's, whose code is tried too."""
+        cluster.warm_up()
         tracking.check(config)
         parent = Run.open(storage, config.init_from) if config.init_from else None
         if parent:

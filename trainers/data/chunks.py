@@ -13,8 +13,9 @@ from trainers.data.categories import expand_presets, spelled_plainly
 from trainers.data.formats.base import Fields, Range, Reader
 from trainers.data.spreadsheet import RUINED_KEY
 from trainers.data.streams import decode
-from trainers.data.survey import Survey
+from trainers.data.survey import Input, Survey
 from trainers.strokes.keyed import hash_each
+from trainers.strokes.layouts import without_objects
 from trainers.strokes.parse import parse_drawings
 from trainers.strokes.problems import Problem
 
@@ -61,7 +62,7 @@ def read_piece(survey: Survey, index: int, piece: Range, details: bool = False) 
         wanted, labels = np.ones(len(fields.lines), bool), [""]
         columns["label"] = np.zeros(len(wanted), np.int32)
         if survey.purpose != "predict" and item.labelled:
-            columns["label"], labels = _labels(fields, item.reader, item.label, survey.class_names)
+            columns["label"], labels = _labels(fields, item, survey.class_names)
             if chosen:
                 known = [not name or spelled_plainly(name) in chosen for name in labels]
                 wanted &= np.array(known, bool)[columns["label"]]
@@ -100,6 +101,9 @@ def _drawing_columns(
     strokes = fields.columns.get("strokes")
     if strokes is None:
         packed, problems = parse_drawings(*from_arrow(fields.columns["drawing"]), as_points)
+        if (problems == Problem.SYNTAX).any():
+            cells = _without_objects(fields, reader, as_points)
+            packed, problems = parse_drawings(*from_arrow(cells), as_points)
         strokes = to_arrow(*packed)
         _flag(fields, problems != Problem.NONE, problems)
     hashes = sides = hash_each(*from_arrow(strokes))
@@ -127,6 +131,16 @@ def _drawing_columns(
     }
 
 
+def _without_objects(fields: Fields, reader: Reader, as_points: bool) -> pa.Array:
+    cells = fields.columns["drawing"].to_pylist()
+    is_unknown = np.zeros(len(cells), bool)
+    for row in (row for row, cell in enumerate(cells) if b"{" in cell):
+        text = without_objects(reader.unescape(cells[row].decode(errors="replace")), as_points)
+        cells[row], is_unknown[row] = text.encode() if text else cells[row], text == ""
+    _flag(fields, is_unknown, Problem.LAYOUT)
+    return pa.array(cells, pa.large_binary())
+
+
 def _is_empty(cells: pa.Array) -> np.ndarray:
     return np.diff(from_arrow(cells)[1]) == 0
 
@@ -138,22 +152,21 @@ def _text(cells: pa.Array, reader: Reader) -> pa.Array:
     if raw.isascii() and not any(escape in raw for escape in b"\"'\\"):
         return pc.ascii_trim_whitespace(cells.view(pa.large_string()))
     encoded = cells.dictionary_encode()
-    values = [reader.unescape(decode(cell)).strip() for cell in encoded.dictionary.to_pylist()]
+    texts = decode(encoded.dictionary.to_pylist(), reader.file)
+    values = [reader.unescape(text).strip() for text in texts]
     return pa.array(values, pa.large_string()).take(encoded.indices)
 
 
-def _labels(
-    fields: Fields, reader: Reader, from_name: str | None, class_names: list[str]
-) -> tuple[np.ndarray, list[str]]:
+def _labels(fields: Fields, item: Input, class_names: list[str]) -> tuple[np.ndarray, list[str]]:
     """Each row's index into a list of names. Unusable labels get the empty name."""
-    if from_name is not None:
-        codes, written = np.zeros(len(fields.lines), np.int32), [from_name]
+    if item.label is not None:
+        codes, written = np.zeros(len(fields.lines), np.int32), [item.label]
     else:
         role = "label" if "label" in fields.columns else "number"
-        encoded = _text(fields.columns[role], reader).dictionary_encode()
+        encoded = _text(fields.columns[role], item.reader).dictionary_encode()
         codes, written = np.asarray(encoded.indices), encoded.dictionary.to_pylist()
     names = written
-    if "number" in fields.columns:
+    if class_names and item.is_numbered:
         by_number = {str(number): name for number, name in enumerate(class_names)}
         names = [by_number.get(number.removesuffix(".0"), "") for number in written]
     names = [_clean(name) for name in names]

@@ -24,6 +24,7 @@ USUAL_NAMES = {
     "order": ("point", "pointindex", "order", "t", "time"),
 }
 POINT_ROLES = ("x", "y", "stroke", "order")
+ABOUT_A_POINT = {"", "pressure", "force", "p", "z", "color", "colour", "width", "tiltx", "tilty"}
 
 
 class NotDrawings(InputError):
@@ -68,7 +69,10 @@ def checked_roles(names: Sequence[str], options: ReadOptions, file: SourceFile) 
             f"{file} has no column {options.columns.get('drawing', 'drawing')!r}. {have} "
             "Name the column of strokes with --column drawing=NAME."
         )
-    if "drawing" not in roles and (absent := sorted({"key", "stroke"} - roles.keys())):
+    # With no key, the file is one drawing, unless a column that we don't know may be the key.
+    others = {name for index, name in enumerate(present) if index not in roles.values()}
+    needed = {"key", "stroke"} if others - ABOUT_A_POINT else {"stroke"}
+    if "drawing" not in roles and (absent := sorted(needed - roles.keys())):
         raise InputError(
             f"{file} has one row for each point, but no column says which "
             f"{'drawing' if absent[0] == 'key' else 'stroke'} a point is in. {have} "

@@ -88,7 +88,8 @@ def read_bad_rows(location: Location) -> list[BadRow]:
 def _write_files(
     survey: Survey, chunks: Iterable[Chunk], folder: Path, source_fingerprint: str
 ) -> Manifest:
-    selection, writer = Selection(survey), DatasetWriter(folder, survey.options)
+    is_split = any(item.is_validation for item in survey.inputs)
+    selection, writer = Selection(survey), DatasetWriter(folder, survey.options, is_split)
     for chunk, labels in selection.select(chunks):
         writer.add(chunk.table, labels, survey.inputs[chunk.input].is_validation)
 

@@ -5,15 +5,21 @@ import os
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from pathlib import Path
 
 from trainers.data.manifest import MANIFEST
-from trainers.errors import InputError
+from trainers.errors import InputError, listed
 from trainers.storage import FileInfo, Location
 
 SUFFIXES = (".csv", ".tsv", ".ndjson", ".jsonl", ".json", ".bin", ".parquet")
+# A folder's logo is no class. So these count only in a folder that has no drawings of the others.
+LESSER_SUFFIXES = (".npz", ".svg", ".inkml")
+SKETCH_RNN_PARTS = ("train", "valid", "test")
+DANGLING = -1  # as a file's size
 MAX_MEMBERS = 100_000
 # Real stroke files unpack to under ten times their size.
 MAX_UNPACKED_RATIO = 200
@@ -28,9 +34,24 @@ class SourceFile:
     size: int
     modified_ns: int
     member: str | None = None
+    is_stray: bool = False  # One of LESSER_SUFFIXES, that only a folder or a zip file has named.
+    is_chosen: bool = False  # A part of an .npz, as in FILE.npz:test.
 
     def __str__(self) -> str:
-        return f"{self.location}/{self.member}" if self.member else str(self.location)
+        return os.fsencode(self.path).decode(errors="backslashreplace")
+
+    @property
+    def path(self) -> str:
+        """A name that isn't UTF-8 stands here as Python has it, which can't be printed."""
+        if not (member := self.member):
+            return str(self.location)
+        with suppress(UnicodeError):  # macOS zips names in UTF-8, and doesn't say so.
+            member = member.encode("cp437").decode()
+        return f"{self.location}/{member}"
+
+    @property
+    def sketch_rnn_part(self) -> str | None:
+        return self.stem if self.member and self.location.name.lower().endswith(".npz") else None
 
     @property
     def name(self) -> str:
@@ -61,11 +82,15 @@ def find_files(sources: Sequence[str]) -> list[SourceFile]:
     """Each file once, in the order of the sources, and by name within one."""
     found: dict[str, SourceFile] = {}
     for source in sources:
-        files = [file for listed in _expand(source) for file in _unzip(listed)]
+        path, part = source.rsplit(":", 1) if ".npz:" in source else (source, None)
+        files = [file for each in _expand(path) for file in _unzip(each, part)]
         if not files:
+            endings = {Path(each.location.name).suffix for each in Location.of(source).files()}
+            others = f", only {listed(sorted(endings - {''}))}" if endings - {"", ".zip"} else ""
             raise InputError(
-                f"{source} holds no stroke files. Sketchray reads {', '.join(SUFFIXES)}, "
-                "also inside .gz or .zip. `sketchray download` fetches some."
+                f"{source} holds no stroke files{others}. Sketchray reads "
+                f"{', '.join(SUFFIXES + LESSER_SUFFIXES)}, also inside .gz or .zip. "
+                "`sketchray download` fetches some."
             )
         for file in files:
             found.setdefault(str(file), file)
@@ -84,10 +109,12 @@ def _expand(source: str) -> Iterator[SourceFile]:
         yield from _files_below(location)
     elif matches := _glob(source):
         for match in matches:
-            if not match.is_file():
+            if match.is_link and not match.exists():
+                yield SourceFile(match, DANGLING, 0)
+            elif not match.is_file():
                 yield from _files_below(match)
             elif _looks_like_data(match.name):
-                yield _file(match.files()[0])
+                yield _stray(_file(match.files()[0]))
     else:
         raise InputError(f"{source} doesn't exist, or matches no file. Check the path.")
 
@@ -114,28 +141,52 @@ def _files_below(folder: Location) -> Iterator[SourceFile]:
     for info in infos:
         path = info.location.uri
         if _looks_like_data(path.removeprefix(folder.uri)) and not path.startswith(datasets):
-            yield _file(info)
+            yield _stray(_file(info))
+    for parent, _, names in os.walk(folder.path) if folder.is_local else ():
+        for link in (Path(parent, name) for name in names):
+            if _looks_like_data(str(link.relative_to(folder.path))) and not link.exists():
+                yield SourceFile(Location(str(link)), DANGLING, 0)
+
+
+def _stray(file: SourceFile) -> SourceFile:
+    return replace(file, is_stray=file.suffix in LESSER_SUFFIXES)
 
 
 def _looks_like_data(relative_path: str) -> bool:
     parts = relative_path.lower().strip("/").split("/")
     hidden = any(part.startswith((".", "~$", "__macosx")) for part in parts)
-    return not hidden and parts[-1].removesuffix(".gz").endswith((*SUFFIXES, ".zip"))
+    return not hidden and parts[-1].removesuffix(".gz").endswith(
+        (*SUFFIXES, *LESSER_SUFFIXES, ".zip")
+    )
 
 
-def _unzip(file: SourceFile) -> list[SourceFile]:
-    if file.suffix != ".zip":
+@lru_cache(maxsize=8)
+def opened_zip(location: Location, modified_ns: int) -> zipfile.ZipFile:
+    """Kept open, since its list of members takes as long to read as all of them do."""
+    return zipfile.ZipFile(location.open())
+
+
+def _unzip(file: SourceFile, part: str | None) -> list[SourceFile]:
+    """An .npz is a zip file too, with a member for each part."""
+    if file.suffix not in (".zip", ".npz") or file.size == DANGLING:
         return [file]
     try:
-        with file.location.open() as stream, zipfile.ZipFile(stream) as archive:
-            members = archive.infolist()
+        members = opened_zip(file.location, file.modified_ns).infolist()
     except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
+        if file.is_stray:
+            return [file]
         raise damaged_file(file, error) from error
     if len(members) > MAX_MEMBERS:
         raise InputError(f"{file} has more than {MAX_MEMBERS:,} members. Unpack it first.")
-    file.check_unpacked_size(sum(member.file_size for member in members))
-    return [
-        SourceFile(file.location, member.compress_size, file.modified_ns, member.filename)
+    found = [
+        replace(file, size=member.compress_size, member=member.filename)
         for member in sorted(members, key=lambda member: member.filename)
-        if _looks_like_data(member.filename.removeprefix("./")) and not member.is_dir()
+        if not member.is_dir()
     ]
+    if file.suffix == ".npz":
+        if part and part not in SKETCH_RNN_PARTS:
+            raise InputError(f"An .npz has the parts {listed(SKETCH_RNN_PARTS)}, and no {part!r}.")
+        parts = [each for each in found if each.stem in ([part] if part else SKETCH_RNN_PARTS)]
+        return [replace(each, is_chosen=bool(part)) for each in parts] or [file]
+    file.check_unpacked_size(sum(member.file_size for member in members))
+    return [_stray(each) for each in found if _looks_like_data(str(each.member).removeprefix("./"))]

@@ -5,27 +5,29 @@ import errno
 import gzip
 import io
 import lzma
+import re
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import IO, Any, Self
 
+from charset_normalizer import from_bytes
 from isal import isal_zlib
 from xopen import xopen
 
-from trainers.data.sources import SourceFile, damaged_file
+from trainers.data.sources import SourceFile, damaged_file, opened_zip
 from trainers.errors import InputError, StorageError
 
 BLOCK_BYTES = 4 << 20
 HEAD_BYTES = 32 << 10
 PIECE_BYTES = 32 << 20
 MAX_ROW_BYTES = 4 << 20
+ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 
 _DAMAGE: tuple[Any, ...] = (
     EOFError,
-    UnicodeDecodeError,
     gzip.BadGzipFile,
     lzma.LZMAError,
     isal_zlib.error,
@@ -45,10 +47,11 @@ def unpacked_blocks(file: SourceFile, size: int = BLOCK_BYTES) -> Iterator[bytes
     unpacked = 0
     try:
         with ExitStack() as stack:
-            stream: Any = stack.enter_context(file.location.open())
-            if file.member:
-                archive = stack.enter_context(zipfile.ZipFile(stream))
-                stream = stack.enter_context(archive.open(file.member))
+            stream: Any = stack.enter_context(
+                opened_zip(file.location, file.modified_ns).open(file.member)
+                if file.member
+                else file.location.open()
+            )
             stream = stack.enter_context(_unpacked(stream))
             while block := stream.read(size):
                 unpacked += len(block)
@@ -83,22 +86,23 @@ class Text:
 
     file: SourceFile
     packed: bool
-    codec: str | None  # set for UTF-16 and UTF-32
+    codec: str | None  # set for UTF-16, UTF-32 and what the user names
     bare_returns: bool  # lines end in CR alone
 
     @classmethod
-    def detect(cls, file: SourceFile) -> Self:
-        with file.location.open() as stream:
-            packed = file.member is not None or not isinstance(_unpacked(stream), _Unnamed)
+    def detect(cls, file: SourceFile, codec: str | None = None) -> Self:
+        packed = file.member is not None
+        if not packed:
+            with file.location.open() as stream:
+                packed = not isinstance(_unpacked(stream), _Unnamed)
         head = next(unpacked_blocks(file, HEAD_BYTES), b"")
-        codec = None
-        if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-            codec = "utf-32"
-        elif head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            codec = "utf-16"
-        elif head.count(0) > len(head) / 3:
-            codec = "utf-16-be" if head[0] == 0 else "utf-16-le"
-        return cls(file, packed, codec, b"\r" in head[:-2] and b"\n" not in head)
+        if not codec and b"\0" in head:
+            codec = _encoding_of(head, ENCODINGS)
+            codec = None if codec in ENCODINGS[:2] else codec
+        return cls(file, packed, codec, b"\r" in head[:-4] and b"\n" not in head)
+
+    def whole(self) -> str:
+        return decode([b"".join(self.blocks())], self.file)[0]
 
     def head(self) -> bytes:
         """The first whole lines."""
@@ -129,8 +133,14 @@ class Text:
             yield block.replace(b"\r", b"\n") if self.bare_returns else block
 
     def _as_utf8(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
-        for text in codecs.iterdecode(blocks, str(self.codec), errors="replace"):
-            yield text.encode()
+        try:
+            for text in codecs.iterdecode(blocks, str(self.codec)):
+                yield text.encode()
+        except UnicodeError as error:
+            raise InputError(
+                f"{self.file} isn't all {self.codec} ({getattr(error, 'reason', error)}). Name "
+                "its encoding with --text-encoding, or fetch it again."
+            ) from error
 
     def _range(self, start: int, end: int) -> Iterator[bytes]:
         with self.file.location.open() as stream:
@@ -151,8 +161,37 @@ class Text:
         raise row_too_long(self.file)
 
 
-def decode(text: bytes) -> str:
+def decode(cells: Sequence[bytes], file: SourceFile) -> list[str]:
+    """Strictly, so that no label is ever changed in silence."""
+    texts: dict[bytes, str] = {}
+    for cell in cells:
+        with suppress(UnicodeDecodeError):
+            texts[cell] = cell.decode()
+    if others := [cell for cell in cells if cell not in texts]:
+        # Only the words that matter are judged: among digits, any would pass for Western.
+        words = [
+            word
+            for word in re.findall(rb"[A-Za-z\x80-\xff]+", b" ".join(others))
+            if not word.isascii()
+        ]
+        if not _encoding_of(b" ".join(words), ["cp1252"]):
+            raise InputError(
+                f"{file} has text that doesn't read as Unicode or Windows-1252, as in "
+                f"{words[0][:20]!r}. Name its encoding with --text-encoding, such as cp1251 or "
+                "shift_jis."
+            )
+        texts |= {cell: cell.decode("cp1252") for cell in others}
+    return [texts[cell] for cell in cells]
+
+
+def _encoding_of(sample: bytes, candidates: list[str]) -> str | None:
+    best = from_bytes(sample, cp_isolation=candidates, preemptive_behaviour=False).best()
+    return best.encoding if best else None
+
+
+def head_lines(head: bytes, file: SourceFile) -> list[str]:
+    """To find the columns by. The cells that are used are decoded later, and strictly."""
     try:
-        return text.decode()
-    except UnicodeDecodeError:
-        return text.decode("cp1252", errors="replace")
+        return decode([head], file)[0].split("\n")
+    except InputError:
+        return head.decode(errors="replace").split("\n")

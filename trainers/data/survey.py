@@ -11,21 +11,19 @@ from typing import Literal
 from trainers.data.categories import google_classes
 from trainers.data.columns import NotDrawings
 from trainers.data.formats.base import Fields, Reader
-from trainers.data.formats.binary import Binary
-from trainers.data.formats.delimited import Delimited
-from trainers.data.formats.json_records import JsonRecords
-from trainers.data.formats.parquet import Parquet
+from trainers.data.formats.choice import choose_reader
+from trainers.data.formats.documents import Document
 from trainers.data.formats.point_rows import PointRows
+from trainers.data.labels import choose_part, label_from_path, name_in_path, read_class_names
 from trainers.data.options import ReadOptions
 from trainers.data.sources import SourceFile, find_files
-from trainers.data.streams import HEAD_BYTES, MAX_ROW_BYTES, Text, decode, row_too_long
+from trainers.data.streams import HEAD_BYTES
 from trainers.errors import InputError
 from trainers.storage import Location
 
 # What the drawings are read for: `train` needs labels, `predict` ignores them, and `look` takes
 # unlabelled files only when there are no others.
 Purpose = Literal["train", "look", "predict"]
-_REFUSED = (".npy", ".npz", ".pkl", ".pickle", ".joblib", ".xlsx", ".xls")
 _TEST_NAME = r"(?i)test([_-].*| \(\d+\))?|.*[_-]test([_-](simplified|raw))?"
 
 
@@ -35,14 +33,19 @@ class Input:
 
     file: SourceFile
     reader: Reader
-    label: str | None  # from the file's name, for a file with no label column
     as_points: bool
-    drawings: int  # a rough guess
+    drawings: int  # a rough guess, which is 1 only if there is one
+    is_numbered: bool  # Its labels are numbers, which class names may stand for.
+    label: str | None = None  # from its path
     is_validation: bool = False
 
     @property
+    def has_label_column(self) -> bool:
+        return bool({"label", "number"} & self.reader.roles.keys())
+
+    @property
     def labelled(self) -> bool:
-        return self.label is not None or bool({"label", "number"} & self.reader.roles.keys())
+        return self.label is not None or self.has_label_column
 
 
 @dataclass(frozen=True)
@@ -71,17 +74,32 @@ def survey(sources: Sequence[str], options: ReadOptions, purpose: Purpose = "tra
     files = held_out + [file for file in find_files(sources) if str(file) not in held_out_paths]
 
     def examine(file: SourceFile) -> Input | str:
+        is_split = not (file.is_chosen or options.validation or options.fold)
+        if file.sketch_rnn_part == "test" and not file.is_chosen and purpose != "predict":
+            return f"{file} is kept for testing. To use it, name it as {file.location.name}:test."
         try:
-            return replace(_examine(file, options), is_validation=str(file) in held_out_paths)
+            is_held_out = str(file) in held_out_paths or (
+                is_split and file.sketch_rnn_part == "valid"
+            )
+            return replace(_examine(file, options), is_validation=is_held_out)
         except NotDrawings as reason:
             if len(files) == 1:
                 raise
             return str(reason)
 
     with ThreadPoolExecutor(1 if files[0].location.is_local else 16) as pool:
-        found = list(pool.map(examine, files))
+        found = list(pool.map(examine, (file for file in files if not file.is_stray)))
+        strays = [file for file in files if file.is_stray]
+        if any(isinstance(item, Input) for item in found):
+            found += [
+                f"{file} lies among tables of drawings. To use it, name it." for file in strays
+            ]
+        else:
+            found += pool.map(examine, strays)
     skipped = [item for item in found if isinstance(item, str)]
     inputs = [item for item in found if isinstance(item, Input)]
+    if purpose != "predict":
+        inputs = _with_labels_from_paths(inputs, options)
 
     if purpose == "train" or (purpose == "look" and any(item.labelled for item in inputs)):
         skipped += [
@@ -96,59 +114,60 @@ def survey(sources: Sequence[str], options: ReadOptions, purpose: Purpose = "tra
         _check_columns(item, options, purpose)
     used = {item.file for item in inputs}
     absolute, unused = [Location.of(s).uri for s in sources], [f for f in files if f not in used]
-    return Survey(inputs, skipped, options, _read_class_names(options), purpose, absolute, unused)
+    return Survey(inputs, skipped, options, read_class_names(options), purpose, absolute, unused)
 
 
 def _examine(file: SourceFile, options: ReadOptions) -> Input:
-    reader = _choose_reader(file, options)
-    if "x" in reader.roles:
-        return Input(file, PointRows(reader), _name_label(file, reader), False, file.size // 500)
-    sample = next((fields for fields in reader.read(size=HEAD_BYTES) if len(fields.lines)), None)
-    if sample is None:
+    reader = choose_reader(file, options)
+    blocks = (fields for fields in reader.read(size=HEAD_BYTES) if len(fields.lines))
+    if (sample := next(blocks, None)) is None:
         raise NotDrawings(f"{file} has no rows.")
-    row_bytes = sum(cells.nbytes for cells in sample.columns.values()) / len(sample.lines)
-    packed = file.member or str(file).lower().endswith((".gz", ".parquet"))
-    drawings = int(file.size * (4 if packed else 1) / row_bytes)
+    labels = (
+        set(sample.columns["label"].to_pylist()) - {b""} if "label" in sample.columns else set()
+    )
+    is_numbered = "number" in reader.roles or all(re.fullmatch(rb"\d+(\.0)?", n) for n in labels)
+    if "x" in reader.roles:
+        drawings = file.size // 500 + 2 if "key" in reader.roles else 1
+        return Input(file, PointRows(reader), False, drawings, is_numbered)
+    if isinstance(reader, Document):
+        drawings = reader.records
+    else:
+        row_bytes = sum(cells.nbytes for cells in sample.columns.values()) / len(sample.lines)
+        packed = file.member or str(file).lower().endswith((".gz", ".parquet"))
+        drawings = max(2, int(file.size * (4 if packed else 1) / row_bytes))
+        drawings = 1 if len(sample.lines) == 1 and not next(blocks, None) else drawings
+    is_axes = reader.kind in ("npz", "svg", "inkml")
     return Input(
-        file, reader, _name_label(file, reader), _as_points(file, sample, options), drawings
+        file, reader, not is_axes and _as_points(file, sample, options), drawings, is_numbered
     )
 
 
-def _choose_reader(file: SourceFile, options: ReadOptions) -> Reader:
-    if file.suffix in _REFUSED:
-        raise InputError(
-            f"Sketchray doesn't read {file.suffix} files ({file}). Save the drawings as CSV or "
-            "ndjson."
-        )
-    if file.suffix == ".zip":
-        raise NotDrawings(f"{file} is a zip file inside another. Unpack it to use it.")
-    if file.suffix == ".bin":
-        return Binary(file)
-    if file.suffix == ".parquet":
-        return Parquet.detect(file, options)
-    text = Text.detect(file)
-    head = text.head()
-    start = head.lstrip()[:1]
-    if not start:
-        raise NotDrawings(f"{file} is empty.")
-    if file.suffix in (".json", ".ndjson", ".jsonl") or start == b"{":
-        return JsonRecords.detect(text, head, options)
-    if len(head) > MAX_ROW_BYTES and b"\n" not in head:
-        raise row_too_long(file)
-    if b"\0" in head[:1024]:
-        raise InputError(f"{file} isn't text. Save the drawings as CSV or ndjson.")
-    return Delimited.detect(text, head, options)
+def _with_labels_from_paths(inputs: list[Input], options: ReadOptions) -> list[Input]:
+    part, named = options.label_from, inputs
+    if part == "column":
+        for item in (item for item in inputs if not item.has_label_column):
+            raise InputError(f"{item.file} has no label column. Name it with --column label=NAME.")
+        return inputs
+    if not part:
+        named = [item for item in inputs if not item.has_label_column and not _is_a_test_file(item)]
+        part = choose_part([item.file for item in named], all(item.drawings == 1 for item in named))
+    labels = {item.file: label_from_path(item.file, part) for item in named}
+    is_numbered = all(map(str.isdigit, labels.values()))
+    return [
+        replace(item, label=labels[item.file], is_numbered=is_numbered)
+        if item.file in labels
+        else item
+        for item in inputs
+    ]
 
 
-def _name_label(file: SourceFile, reader: Reader) -> str | None:
-    """The class that a file's name stands for. Kaggle's test files stand for none."""
-    if {"label", "number"} & reader.roles.keys():
-        return None
-    name = re.sub(r"^full_(simplified|raw|binary)_", "", file.stem)  # as Google's console saves it
-    test_columns = reader.roles.keys() == {"key", "country", "drawing"}
-    if re.fullmatch(_TEST_NAME, name) or (test_columns and name not in google_classes()):
-        return None
-    return name
+def _is_a_test_file(item: Input) -> bool:
+    """Kaggle's, and those named like them, stand for no class."""
+    name = name_in_path(item.file, "file")
+    has_test_columns = item.reader.roles.keys() == {"key", "country", "drawing"}
+    return bool(re.fullmatch(_TEST_NAME, name)) or (
+        has_test_columns and name not in google_classes()
+    )
 
 
 def _as_points(file: SourceFile, sample: Fields, options: ReadOptions) -> bool:
@@ -157,6 +176,8 @@ def _as_points(file: SourceFile, sample: Fields, options: ReadOptions) -> bool:
         return options.stroke_layout == "points"
     votes: Counter[str] = Counter()
     for cell in sample.columns["drawing"]:
+        if b"{" in cell.as_py():  # Objects say what is what.
+            continue
         try:
             shapes = [(len(stroke), set(map(len, stroke))) for stroke in json.loads(cell.as_py())]
         except (ValueError, TypeError, RecursionError):
@@ -182,7 +203,7 @@ def _check_columns(item: Input, options: ReadOptions, purpose: Purpose) -> None:
             raise InputError(f"{item.file} has no column {name!r}. Check --column {role}={name}.")
     if purpose == "predict":
         return
-    if "number" in roles and not options.class_names:
+    if "number" in roles and item.label is None and not options.class_names:
         raise InputError(
             f"{item.file} gives labels as numbers, in the column 'y'. Pass --class-names FILE, "
             "with one name on each line, starting with the name of class 0."
@@ -194,13 +215,3 @@ def _check_columns(item: Input, options: ReadOptions, purpose: Purpose) -> None:
             f"{item.file} has no column 'recognized'. Leave out {flag}, or name the column with "
             "--column recognized=NAME."
         )
-
-
-def _read_class_names(options: ReadOptions) -> list[str]:
-    if not options.class_names:
-        return []
-    location = Location.of(options.class_names)
-    if not location.is_file():
-        raise InputError(f"The class names file {options.class_names} doesn't exist.")
-    text = Text.detect(SourceFile(location, location.files()[0].size, 0))
-    return [name.strip() for name in decode(b"".join(text.blocks())).rstrip().splitlines()]

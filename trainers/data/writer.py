@@ -25,7 +25,9 @@ class DatasetWriter:
     The threshold depends on how many rows there are, so entries wait in a file until the end.
     """
 
-    def __init__(self, folder: Path, options: ReadOptions) -> None:
+    def __init__(self, folder: Path, options: ReadOptions, is_split: bool = False) -> None:
+        """With `is_split`, the files say which drawings are for validation."""
+        self._is_split = is_split or bool(options.validation)
         self._folder = folder
         self._options = options
         self._pending = folder / "pending"
@@ -43,7 +45,7 @@ class DatasetWriter:
         pending["entry"]["label"] = labels
         pending["weight"] = table["weight"].to_numpy() if self._options.has_weights else 1
         self._write_records(records, starts, pending["entry"])
-        if self._options.validation:
+        if self._is_split:
             pending["side"] = 0 if is_validation else _LAST_SIDE
         elif self._options.fold:
             fold, folds = map(int, self._options.fold.split("/"))
@@ -119,7 +121,7 @@ class DatasetWriter:
         self._highest_side = max(self._highest_side, int(sides.max()))
 
     def _threshold(self) -> int:
-        if self._options.validation or self._options.fold:
+        if self._is_split or self._options.fold:
             return 1
         threshold = int(self._options.validation_share * 2**64)
         if len(self._lowest_sides) > self._options.validation_cap:

@@ -19,6 +19,7 @@ from trainers.runs.run import Run
 from trainers.scores import log_softmax
 from trainers.storage import Location, default_storage
 from trainers.strokes.encode import encode
+from trainers.strokes.layouts import without_objects
 from trainers.strokes.packed import Packed
 from trainers.strokes.parse import parse_drawings
 from trainers.strokes.place import Distortion
@@ -54,7 +55,8 @@ class Predictor:
     def probabilities(self, drawings: Sequence[Any], as_points: bool = False) -> np.ndarray:
         """A row for each drawing. Strokes are [xs, ys] or [xs, ys, times], at any scale.
 
-        With `as_points` they are [[x, y], ...]. Raw strokes are simplified as `prepare` does it.
+        With `as_points` they are [[x, y], ...]. They may also be lists of {x, y}, or objects with
+        such `points`. Raw strokes are simplified as `prepare` does it.
         """
         return np.exp(self.log_probabilities(pack_raw(drawings, as_points)))
 
@@ -77,13 +79,18 @@ class Predictor:
 
 def pack_raw(drawings: Sequence[Any], as_points: bool = False) -> Packed:
     """Through the very parser that reads the training files."""
-    texts = [json.dumps(each, default=lambda array: array.tolist()).encode() for each in drawings]
+    texts = [_as_json(each, as_points) for each in drawings]
     offsets = np.cumsum([0, *map(len, texts)])
     text = np.frombuffer(b"".join(texts), np.uint8)
     packed, problems = parse_drawings(text, offsets, as_points)
     for index in np.flatnonzero(problems):
         raise InputError(f"Drawing {index} can't be read: {REASONS[Problem(problems[index])]}.")
     return packed
+
+
+def _as_json(drawing: Any, as_points: bool) -> bytes:
+    text = json.dumps(drawing, default=lambda array: array.tolist())
+    return (without_objects(text, as_points) or text).encode() if "{" in text else text.encode()
 
 
 def classifier_card(run: Run) -> ModelCard:

@@ -24,6 +24,8 @@ class Problem(IntEnum):
     RECOGNIZED = 13
     NO_WRITER = 14
     BAD_WEIGHT = 15
+    LAYOUT = 16
+    NO_PLACE = 17
 
 
 REASONS = {
@@ -42,4 +44,6 @@ REASONS = {
     Problem.RECOGNIZED: "`recognized` is neither true nor false",
     Problem.NO_WRITER: "no writer",
     Problem.BAD_WEIGHT: "the weight is not a number from 0 up",
+    Problem.LAYOUT: "the strokes hold objects, but not with `x` and `y`, or with `points`",
+    Problem.NO_PLACE: "a point has an empty cell for its stroke or its order",
 }

@@ -56,7 +56,11 @@ def states_of(callbacks: Sequence[Any]) -> list[dict[str, Any]]:
     return [
         {}
         if isinstance(each, keras.callbacks.CSVLogger)
-        else {name: value for name, value in vars(each).items() if _is_plain(value) and name != "min_delta"}
+        else {
+            name: value
+            for name, value in vars(each).items()
+            if _is_plain(value) and name != "min_delta"
+        }
         for each in callbacks
     ]
 

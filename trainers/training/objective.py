@@ -134,9 +134,7 @@ class CompiledLoss:
 
     def _evaluate(self, inputs: Any, targets: Any, weights: Any, share: tf.Tensor) -> tf.Tensor:
         self.model.reset_metrics()
-        return self._figures(
-            share * self._measure(inputs, targets, weights, training=False), shares
-        )
+        return self._figures(share * self._measure(inputs, targets, weights, training=False), share)
 
     def _figures(self, loss: tf.Tensor, share: tf.Tensor) -> tf.Tensor:
         counts = tf.sign(share)  # A part with no share only keeps a replica in step.

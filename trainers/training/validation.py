@@ -126,9 +126,7 @@ class Validation:
         images = tf.nest.map_structure(lambda view: view[: count or 1], images)
         targets = self._classifier.targets(labels if count else np.zeros(1, np.int32))
         weights = np.ones(count or 1, np.float32)
-        batch = tf.nest.map_structure(
-            tf.constant, (images, targets, weights, np.float32(count))
-        )
+        batch = tf.nest.map_structure(tf.constant, (images, targets, weights, np.float32(count)))
         return self._compiled.evaluate(*batch).numpy()
 
     def _draw(self, rows: np.ndarray) -> tuple[Inputs, np.ndarray]:

@@ -37,6 +37,10 @@ def as_points(row):
     return [list(map(list, zip(*stroke, strict=True))) for stroke in row["drawing"]]
 
 
+def as_objects(row):
+    return [[{"x": x, "y": y, "time": t} for t, (x, y) in enumerate(s)] for s in as_points(row)]
+
+
 def as_bin(rows):
     data = b""
     for row in rows:
@@ -102,6 +106,20 @@ VARIANTS = {
     "list.json": json.dumps(ROWS, indent=2),
     "lists.parquet": pd.DataFrame(changed(key_id=lambda r: int(r["key_id"]))).to_parquet(),
     "text.parquet": pd.DataFrame(changed(drawing=lambda r: str(r["drawing"]))).to_parquet(),
+    "utf32.csv": CSV.encode("utf-32"),
+    "objects.ndjson": as_ndjson(changed(drawing=as_objects)),
+    "objects.csv": as_csv(changed(drawing=as_objects)),
+    "objects-as-json.csv": as_csv(changed(drawing=lambda r: json.dumps(as_objects(r)))),
+    "objects.parquet": pd.DataFrame(changed(drawing=as_objects)).to_parquet(),
+    "pad.json": json.dumps(
+        changed(drawing=lambda r: [{"id": 1, "points": s} for s in as_objects(r)])
+    ),
+    "wrapped.json": json.dumps({"version": 2, "drawings": ROWS}, indent=1),
+    "pretty-records.json": "\n".join(json.dumps(row, indent=2) for row in ROWS),
+    **{
+        f"pandas-{o}.json": pd.DataFrame(ROWS).to_json(orient=o)
+        for o in ("columns", "index", "split")
+    },
     "points.parquet": pd.DataFrame(point_rows()).to_parquet(),
 }
 
@@ -155,6 +173,8 @@ def test_a_large_file_is_split_into_pieces(tmp_path, monkeypatch):
     [
         ("{}.bin", as_bin),
         ("full_binary_{}.bin", as_bin),
+        ("full%2Fbinary%2F{}.bin", as_bin),
+        ("{}/all.bin", as_bin),
         ("{}.json", lambda rows: json.dumps([row["drawing"] for row in rows])),
         ("{}.ndjson", lambda rows: as_ndjson(row["drawing"] for row in rows)),
         ("{}.csv", lambda rows: as_csv(rows, ["key_id", "drawing"])),

@@ -7,8 +7,8 @@ import tensorflow as tf
 from keras import layers
 
 from trainers.training.faster_layers import speed_up
+from trainers.training.objective import _cross_entropy
 from trainers.training.optimizers import orthogonalised
-from trainers.training.step import _cross_entropy
 
 
 @pytest.mark.parametrize(

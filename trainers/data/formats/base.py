@@ -35,6 +35,9 @@ class Fields:
 
 class Reader(Protocol):
     @property
+    def file(self) -> SourceFile: ...
+
+    @property
     def kind(self) -> str: ...
 
     @property

@@ -14,8 +14,9 @@ from trainers.data.columns import checked_roles, find_roles, has_strokes, plain
 from trainers.data.formats.base import Fields, Range, scan_blocks
 from trainers.data.formats.csv_scan import scan_csv
 from trainers.data.options import ReadOptions
+from trainers.data.sources import SourceFile
 from trainers.data.spreadsheet import RUINED_KEY, unprotect
-from trainers.data.streams import BLOCK_BYTES, Text, decode
+from trainers.data.streams import BLOCK_BYTES, Text, head_lines
 from trainers.errors import InputError
 
 DELIMITERS = "\t;|,"
@@ -44,11 +45,15 @@ class Delimited:
 
     @classmethod
     def detect(cls, text: Text, head: bytes, options: ReadOptions) -> Self:
-        lines = decode(head).split("\n")
+        lines = head_lines(head, text.file)
         delimiter, names, skipped = _find_header(lines, options) or _guess_header(text, lines)
         roles = checked_roles(names, options, text.file)
         multiline = sum(line.count('"') % 2 for line in lines) > 1
         return cls(text, delimiter, names, roles, skipped, multiline)
+
+    @property
+    def file(self) -> SourceFile:
+        return self.text.file
 
     def pieces(self) -> list[Range]:
         # Where rows span lines, a reader that starts in the middle can't tell where one begins.
@@ -95,7 +100,7 @@ def _find_header(lines: list[str], options: ReadOptions) -> tuple[str, list[str]
     """The delimiter, the column names, and the number of lines up to and with the header."""
     found = None
     for index, line in enumerate(lines[:MAX_TITLE_LINES]):
-        if "[[" in line.replace(" ", ""):
+        if re.search(r"\[ *[\[{]", line):
             break
         delimiter, names = _split_best(line)
         if has_strokes(find_roles(names, options)):

@@ -3,19 +3,24 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Self
+from itertools import islice
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from trainers.data.arrays import from_arrow
-from trainers.data.columns import NotDrawings, checked_roles, find_roles, has_strokes
+from trainers.data.columns import checked_roles, find_roles, has_strokes
 from trainers.data.formats.base import Fields, Range, Scan, scan_blocks
+from trainers.data.formats.json_document import values_in
 from trainers.data.formats.json_scan import scan_json
 from trainers.data.options import ReadOptions
-from trainers.data.streams import BLOCK_BYTES, HEAD_BYTES, Text, decode
+from trainers.data.sources import SourceFile
+from trainers.data.streams import BLOCK_BYTES, HEAD_BYTES, Text, head_lines
 from trainers.errors import InputError
+from trainers.strokes.layouts import is_drawing
 
 
 @dataclass(frozen=True)
@@ -26,22 +31,44 @@ class JsonRecords:
     kind: str  # "ndjson" or "json"
 
     @classmethod
-    def detect(cls, text: Text, head: bytes, options: ReadOptions) -> Self:
-        file = text.file
-        start = re.sub(rb"\s+", b"", head[:HEAD_BYTES])
-        # Three brackets open one drawing, and four a list of drawings.
-        is_list = bool(re.match(rb"\[(\{|\]|\[\]|\[\[\[)", start))
-        keys = re.findall(r'"([^"\\]+)"\s*:', decode(head[: 4 * HEAD_BYTES]))
-        names = list(dict.fromkeys(keys)) or ["drawing"]
-        if file.suffix == ".json" and not (
-            has_strokes(find_roles(names, options)) and re.search(rb'\[\[\[|"[xX]"', start)
+    def detect(cls, text: Text, head: bytes, options: ReadOptions) -> Self | None:
+        """None if the file must be read whole."""
+        start = "\n".join(head_lines(head, text.file)).lstrip()
+        lines = [line.strip() for line in start.split("\n", 20)[:20] if line.strip()]
+        by_line = [
+            value
+            for line in lines
+            for value in _some_values(line, 1)
+            if isinstance(value, dict | list)
+        ]
+        items = _some_values(start[1:], 20) if start.startswith("[") else []
+
+        def is_record(value: Any) -> bool:
+            has_them = isinstance(value, dict) and has_strokes(find_roles(list(value), options))
+            return has_them or is_drawing(value)
+
+        if any(map(is_record, items)) and not is_drawing(items):
+            kind, records = "json", items
+        elif (text.file.suffix != ".json" and (by_line or len(lines[0]) > 1)) or (
+            len(lines) > 1
+            and len(lines[0]) > 1
+            and any(map(is_record, by_line[:2]))
+            and by_line[1:]
         ):
-            raise NotDrawings(
-                f"{file} holds no list of drawings. If it does, name their key with "
-                "--column drawing=NAME."
-            )
-        roles = checked_roles(names, options, file) if keys else {"drawing": 0}
-        return cls(text, names, roles, "json" if is_list else "ndjson")
+            kind, records = "ndjson", by_line
+        else:
+            return None
+        keys = [key for record in records if isinstance(record, dict) for key in record]
+        if not records:  # The first is cut off, or very long.
+            keys = re.findall(r'"([^"\\]+)"\s*:', start[: 4 * HEAD_BYTES])
+        names = list(dict.fromkeys(keys)) or ["drawing"]
+        return cls(
+            text, names, checked_roles(names, options, text.file) if keys else {"drawing": 0}, kind
+        )
+
+    @property
+    def file(self) -> SourceFile:
+        return self.text.file
 
     def pieces(self) -> list[Range]:
         return self.text.pieces() if self.kind == "ndjson" else [(0, None)]
@@ -67,6 +94,13 @@ class JsonRecords:
             return str(json.loads(f'"{text}"')).encode(errors="replace").decode()
         except ValueError:
             return text
+
+
+def _some_values(text: str, most: int) -> list[Any]:
+    found: list[Any] = []
+    with suppress(ValueError, RecursionError):
+        found.extend(islice(values_in(text), most))
+    return found
 
 
 def _inside(blocks: Iterator[bytes]) -> Iterator[bytes]:

@@ -1,7 +1,8 @@
 """Parquet, with strokes as JSON text or as nested lists."""
 
+import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -50,11 +51,14 @@ class Parquet:
         groups = range(len(self.group_bytes))[slice(*piece)]
         wanted = {role: self.names[index] for role, index in self.roles.items()}
         with _opened(self.file) as parquet:
+            class_names = _hugging_face_classes(parquet.schema_arrow)
             for batch in parquet.iter_batches(
                 size // 1024, groups, list(set(wanted.values())), use_threads=False
             ):
                 columns = {
-                    role: _as_text(batch[name]).cast(pa.large_binary())
+                    role: _as_text(_named(batch[name], class_names.get(name))).cast(
+                        pa.large_binary()
+                    )
                     for role, name in wanted.items()
                 }
                 for cells in columns.values():
@@ -72,10 +76,11 @@ def _opened(file: SourceFile) -> Iterator[pq.ParquetFile]:
     with file.location.open() as stream:
         try:
             yield pq.ParquetFile(stream)
+        except pa.ArrowNotImplementedError as error:
+            raise InputError(f"{file} has a column of a type that isn't read ({error}).") from error
         except (pa.ArrowException, OSError) as error:
             raise InputError(
-                f"{file} is truncated, damaged or has columns of an unusual type ({error}). "
-                "Fetch or export it again."
+                f"{file} is truncated or damaged ({error}). Fetch or export it again."
             ) from error
 
 
@@ -83,9 +88,43 @@ def _as_text(cells: pa.Array, null: str = "") -> pa.Array:
     """Nested lists become JSON, so that one parser checks the strokes of every format."""
     if isinstance(cells, pa.ExtensionArray):  # Only the stored values: never a library's own types.
         cells = cells.storage
+    if pa.types.is_struct(cells.type):
+        return _struct_as_text(cells)
     if pa.types.is_nested(cells.type):
         cells = cells.cast(pa.large_list(cells.type.field(0).type))
-        items = pa.LargeListArray.from_arrays(cells.offsets, _as_text(cells.values, "null"))
-        comma, opening, closing, nothing = pa.array([",", "[", "]", ""], pa.large_string())
-        return pc.binary_join_element_wise(opening, pc.binary_join(items, comma), closing, nothing)
+        return _joined(cells.offsets, _as_text(cells.values, "null"))
     return cells.cast(pa.large_string()).fill_null(null)
+
+
+def _joined(offsets: pa.Array, items: pa.Array) -> pa.Array:
+    comma, opening, closing, nothing = pa.array([",", "[", "]", ""], pa.large_string())
+    inside = pc.binary_join(pa.LargeListArray.from_arrays(offsets, items), comma)
+    return pc.binary_join_element_wise(opening, inside, closing, nothing)
+
+
+def _struct_as_text(cells: pa.StructArray) -> pa.Array:
+    """{x: [xs, ...], y: [ys, ...]}, as on Hugging Face, stays in Arrow. Others need Python."""
+    with suppress(KeyError, IndexError, pa.ArrowException):
+        xs, ys = (pc.struct_field(cells, side) for side in ("x", "y"))
+        xs, ys = (each.cast(pa.large_list(each.type.field(0).type)) for each in (xs, ys))
+        if pa.types.is_nested(xs.type.value_type) and xs.offsets.equals(ys.offsets):
+            comma, opening, closing, nothing = pa.array([",", "[", "]", ""], pa.large_string())
+            parts = opening, _as_text(xs.values), comma, _as_text(ys.values), closing
+            return _joined(xs.offsets, pc.binary_join_element_wise(*parts, nothing))
+    return pa.array(
+        [json.dumps(each, default=str) for each in cells.to_pylist()], pa.large_string()
+    )
+
+
+def _hugging_face_classes(schema: pa.Schema) -> dict[str, list[str]]:
+    """Its label columns hold numbers, whose names are in the file's metadata."""
+    with suppress(KeyError, TypeError, ValueError, AttributeError):
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return {name: each["names"] for name, each in features.items() if "names" in each}
+    return {}
+
+
+def _named(cells: pa.Array, names: list[str] | None) -> pa.Array:
+    if not names or not pa.types.is_integer(cells.type):
+        return cells
+    return pa.array(names).take(pc.if_else(pc.less(cells, 0), None, cells))  # -1 is no label.

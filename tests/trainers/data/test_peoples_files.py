@@ -1,0 +1,204 @@
+"""Files as other programs save them. Those in files/ are generated."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from app.predict.kaggle_csv import as_words
+from tests.helpers import as_csv, call, contents, kaggle_rows, prepare, refusal, write
+from tests.trainers.data.test_formats import same, zipped
+from trainers.data import sources
+from trainers.inference.predictor import pack_raw
+
+FILES = Path(__file__).with_name("files")
+LINE = [[[0, 255], [0, 10]]]
+
+
+@pytest.fixture(scope="module")
+def clean():
+    return call("inspect", FILES / "clean.ndjson").json
+
+
+def drawings_in(*arguments, out):
+    call("convert", *arguments, "--out", out / "out.ndjson")
+    return [json.loads(line) for line in (out / "out.ndjson").open()]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        *("folder_for_each_class", "xy_objects.ndjson", "canvas", "points_for_each_drawing"),
+        *("wrapped.json", "struct_of_lists.parquet", "point_rows/iso_times.csv"),
+        "point_rows/numbered_rows.csv --column key=sketch",
+    ],
+)
+def test_it_gives_the_clean_files_digest(arguments, clean):
+    name, *flags = arguments.split()
+    same(call("inspect", FILES / name, *flags), clean)
+
+
+def test_the_others_give_their_own_result_or_name_the_cause(clean):
+    twice = call("inspect", FILES / "point_rows/appended_twice.csv").json
+    assert (twice["digest"], twice["duplicates"]) == (clean["digest"], 6)
+    assert call("inspect", FILES / "one_pretty_record.json").json["class_counts"] == {"cross": 1}
+    assert "--text-encoding" in refusal("inspect", FILES / "shift_jis.csv")
+    named = call("inspect", FILES / "shift_jis.csv", "--text-encoding", "shift_jis").json
+    assert list(named["class_counts"].values()) == [3, 3] and "川" in named["class_counts"]
+    assert "isn't all utf-8" in refusal("inspect", FILES / "shift_jis.csv", "--text-encoding=utf-8")
+    assert "--column key=" in refusal("inspect", FILES / "point_rows/numbered_rows.csv")
+    assert "line 2 is empty" in refusal("inspect", FILES / "point_rows/empty_keys.csv")
+
+
+def test_an_empty_stroke_cell_spoils_only_its_own_drawing(tmp_path):
+    rows = "id,label,stroke,x,y\n1,a,0,1,2\n1,a,,3,4\n2,a,1,5,6\n2,a,0,7,8\n"
+    file = write(tmp_path / "a.csv", rows)
+    assert "empty cell" in refusal("inspect", file)
+    (row,) = drawings_in(file, "--max-bad-share=1", out=tmp_path)
+    assert row["drawing"] == [[[7], [8]], [[5], [6]]]
+
+
+def test_an_accent_far_down_a_windows_file_is_read(tmp_path):
+    rows = [*kaggle_rows(900, words=["cat"]), *kaggle_rows(3, words=["crème brûlée"], seed=1)]
+    file = write(tmp_path / "a.csv", as_csv(rows).encode("cp1252"))
+    assert call("inspect", file).json["class_counts"] == {"cat": 900, "crème brûlée": 3}
+
+
+@pytest.mark.parametrize(
+    ("paths", "drawings", "classes"),
+    [
+        ("ka/ka_1 ka/ka_2 ki/ki_1", 1, ["ka", "ki"]),
+        ("ka/ann ka/bob ki/eve", 1, ["ka", "ki"]),
+        ("ka/1 ka/2 ki/1", 2, ["ka", "ki"]),
+        ("train/0 train/1 valid/0", 2, ["0", "1"]),
+        ("monday/ka monday/ki tuesday/ka", 2, ["ka", "ki"]),
+        ("ann/cat ann/dog bob/cat", 1, ["cat", "dog"]),
+        ("user1/ka user2/ki user2/ka", 1, ["ka", "ki"]),
+        ("0 1", 2, ["0", "1"]),
+        ("ann/ka ann/ki bob/ka", 1, None),
+        ("0/1 0/2 1/1", 1, None),
+        ("ka_1 ka_2 ki_1", 1, None),
+    ],
+)
+def test_the_label_is_the_folder_or_the_file_where_that_is_plain(
+    paths, drawings, classes, tmp_path
+):
+    for path in paths.split():
+        write(tmp_path / f"{path}.json", json.dumps([LINE] * drawings))
+    if classes:
+        assert list(call("inspect", tmp_path).json["class_counts"]) == classes
+        return
+    assert "--label-from" in refusal("inspect", tmp_path)
+    by_file = call("inspect", tmp_path, "--label-from=file").json["class_counts"]
+    assert by_file.keys() == {path.rpartition("/")[2] for path in paths.split()}
+    assert "no label column" in refusal("inspect", tmp_path, "--label-from=column")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "cat\ndog",
+        "Class name\ncat\ndog\n",
+        '[\n"cat",\n"dog"]',
+        '{"dog": 1, "cat": 0}',
+        ",0\n0,cat\n1,dog",
+    ],
+)
+def test_class_names_apply_to_any_numbered_labels(names, tmp_path):
+    file = write(tmp_path / "a.csv", as_csv([{"label": n, "drawing": LINE} for n in (0, 1, 1)]))
+    found = call("inspect", file, "--class-names", write(tmp_path / "names.txt", names)).json
+    assert found["class_counts"] == {"cat": 1, "dog": 2}
+
+
+def test_odd_entries_of_a_folder_are_listed(tmp_path):
+    write(tmp_path / "in" / os.fsdecode(b"caf\xe9.csv"), as_csv(kaggle_rows(words=["a, b", "c"])))
+    write(tmp_path / "in/logo.svg", '<svg><path d="M0 0L1 1"/></svg>')
+    (tmp_path / "in/dog.csv").symlink_to(tmp_path / "gone.csv")
+    found = prepare(tmp_path / "in", tmp_path / "out", classes='"a, b"').manifest
+    assert found["class_counts"] == {"a, b": 15}
+    assert ["link" in each for each in found["skipped"]] == [True, False]
+    write(tmp_path / "in" / os.fsdecode(b"th\xe9.json"), json.dumps([LINE]))
+    assert "isn't UTF-8" in refusal("inspect", tmp_path / "in")
+
+
+def test_a_zip_file_is_opened_once(tmp_path):
+    members = {f"{word}/{n}.json": json.dumps(LINE) for word in ("cat", "dog") for n in range(20)}
+    before = sources.opened_zip.cache_info().misses
+    found = call("inspect", write(tmp_path / "a.zip", zipped(**members))).json
+    assert found["class_counts"] == {"cat": 20, "dog": 20}
+    assert sources.opened_zip.cache_info().misses == before + 1
+
+
+def test_hugging_faces_numbers_get_their_names(tmp_path):
+    table = pa.table(
+        {"word": [1, 0], "drawing": [{"x": [[0, 9]], "y": [[1, 2]], "t": [[0, 5]]}] * 2}
+    )
+    about = {"info": {"features": {"word": {"names": ["cat", "dog"], "_type": "ClassLabel"}}}}
+    pq.write_table(
+        table.replace_schema_metadata({"huggingface": json.dumps(about)}), tmp_path / "a.parquet"
+    )
+    rows = drawings_in(tmp_path / "a.parquet", out=tmp_path)
+    assert [row["word"] for row in rows] == ["dog", "cat"] and rows[0]["drawing"] == [
+        [[0, 9], [1, 2]]
+    ]
+
+
+def ragged(*arrays):
+    objects = np.empty(len(arrays), object)
+    objects[:] = [np.array(each, np.int16) for each in arrays]
+    return objects
+
+
+def test_sketch_rnns_splits_are_kept(tmp_path):
+    two, one = [[0, 0, 0], [10, 5, 1], [-4, 1, 0], [1, 1, 1]], [[3, 3, 0], [4, 0, 1]]
+    for name in ("sketchrnn_cat.npz", "dog.full.npz"):
+        np.savez(
+            tmp_path / name,
+            train=ragged(two, one),
+            valid=ragged(one, two[:3]),
+            test=ragged(two, one, one),
+        )
+    dataset = prepare(tmp_path, tmp_path / ".out")
+    assert dataset.manifest["splits"] == {"train": 4, "validation": 4}
+    assert ("", "cat", [[[0, 10], [0, 5]], [[6, 7], [6, 7]]]) in contents(dataset, "train")
+    assert call("inspect", f"{tmp_path}/*.npz:test").json["class_counts"] == {"cat": 3, "dog": 3}
+
+
+def test_an_npz_that_holds_any_other_object_is_refused_unrun(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    np.savez(tmp_path / "cat.npz", train=np.array([Trap()]))
+    assert "only arrays are read" in refusal("inspect", tmp_path / "cat.npz")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_svg_and_inkml(tmp_path):
+    svg = """<svg xmlns="http://www.w3.org/2000/svg"><rect width="300" height="300" fill="white"/>
+    <g stroke="black" transform="translate(10 0)"><path d="M0 0 l20 5 M1 2 H9"/>
+    <polyline points="3,4 5,6"/></g></svg>"""
+    ink = """<ink xmlns="http://www.w3.org/2003/InkML"><annotation type="truth">pi</annotation>
+    <traceFormat><channel name="T"/><channel name="X"/><channel name="Y"/></traceFormat>
+    <trace>0 10 0, 1 '5 '2, 2 "1 "0, 3 0 1</trace><trace>9 7 8</trace></ink>"""
+    write(tmp_path / "in/cat/1.svg", svg)
+    write(tmp_path / "in/sun/2.svg", '<svg><circle cx="9" cy="9" r="5"/></svg>')
+    write(tmp_path / "in/3.inkml", ink)
+    found = {row["word"]: row["drawing"] for row in drawings_in(tmp_path / "in", out=tmp_path)}
+    assert found["cat"] == [[[10, 30], [0, 5]], [[11, 19], [2, 2]], [[13, 15], [4, 6]]]
+    assert found["pi"] == [[[10, 15, 21, 27], [0, 2, 4, 7]], [[7], [8]]]
+    np.testing.assert_allclose(np.hypot(*(np.array(found["sun"][0]) - 127.5)), 127.5, atol=2)
+
+
+def test_the_predictor_takes_what_a_canvas_gives():
+    stroke = [{"x": 0, "y": 0, "time": 5}, {"x": 255, "y": 10, "time": 9}]
+    packed = pack_raw([[stroke], [{"points": stroke}], [{"x": [0, 255], "y": [0, 10]}]])
+    assert [packed.drawing(row) for row in range(3)] == [LINE] * 3
+
+
+def test_a_submission_keeps_all_classes_apart():
+    assert as_words(["a b", "a_b", "c d"]) == ["a%20b", "a_b", "c_d"]
