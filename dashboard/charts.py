@@ -28,16 +28,29 @@ def _colour(field: str, order: Sequence[Any]) -> dict[str, Any]:
 
 
 def lines(
-    table: pd.DataFrame, title: str, x: str, y: str, by: str, zero: bool = False, height: int = 300
+    table: pd.DataFrame,
+    title: str,
+    x: str,
+    y: str,
+    by: str,
+    zero: bool = False,
+    height: int = 300,
+    order: Sequence[str] = (),
 ) -> None:
-    """A line for each value of `by`. Lines of few points show them."""
+    """A line for each value of `by`. Lines of few points show them.
+
+    Charts that are given one `order` agree on the colours.
+    """
     table = table[[x, y, by]].dropna()
     table = table.assign(few=table.groupby(by)[y].transform("size") <= 20)
-    encoding = {
+    encoding: dict[str, Any] = {
         "x": {"field": x, "type": "quantitative", "title": _TITLES[x], "axis": {"tickCount": 6}},
         "y": {"field": y, "type": "quantitative", "title": None, "scale": {"zero": zero}},
-        "color": _colour(by, table[by].unique().tolist()),
+        "color": _colour(by, order or table[by].unique().tolist()),
     }
+    if sum(map(len, order)) > 45:  # Long names get a line each, in full.
+        encoding["color"]["legend"] |= {"direction": "vertical", "labelLimit": 0}
+        height += 14 * len(order)
     tooltip = [{"field": by}, *({"field": f, "format": ",.4~r"} for f in (x, y))]
     opacity = {"condition": {"test": "datum.few", "value": 1}, "value": 0}
     layers = [
@@ -82,11 +95,9 @@ def shares(table: pd.DataFrame, title: str) -> None:
 def columns(
     table: pd.DataFrame, title: str, x: str, y: str, by: str | None = None, height: int = 300
 ) -> None:
-    """Rows with a true `estimated` are pale."""
     encoding = {
         "x": {"field": x, "type": "nominal", "sort": None, "axis": {"labelOverlap": True}},
         "y": {"field": y, "type": "quantitative", "title": None},
-        "opacity": {"condition": {"test": "datum.estimated", "value": 0.35}, "value": 1},
         "tooltip": [{"field": x}, {"field": y, "format": ",.4~r"}],
     }
     if by:

@@ -3,28 +3,56 @@
 import streamlit as st
 
 from app.runs import manage
+from app.web import form, launch_check
 from dashboard import jobs
-from dashboard.frame import go, quiet, workspace
+from dashboard.fields import text_fields
+from dashboard.frame import go, guarded, quiet, workspace
 from trainers.runs.records import Summary
 from trainers.runs.run import Run
-from trainers.storage import Location
 
 
-def stop_or_resume(run: Run, summary: Summary) -> None:
+def stop_or_resume(run: Run, summary: Summary, can_go_on: bool = True) -> None:
+    """`can_go_on` is whether a longer budget would mean anything once it has finished."""
     if summary.is_live:
         asked = run.last_attempt().requested_ending() == "stopped"
         if st.button("Stopping" if asked else "Stop", icon=":material/stop:", disabled=asked):
             run.last_attempt().request_stop()
             st.rerun()
-    elif summary.status != "finished" and st.button(
-        "Resume", icon=":material/play_arrow:", type="primary"
-    ):
-        jobs.start(_resuming(run, summary), ["resume", run.name])
+    elif not summary.has_diverged and (can_go_on or summary.status != "finished"):
+        is_working = jobs.is_working(_resuming(run, summary))
+        kind = "secondary" if summary.status == "finished" else "primary"
+        icon = ":material/play_arrow:"
+        if not is_working:  # Without its button, the form closes.
+            with st.popover("Resume", icon=icon, type=kind):  # type: ignore[arg-type]
+                _resume_form(run, summary)
+
+
+@st.fragment
+def _resume_form(run: Run, summary: Summary) -> None:
+    prefix, config = f"resume-{run.name}-{summary.attempt}-", run.config()
+    for key, value in (form.budget_of(config) | form.hardware_of(config)).items():
+        st.session_state.setdefault(prefix + key, value)
+    quiet(f"The budget counts from the first step, and {summary.progress:.0%} of it is spent.")
+    left, right = st.columns(2)
+    left.selectbox("Budget", form.UNITS, format_func=str.capitalize, key=f"{prefix}unit")
+    right.number_input("How many", 0.0, step=1.0, format="%g", key=f"{prefix}amount")
+    text_fields(form.HARDWARE, 2, prefix)
+    fields = {
+        k.removeprefix(prefix): v
+        for k, v in st.session_state.items()
+        if isinstance(k, str) and k.startswith(prefix)
+    }
+    words = form.resume_words(run, fields)
+    is_ready = guarded(launch_check.check_resume, "info")(run, words, workspace())
+    if st.button("Resume now", type="primary", disabled=not is_ready):
+        jobs.start(_resuming(run, summary), words)
+        st.rerun()
 
 
 def resuming(run: Run, summary: Summary) -> None:
     """Progress from the click until the run is live again."""
-    jobs.outcome(_resuming(run, summary))
+    if not summary.is_live:
+        jobs.outcome(_resuming(run, summary))
 
 
 def delete(run: Run, summary: Summary, page: str, what: str) -> None:
@@ -33,14 +61,6 @@ def delete(run: Run, summary: Summary, page: str, what: str) -> None:
         if st.button("Delete for good", type="primary"):
             manage.delete_folders(manage.with_trials(run))
             go(page)
-
-
-def launch_like(run: Run, recipe: Location) -> None:
-    st.session_state["prefill"] = {
-        "path": str(run.find_dataset() or run.dataset),
-        "recipe": recipe.uri,
-    }
-    go("launch")
 
 
 def rerun_on_change(run: Run, shown: Summary) -> Summary:
@@ -52,4 +72,4 @@ def rerun_on_change(run: Run, shown: Summary) -> Summary:
 
 
 def _resuming(run: Run, summary: Summary) -> str:
-    return f"resume/{run.name}/{summary.attempt}"
+    return f"resume/{run.folder}/{summary.created}/{summary.attempt}"

@@ -6,14 +6,19 @@ or through `st.code` and tables, and so stay text.
 
 import functools
 import os
+import re
+import time
 from collections.abc import Callable, Sequence
 from html import escape
-from typing import Any, Literal, ParamSpec, TypeVar
+from typing import Any, Literal, NoReturn, ParamSpec, TypeVar
 
+import numpy as np
 import streamlit as st
 
 from app.cli.dashboard_server import ADDRESS
 from app.cluster.address import Address
+from app.web.gallery import as_data_uri
+from app.web.wording import in_page_words
 from app.web.workspace import Workspace
 from trainers.errors import SketchrayError
 from trainers.storage import default_storage
@@ -31,7 +36,7 @@ def workspace() -> Workspace:
     return Workspace(default_storage(), Address.resolve(os.environ.get(ADDRESS)))
 
 
-def guarded(function: Callable[P, T]) -> Callable[P, T | None]:
+def guarded(function: Callable[P, T], tone: Tone = "error") -> Callable[P, T | None]:
     """Bad input or a bad file becomes a notice in its place, and the rest of the page goes on.
 
     A fault of ours is not caught, so that it fails the page's test.
@@ -42,7 +47,7 @@ def guarded(function: Callable[P, T]) -> Callable[P, T | None]:
         try:
             return function(*args, **kwargs)
         except SketchrayError as error:
-            notice(str(error), "error")
+            notice(str(error), tone)
         except OSError as error:
             notice(f"This part can't be shown. A file may be missing or damaged: {error}", "error")
         return None
@@ -64,11 +69,24 @@ def heading(title: str, about: str = "", status: str = "") -> None:
 
 
 def notice(text: str, tone: Tone = "info") -> None:
-    st.html(f'<div class="notice {tone}" role="status">{escape(text)}</div>')
+    st.html(f'<div class="notice {tone}" role="status">{_message(text)}</div>')
+
+
+def _message(text: str) -> str:
+    return re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(in_page_words(text)))
+
+
+def picture(pixels: np.ndarray, about: str, captions: Sequence[str] = ()) -> None:
+    """The captions share the width evenly."""
+    under = "".join(f"<span>{escape(caption)}</span>" for caption in captions)
+    st.html(
+        f'<img class="picture" alt="{escape(about)}" src="{as_data_uri(pixels)}">'
+        f'<div class="captions quiet">{under}</div>'
+    )
 
 
 def quiet(text: str) -> None:
-    st.html(f'<div class="quiet">{escape(text)}</div>')
+    st.html(f'<div class="quiet">{_message(text)}</div>')
 
 
 def chips(names: Sequence[str]) -> None:
@@ -79,9 +97,10 @@ def bars(rows: Sequence[tuple[str, str, float | None]], kind: str = "progress") 
     """Each is a label, a value and a share. With no share, the bar just shows that it is busy."""
 
     def bar(label: str, value: str, share: float | None) -> str:
+        text = _message(label) if kind == "progress" else escape(label)
         fill = 'class="fill busy"' if share is None else f'class="fill" style="width:{share:.1%}"'
         return (
-            f'<div class="bar"><div><span>{escape(label)}</span><span>{escape(value)}</span></div>'
+            f'<div class="bar"><div><span>{text}</span><span>{escape(value)}</span></div>'
             f'<div class="track"><div {fill}></div></div></div>'
         )
 
@@ -93,25 +112,53 @@ def figures(values: dict[str, str | None]) -> None:
         column.metric(label, value.replace("$", r"\$") if value else None, border=True)
 
 
-def go(page: str, **query: str) -> None:
-    st.switch_page(st.session_state[PAGES][page], query_params=query)
+def link(label: str, page: str, icon: str, primary: bool = False, **query: str) -> None:
+    """A button that leads to another page.
+
+    The browser follows it, and first ends the old page's refreshes. After `st.switch_page`, one of
+    those can still arrive, and blank the new page.
+    """
+    key = re.sub(
+        r"\W", "", f"link{'primary' if primary else 'plain'}{label}{sorted(query.values())}"
+    )
+    with st.container(key=key, width="content"):
+        st.page_link(
+            st.session_state[PAGES][page],
+            label=label,
+            icon=f":material/{icon}:",
+            query_params=query,
+        )
 
 
-def empty(text: str, action: str = "Launch a run") -> None:
+def go(page: str, **query: str) -> NoReturn:
+    """Have the browser follow a `link`."""
+    link("Continue", page, "arrow_forward", False, **query)
+    st.html(
+        f"""<script>/* {time.time_ns()} */ (function follow(tries) {{
+            const link = document.querySelector("[class*=st-key-linkplainContinue] a");
+            if (link) link.click(); else if (tries) setTimeout(follow, 50, tries - 1);
+        }})(200)</script>""",
+        unsafe_allow_javascript=True,
+    )
+    st.stop()
+
+
+def empty(text: str, kind: str = "Run") -> None:
     """For a page with nothing to show yet."""
     with st.container(border=True, horizontal_alignment="center"):
         st.space("small")
         st.html(f'<div style="text-align:center">{escape(text)}</div>')
-        if st.button(action, type="primary", icon=":material/rocket_launch:"):
-            go("launch")
+        link(f"Launch a {kind.lower()}", "launch", "rocket_launch", primary=True, kind=kind)
         st.space("small")
 
 
 def pick(label: str, names: Sequence[str], parameter: str) -> str:
-    """A choice that the page's address remembers."""
-    wanted = st.query_params.get(parameter)
-    key = f"pick-{parameter}"
-    if st.session_state.get(key) not in names:
-        st.session_state[key] = wanted if wanted in names else names[0]
-    st.query_params[parameter] = chosen = str(st.selectbox(label, names, key=key, width=420))
+    """A choice that the page's address remembers. A name there that isn't one ends the page."""
+    wanted, key = st.query_params.get(parameter), f"pick-{parameter}"
+    if key not in st.session_state or st.session_state[key] not in (None, *names):
+        st.session_state[key] = names[0] if wanted is None else wanted if wanted in names else None
+    if (chosen := st.selectbox(label, names, None, key=key, width=560)) is None:
+        notice(f"There is no {label.lower()} {wanted!r} here. Choose one.", "warning")
+        st.stop()
+    st.query_params[parameter] = chosen
     return chosen

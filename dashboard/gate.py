@@ -50,4 +50,6 @@ def _ask_for_login() -> None:
         notice(f"{st.user.get('email')} isn't listed in {dashboard_server.USERS}.", "error")
         st.button("Sign out", on_click=st.logout)
     else:
-        st.button("Sign in", on_click=st.login, type="primary")
+        for name in (providers := dashboard_server.login_providers()):
+            label = f"Sign in with {name or 'the default'}" if len(providers) > 1 else "Sign in"
+            st.button(label, on_click=st.login, args=[name], type="primary")

@@ -1,47 +1,60 @@
-"""Buttons that start a job, and the progress that follows."""
+"""Buttons that start a job, and the progress that follows.
 
-import uuid
+A slot names a place on a page. Its jobs' ids begin alike, so a reload finds them again.
+"""
+
+import hashlib
+import time
 from collections.abc import Sequence
 from typing import Any
 
 import streamlit as st
 
 from app.web.workspace import JobState
-from dashboard.frame import bars, live, notice, workspace
+from dashboard.frame import bars, live, notice, quiet, workspace
 
 
 def new_id(stem: str) -> str:
-    return f"{stem}-{uuid.uuid4().hex[:10]}"
+    return f"{stem}-{time.time_ns()}"
 
 
-def progress(state: JobState) -> None:
+def progress(id: str, state: JobState) -> None:
+    for title in state.passed:
+        quiet(f"✓ {title}")
     bars([(state.text, "" if state.share is None else f"{state.share:.0%}", state.share)])
+    st.button(
+        "Stop", f"stop-{id}", on_click=workspace().stop_job, args=[id], icon=":material/stop:"
+    )
 
 
 def start(slot: str, words: Sequence[str]) -> None:
-    """`slot` names the place on the page. While its job works, it takes no other."""
+    """While the slot's job works, it takes no other."""
     if not is_working(slot):
-        st.session_state[slot] = id = new_id(words[0])
-        workspace().launch(id, words)
+        workspace().launch(new_id(_prefix(slot)), words)
 
 
 def is_working(slot: str) -> bool:
-    return slot in st.session_state and workspace().job(st.session_state[slot]).status == "working"
+    id = workspace().latest_job(_prefix(slot))
+    return id is not None and workspace().job(id).status == "working"
 
 
 def outcome(slot: str) -> dict[str, Any] | None:
     """Show how the slot's job is doing. Once it has succeeded, give its JSON."""
-    if slot not in st.session_state:
+    if not (id := workspace().latest_job(_prefix(slot))):
         return None
-    state = workspace().job(st.session_state[slot])
+    state = workspace().job(id)
     if state.status == "working":
-        live(_watch, st.session_state[slot])
+        live(_watch, id)
     elif state.status == "failed":
         notice(state.text, "error")
     return state.result
 
 
+def _prefix(slot: str) -> str:
+    return f"{slot.partition('/')[0]}-{hashlib.sha256(slot.encode()).hexdigest()[:10]}"
+
+
 def _watch(id: str) -> None:
     if (state := workspace().job(id)).status != "working":
         st.rerun()
-    progress(state)
+    progress(id, state)

@@ -4,6 +4,7 @@ import hmac
 import os
 import socket
 import sys
+from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Literal
 
@@ -38,8 +39,8 @@ def guard(host: str | None) -> Literal["none", "password", "login"]:
     if os.environ.get(USERS):
         if not _login_is_set_up():
             raise InputError(
-                f"{USERS} needs `st.login`: install Authlib, and put an [auth] section in "
-                ".streamlit/secrets.toml."
+                f"{USERS} needs `st.login`: install Sketchray's `login` extra, and put an [auth] "
+                "section with a client_id in .streamlit/secrets.toml."
             )
         return "login"
     if not is_loopback(host):
@@ -112,8 +113,16 @@ def keep_the_keras_session() -> None:
     vars(script_runner).update(_clean_problem_modules=lambda: None)
 
 
-def _login_is_set_up() -> bool:
+def login_providers() -> list[str | None]:
+    """Each [auth.NAME] of Streamlit's secrets, and None if [auth] itself is one."""
     import streamlit
 
-    has_secrets = streamlit.secrets.load_if_toml_exists()
-    return bool(has_secrets and "auth" in streamlit.secrets and find_spec("authlib"))
+    auth = streamlit.secrets.get("auth", {}) if streamlit.secrets.load_if_toml_exists() else {}
+    sections = {None: auth} | {
+        name: each for name, each in auth.items() if isinstance(each, Mapping)
+    }
+    return [name for name, section in sections.items() if "client_id" in section]
+
+
+def _login_is_set_up() -> bool:
+    return bool(login_providers() and find_spec("authlib") and find_spec("httpx"))

@@ -75,6 +75,7 @@ def start(launch: ProfileLaunch, cluster: Cluster, terminal: Terminal) -> Profil
     inputs.create(run := profile_run(launch.storage, launch.name), config)
     try:
         profile = Profiler(launch, run, sizing, inputs, cluster, terminal).measure()
+        profile.record = run.record
         profile.save(launch.storage)
     finally:
         run.delete()

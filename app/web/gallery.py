@@ -1,27 +1,20 @@
 """Pictures of drawings: as people see them, and as a model does."""
 
+import base64
 import math
 from collections.abc import Sequence
-from itertools import islice
 
 import cv2
 import numpy as np
 
 from trainers.config import Config
 from trainers.data import peek
-from trainers.data.arrays import from_arrow
-from trainers.data.chunks import read_in_order
-from trainers.data.manifest import is_dataset, read_manifest
-from trainers.data.survey import survey
-from trainers.inference.predictor import pack_raw
+from trainers.data.manifest import read_manifest
 from trainers.storage import Location
 from trainers.strokes.encode import encode
-from trainers.strokes.packed import Drawing, Packed, pack
+from trainers.strokes.packed import Drawing, pack
 from trainers.strokes.place import Distortion, place
 from trainers.strokes.settings import Encoding
-
-from ..data import doodles
-from ..data.builtin import DOODLES, QUICKDRAW
 
 CELL, MARGIN = 128, 14
 INK = (124, 134, 156)  # It shows on light and on dark.
@@ -55,6 +48,8 @@ def model_view(drawings: Sequence[Drawing], config: Config) -> np.ndarray:
 
 def _cell(levels: np.ndarray, view: Encoding) -> np.ndarray:
     side = CELL - 6
+    if view.is_own:
+        levels = _as_picture(levels)
     if view.name == "points":
         picture: np.ndarray = np.zeros((side, side, 3), np.uint8)
         for index, (x, y) in enumerate(
@@ -69,22 +64,18 @@ def _cell(levels: np.ndarray, view: Encoding) -> np.ndarray:
     return cv2.cvtColor(picture, cv2.COLOR_GRAY2RGBA if picture.ndim == 2 else cv2.COLOR_RGB2RGBA)
 
 
-def sample(source: str, config: Config, count: int = 8) -> list[Drawing]:
-    """Some drawings of DATA. Generated ones stand in for a download that is yet to come."""
-    if source in (DOODLES, QUICKDRAW):
-        rng = np.random.default_rng(4)
-        packed = pack_raw([doodles.draw(name, rng) for name in list(doodles.FIGURES)[::2][:count]])
-        return [packed.drawing(row) for row in range(len(packed.offsets) - 1)]
-    if is_dataset(location := Location.of(source)):
-        index = peek.read_index(location, "train")
-        shards = read_manifest(location)["shards"]
-        return peek.read_drawings(location, shards, index[:: len(index) // count + 1])
-    drawings: list[Drawing] = []
-    for chunk in islice(read_in_order(survey([source], config.data)), count):
-        good = chunk.table["strokes"].filter(chunk.column("problem") == 0)[:count]
-        packed = Packed(*from_arrow(good))
-        drawings += [packed.drawing(row) for row in range(len(good))]
-    return drawings[:: math.ceil(len(drawings) / count) or 1]
+def _as_picture(values: np.ndarray) -> np.ndarray:
+    """Any array that a user's function draws, spread over the levels from black to white."""
+    values = np.atleast_3d(values.astype(np.float32))
+    values = values.reshape(*values.shape[:2], -1)
+    values = values if values.shape[2] == 3 else values.mean(axis=2, keepdims=True)
+    return (255 * (values - values.min()) / (np.ptp(values) or 1)).astype(np.uint8)
+
+
+def as_data_uri(picture: np.ndarray) -> str:
+    """Within the page, a picture has no address that someone could load without signing in."""
+    png = cv2.imencode(".png", cv2.cvtColor(picture, cv2.COLOR_RGBA2BGRA))[1]
+    return f"data:image/png;base64,{base64.b64encode(png.tobytes()).decode()}"
 
 
 def of_class(location: Location, label: int, count: int) -> list[Drawing]:

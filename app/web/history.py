@@ -22,8 +22,8 @@ def table(run: Run, series: Series) -> pd.DataFrame:
         return rows
     rows = _thinned(rows)
     rows["minutes"] = rows["seconds"] / 60
-    if (price := run.config().price) is not None:
-        rows["dollars"] = rows["worker_seconds"] * price / 3600
+    if (config := run.config()).price is not None:
+        rows["dollars"] = rows["worker_seconds"].map(config.cost_of)
     return rows
 
 

@@ -1,6 +1,7 @@
 """The storage and the cluster that a dashboard works on."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -11,7 +12,6 @@ from typing import Any, Literal, NamedTuple
 
 from trainers.data.manifest import Manifest, read_manifest
 from trainers.errors import SketchrayError
-from trainers.models.source import with_files_in
 from trainers.runs.records import Summary
 from trainers.runs.run import Run
 from trainers.storage import Location
@@ -20,12 +20,13 @@ from ..cli.argv import Invocation
 from ..cli.as_job import request_for
 from ..cli.main import program
 from ..cluster.address import Address
-from ..config.build import as_recipe
 from ..console.signals import in_thread
 from ..jobs import local_head
-from ..jobs.api import JobsApi
+from ..jobs.api import ENDED, JobsApi
 from ..jobs.connection import remote_api
 from ..jobs.follow import Transcript
+
+MOST_DRAFTS = 200
 
 
 def parse(words: Sequence[str]) -> Invocation:
@@ -33,11 +34,12 @@ def parse(words: Sequence[str]) -> Invocation:
 
 
 class JobState(NamedTuple):
-    status: Literal["working", "done", "failed", "unknown"]
+    status: Literal["working", "done", "failed", "stopped", "unknown"]
     text: str
     share: float | None = None
     run: str = ""
     result: dict[str, Any] | None = None
+    passed: Sequence[str] = ()  # the stages that are over
 
 
 @dataclass
@@ -47,6 +49,9 @@ class Workspace:
     storage: Location
     address: Address
     _sending: dict[str, Future[None]] = field(default_factory=dict)
+    _names: dict[str, str | None] = field(default_factory=dict)  # of the runs being sent
+    _called_off: set[str] = field(default_factory=set)
+    _drafts: dict[str, dict[str, Any]] = field(default_factory=dict)
     _lock: Lock = field(default_factory=Lock)
 
     def api(self) -> JobsApi | None:
@@ -60,29 +65,66 @@ class Workspace:
         def send() -> None:
             api = self.api() or local_head.start()
             api.check()
-            request.send(api)
+            if id not in self._called_off:
+                request.send(api)
 
         with self._lock:
             if id not in self._sending or self._sending[id].done():
-                self._sending[id] = in_thread(send)
+                self._sending[id], self._names[id] = in_thread(send), request.run_name
 
     def job(self, id: str) -> JobState:
         sending, api = self._sending.get(id), self.api()
-        if sending and not sending.done():
+        if sending and not sending.done() and id not in self._called_off:
             return JobState("working", "Sending the job" if api else "Starting a local Ray head")
-        if sending and (error := sending.exception()):
+        if sending and sending.done() and (error := sending.exception()):
             return JobState("failed", str(error))
         if not (transcript := api and Transcript.fetch(api, id)):
+            if id in self._called_off:
+                return JobState("stopped", "It was stopped.")
             return JobState("unknown", "The cluster doesn't know this job.")
+        run, stage = transcript.run, transcript.stage
+        passed = list(
+            dict.fromkeys(each.title for each in transcript.stages if each.event == "end")
+        )
         if transcript.error:
-            return JobState("failed", transcript.error, run=transcript.run)
+            return JobState("failed", transcript.error, run=run)
+        if transcript.status == "STOPPED":
+            return JobState("stopped", "It was stopped.", run=run)
         if transcript.has_ended:
-            return JobState("done", "Done", 1.0, transcript.run, transcript.result)
-        if not (stage := transcript.stage):
-            text = "Working" if transcript.stages else "Starting the job"
-            return JobState("working", text, run=transcript.run)
+            return JobState("done", "Done", 1.0, run, transcript.result, passed)
+        if not stage:
+            return JobState(
+                "working", "Working" if passed else "Starting the job", None, run, None, passed
+            )
         text = f"{stage.title}: {stage.text.strip()}" if stage.text else stage.title
-        return JobState("working", text, stage.share, transcript.run)
+        return JobState(
+            "working", text, stage.share, run, None, [p for p in passed if p != stage.title]
+        )
+
+    def stop_job(self, id: str) -> None:
+        self._called_off.add(id)
+        if (api := self.api()) and api.job(id):
+            api.stop(id)
+
+    def latest_job(self, prefix: str) -> str | None:
+        """Of those whose ids begin so. An id ends in the time of its click."""
+        ids = [*self._sending, *(job["submission_id"] for job in self._jobs())]
+        return max((id for id in ids if id.startswith(prefix)), default=None)
+
+    def is_launching(self, name: str) -> bool:
+        names = [
+            self._names[id] for id, sending in list(self._sending.items()) if not sending.done()
+        ]
+        live = (job.get("metadata") or {} for job in self._jobs() if job["status"] not in ENDED)
+        return name in [
+            *names,
+            *(j.get("run") for j in live if j.get("storage") == self.storage.uri),
+        ]
+
+    def _jobs(self) -> list[dict[str, Any]]:
+        with suppress(SketchrayError):
+            return api.jobs() if (api := self.api()) else []
+        return []
 
     def summaries(self, runs: Sequence[Run] | None = None) -> list[Summary]:
         """Newest first. A folder that can't be read counts as a failed run."""
@@ -116,18 +158,55 @@ class Workspace:
                 found[place] = read_manifest(place)
         return found
 
+    def name_of(self, sources: Sequence[str]) -> str:
+        """As the user knows them: an upload by its files, and a download as such."""
+        first = Location.of(sources[0])
+        if first.parent == self.storage / "downloads":
+            return "Quick, Draw!"
+        is_upload = first.parent == self.storage / "uploads"
+        names = (
+            [f.location.name for f in first.files()]
+            if is_upload
+            else [s.rpartition("/")[2] for s in sources]
+        )
+        return ", ".join(names[:2]) + (f" and {len(names) - 2} more" if names[2:] else "")
+
     def stage(self, files: dict[str, bytes]) -> Location:
         """Put uploaded files where the cluster can read them. Returns their folder."""
         contents = sorted((name, hashlib.sha256(data).digest()) for name, data in files.items())
         folder = self.storage / "uploads" / hashlib.sha256(repr(contents).encode()).hexdigest()[:16]
         for name, data in files.items():
-            file = folder / (PurePosixPath(name.replace("\\", "/")).name.lstrip(".") or "upload")
+            file = folder / _plain_name(name)
             if not file.exists():  # A new date would make it look like new data.
                 file.write(data)
         return folder
 
-    def recipe_of(self, run: Run) -> Location:
-        """A recipe that trains the same again. The dataset already holds its reading options."""
-        config = with_files_in(run.config(), run.code)
-        text = as_recipe(config, "data", "max_cost", "price", "resources")
-        return self.stage({f"{run.name}.yaml": text.encode()}) / f"{run.name}.yaml"
+    def stage_uploads(self, files: Sequence[tuple[str, bytes]]) -> Location:
+        """Like `stage`. Files with one name get a folder each, since the name may be a label."""
+        contents = sorted(
+            {
+                (_plain_name(name), hashlib.sha256(data).digest()): data for name, data in files
+            }.items()
+        )
+        digest = hashlib.sha256(repr([key for key, _ in contents]).encode()).hexdigest()[:16]
+        folder, seen = self.storage / "uploads" / digest, Counter[str]()
+        for (name, _), data in contents:
+            seen[name] += 1
+            if not (file := folder / f"upload-{seen[name]}/{name}").exists():
+                file.write(data)
+        return folder
+
+    def draft(self, id: str) -> dict[str, Any] | None:
+        return self._drafts.get(id)
+
+    def keep_draft(self, id: str, fields: dict[str, Any]) -> None:
+        """A form's fields, for as long as the server is up. They outlast a reload."""
+        with self._lock:
+            self._drafts.pop(id, None)
+            self._drafts[id] = fields
+            if len(self._drafts) > MOST_DRAFTS:
+                del self._drafts[next(iter(self._drafts))]
+
+
+def _plain_name(name: str) -> str:
+    return PurePosixPath(name.replace("\\", "/")).name.lstrip(".") or "upload"

@@ -6,8 +6,9 @@ import pandas as pd
 import streamlit as st
 
 from app.jobs import local_head
-from app.jobs.api import ENDED, JobsApi
-from dashboard.frame import empty, figures, heading, live, quiet, workspace
+from app.jobs.api import ENDED, JobsApi, Unreachable
+from app.runs import manage
+from dashboard.frame import empty, figures, heading, link, live, quiet, workspace
 
 SHARE = st.column_config.ProgressColumn(min_value=0, max_value=1, format="percent")
 
@@ -41,7 +42,15 @@ def _head_buttons(api: JobsApi) -> None:
 
 
 def _state(api: JobsApi) -> None:
-    api.check()
+    if workspace().api() != api:  # It was ended, perhaps in another tab.
+        st.rerun()
+    try:
+        api.check()
+    except Unreachable:
+        if not api.is_local_head:
+            raise
+        quiet("The head doesn't answer. It may be ending.")
+        return
     nodes, jobs = api.nodes(), sorted(api.jobs(), key=lambda job: -(job["start_time"] or 0))
     totals = [node["raylet"]["resourcesTotal"] for node in nodes]
     figures(
@@ -55,7 +64,33 @@ def _state(api: JobsApi) -> None:
     cards = [_card(node, gpu) for node in nodes for gpu in node.get("gpus") or []]
     _table("Nodes", list(map(_node, nodes)), "The nodes haven't reported yet.")
     _table("GPUs", cards, "No node that is up has a GPU.")
-    _table("Jobs", list(map(_job, jobs)), "No job has been sent yet.")
+    st.subheader("Jobs at work", anchor=False)
+    for job in (at_work := [job for job in jobs if job["status"] not in ENDED]):
+        _job_at_work(job)
+    if not at_work:
+        quiet("None.")
+    _table("Ended jobs", [_job(job) for job in jobs if job["status"] in ENDED], "None yet.")
+
+
+def _job_at_work(job: dict[str, Any]) -> None:
+    id, name = job["submission_id"], (job.get("metadata") or {}).get("run")
+    with st.container(border=True, horizontal=True, vertical_alignment="center"):
+        quiet(_title(job))
+        if name and (run := manage.find(workspace().storage, name)):
+            page = run.folder.parent.name
+            link("Open", page, "arrow_forward", False, **{page.removesuffix("s"): name})
+        st.button(
+            "Stop", f"stop-{id}", on_click=workspace().stop_job, args=[id], icon=":material/stop:"
+        )
+
+
+def _title(job: dict[str, Any]) -> str:
+    """As in `train first`, or `predict first`."""
+    about = job.get("metadata") or {}
+    words = about.get("command", "").split()
+    return (
+        f"{words[0]} {about.get('run') or ' '.join(words[1:2])}" if words else job["submission_id"]
+    )
 
 
 def _table(title: str, rows: list[dict[str, Any]], otherwise: str) -> None:
@@ -94,7 +129,7 @@ def _card(node: dict[str, Any], gpu: dict[str, Any]) -> dict[str, Any]:
 
 def _job(job: dict[str, Any]) -> dict[str, Any]:
     return {
-        "Job": job["submission_id"],
+        "Job": _title(job),
         "Status": job["status"].lower(),
         "Started": pd.Timestamp(job["start_time"] or 0, unit="ms", tz="UTC"),
         "Command": (job.get("metadata") or {}).get("command") or job["entrypoint"],

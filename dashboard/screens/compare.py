@@ -25,10 +25,15 @@ def page() -> None:
         empty("Comparing takes two runs. Launch one, or open a run and clone it.")
         return
     left, right = st.columns([3, 1], vertical_alignment="bottom")
-    names = left.multiselect(
-        "Runs", list(summaries), list(summaries)[:3], max_selections=8, key="compared"
-    )
-    axis = right.segmented_control("Against", list(AXES), default="Steps", required=True)
+    asked, axis = st.query_params.get_all("run"), st.query_params.get("against")
+    for name in (name for name in asked if name not in summaries):
+        notice(f"There is no run {name!r} that has taken a step.", "warning")
+    first = [name for name in asked if name in summaries][:8] if asked else list(summaries)[:3]
+    st.session_state.setdefault("compared", first)
+    st.session_state.setdefault("against", axis if axis in AXES else "Steps")
+    names = left.multiselect("Runs", list(summaries), max_selections=8, key="compared")
+    axis = right.segmented_control("Against", list(AXES), required=True, key="against")
+    st.query_params.from_dict({"run": names, "against": str(axis)})
     runs = [workspace().run(name) for name in names]
     live(_overlay, runs, AXES[str(axis)], when=any(summaries[name].is_live for name in names))
 
@@ -48,9 +53,10 @@ def _overlay(runs: list[Run], axis: str) -> None:
             notice(str(error), "warning")
     places = [*st.columns(2), *st.columns(2)]
     for place, (title, (series, value)) in zip(places, CHARTS.items(), strict=True):
-        if tables[series]:
+        if having := [table for table in tables[series] if value in table]:
             with place:
-                charts.lines(pd.concat(tables[series]), title, axis, value, "run", height=270)
+                order = [run.name for run in runs]
+                charts.lines(pd.concat(having), title, axis, value, "run", height=270, order=order)
     if len(readable) < 2:
         quiet("Choose two or more runs.")
     elif (differences := history.differences(readable)).empty:

@@ -5,7 +5,17 @@ import streamlit as st
 
 from app.web import gallery
 from dashboard import charts
-from dashboard.frame import empty, figures, guarded, heading, notice, pick, quiet, workspace
+from dashboard.frame import (
+    empty,
+    figures,
+    guarded,
+    heading,
+    notice,
+    pick,
+    picture,
+    quiet,
+    workspace,
+)
 from trainers.data.manifest import Manifest
 from trainers.data.prepare import read_bad_rows
 from trainers.storage import Location
@@ -30,24 +40,28 @@ def page() -> None:
     }
     figures({name: f"{count:,}" for name, count in counts.items()})
     left, right = st.columns(2)
+    table = pd.DataFrame(manifest["class_counts"].items(), columns=["Class", "Drawings"])
     with left:
-        table = pd.DataFrame(manifest["class_counts"].items(), columns=["Class", "Drawings"])
-        charts.columns(table, "Drawings in each class", "Class", "Drawings", height=372)
+        charts.columns(table, "Drawings in each class", "Class", "Drawings", height=250)
+        st.dataframe(table, hide_index=True, height="content" if len(table) < 6 else 210)
     with right.container(border=True):
         guarded(_gallery)(place, manifest)
-    st.subheader("Rejected rows", anchor=False)
+    st.subheader("What was left out", anchor=False)
+    for reason in manifest["skipped"]:
+        notice(f"Skipped: {reason}", "warning")
     if manifest["rejected"]:
         st.dataframe(
             pd.DataFrame(read_bad_rows(place)).rename(columns=str.capitalize), hide_index=True
         )
-    else:
+    elif not manifest["skipped"]:
         notice("Every row could be read.", "good")
     quiet(place.uri)
 
 
 def _label(place: Location, manifest: Manifest) -> str:
-    names = ", ".join(manifest["class_names"][:3]) + "…" * (manifest["classes"] > 3)
-    return f"{manifest['drawings']:,} of {names} ({place.name[:10]})"
+    source = workspace().name_of(manifest.get("sources") or [place.uri])
+    size = f"{manifest['drawings']:,} drawings, {manifest['classes']:,} classes"
+    return f"{source}: {size} ({place.name[:6]})"
 
 
 def _gallery(place: Location, manifest: Manifest) -> None:
@@ -55,4 +69,4 @@ def _gallery(place: Location, manifest: Manifest) -> None:
     classes = manifest["class_names"]
     name = st.selectbox("Class", classes, label_visibility="collapsed")
     if drawings := gallery.of_class(place, classes.index(name), 28):
-        st.image(gallery.contact_sheet(drawings, 7), width="stretch")
+        picture(gallery.contact_sheet(drawings, 7), f"Drawings of {name}")

@@ -12,7 +12,8 @@ HERE = Path(__file__).parent
 
 def page() -> None:
     heading("Draw", "Draw with a mouse or a finger. The model guesses after each stroke.")
-    names = [summary.name for summary in workspace().summaries() if summary.weights_sha256]
+    trained = (summary for summary in workspace().summaries() if summary.weights_sha256)
+    names = [summary.name for summary in trained if "map3" in (summary.metrics or {})]
     if not names:
         empty("There is no model yet. A run writes one when it finishes or is stopped.")
         return

@@ -5,46 +5,78 @@ import shlex
 import streamlit as st
 
 from app.cluster.sizing import Node
-from app.console.format import dollars
+from app.console.format import counted, dollars
 from app.data.builtin import QUICKDRAW
-from app.web import gallery, launch_check
+from app.web import form, gallery, launch_check, prefill
+from app.web.data_check import Look
 from dashboard import jobs
-from dashboard.frame import go, guarded, heading, live, notice, quiet, workspace
-from dashboard.screens import launch_form
+from dashboard.frame import go, guarded, heading, link, live, notice, picture, quiet, workspace
+from dashboard.screens import launch_data, launch_form
 from trainers.config import Config
-from trainers.errors import SketchrayError
-from trainers.runs.profile import saved_profiles
+from trainers.errors import InputError, SketchrayError
+from trainers.models.source import user_files
+from trainers.runs.profile import profile_run, saved_profiles
 from trainers.runs.run import Run
 from trainers.runs.sweep import Sweep
-from trainers.strokes.packed import Drawing
 
 
 def page() -> None:
     # The job's id is in the address before the click, so no click or reload makes a second one.
     id = st.query_params.setdefault("job", jobs.new_id("launch"))
     if _was_launched(id):
-        heading("Launching", "You can close this page. The job goes on.")
         live(_follow, id)
         return
 
     heading("Launch", "Train a model on doodles. The defaults take about two minutes.")
-    form, side = st.columns([1.25, 1], gap="medium")
-    with form:
-        words = launch_form.command()
+    _fill_in(id)
+    if about := st.session_state["about"]:
+        notice(about)
+    left, side = st.columns([1.25, 1], gap="medium")
+    with left.container(border=True):
+        launch_data.source()
+        look = guarded(launch_data.reading)(_fields())
+    with left.container(border=True):
+        launch_form.training()
+    with left.container(border=True):
+        launch_form.hardware()
+    workspace().keep_draft(id, _fields())
     with side, st.container(border=True):
         st.subheader("Check and launch", anchor=False)
-        is_ready = words is not None and guarded(_review)(words)
+        words = _words(_fields())
+        is_ready = words and look and guarded(_review)(words, look)
         if words is None:
             notice("Choose your data.")
         label = f"Launch {words[0].replace('train', 'run')}" if words else "Launch"
         icon = ":material/rocket_launch:"
-        if st.button(label, type="primary", icon=icon, width="stretch", disabled=not is_ready):
+        if st.button(
+            label, "launch", type="primary", icon=icon, width="stretch", disabled=not is_ready
+        ):
             workspace().launch(id, words or [])
-            launch_form.renew_name()
             st.rerun()
         if words:
             quiet("The same from a terminal")
             st.code(_command_line(words), "bash", wrap_lines=True)
+
+
+def _fill_in(id: str) -> None:
+    """Once for each address: from its own draft after a reload, or else from what it names."""
+    state = st.session_state
+    if state.get("filled") != id:
+        asked = workspace().draft(id) or prefill.fields_for(st.query_params.to_dict(), workspace())
+        state.update(asked, filled=id)
+    for key, value in form.first_fields().items():
+        state.setdefault(key, value)
+
+
+def _fields() -> form.Fields:
+    return {key: st.session_state[key] for key in form.first_fields()}
+
+
+def _words(fields: form.Fields) -> list[str] | None:
+    space = fields["space"].strip().encode() if fields["kind"] == "Sweep" else b""
+    return form.words_of(
+        fields, workspace().stage({"space.yaml": space}) / "space.yaml" if space else None
+    )
 
 
 def _was_launched(id: str) -> bool:
@@ -54,33 +86,45 @@ def _was_launched(id: str) -> bool:
         return False
 
 
-def _review(words: list[str]) -> bool:
+def _review(words: list[str], look: Look) -> bool:
+    if look.objection:
+        raise InputError(look.objection)
     checked = launch_check.check(words, workspace(), _nodes())
-    config, source = checked.launch.config, words[1]
-    if drawings := _sample(source, config.model_dump_json(include={"data"})):
-        stand_ins = "Generated examples, until yours are downloaded" if source == QUICKDRAW else ""
-        quiet(stand_ins or "From your data")
-        st.image(gallery.contact_sheet(drawings[:6], 6), width="stretch")
-        quiet(f"What the model will see ({' and '.join(v.name for v in config.encoding.views)})")
-        st.image(gallery.model_view((drawings * 6)[:6], config), width="stretch")
+    config = checked.launch.config
+    if look.examples:
+        _preview(look, config, words[1])
     if checked.doubt:
         notice(checked.doubt, "warning")
-    else:
-        cap = f" It will cost at most {dollars(config.max_cost)}." if config.max_cost else ""
-        hardware = f" It gets {checked.hardware}." if words[0] == "train" else ""
-        recipe = "" if "--recipe" in words else f" The recipe is {checked.launch.recipe}."
-        notice(f"Ready.{recipe}{hardware}{cap}", "good")
+        return True
+    parts = [
+        "Ready." if look.is_whole else "Ready, as far as the start of the data shows.",
+        "--recipe" not in words and f"The recipe is {checked.launch.recipe}.",
+        words[0] == "train" and f"It gets {checked.hardware}.",
+        look.bad_rows and f"It leaves out {counted(len(look.bad_rows), 'bad row')}.",
+        config.max_cost and f"It will cost at most {dollars(config.max_cost)}.",
+        user_files(config) and "Your own code is tried first, and may yet be refused.",
+    ]
+    notice(" ".join(str(part) for part in parts if part), "good")
     return True
+
+
+def _preview(look: Look, config: Config, source: str) -> None:
+    names, drawings = zip(*(look.examples * 6)[:6], strict=True)
+    about = (
+        "Generated examples, until yours are downloaded"
+        if source == QUICKDRAW
+        else "From your data"
+    )
+    quiet(about)
+    picture(gallery.contact_sheet(drawings, 6), about, names)
+    views = " and ".join(view.name.rpartition("/")[2] for view in config.encoding.views)
+    quiet(about := f"What the model will see ({views})")
+    picture(gallery.model_view(drawings, config), about)
 
 
 @st.cache_data(ttl=5, show_spinner=False)
 def _nodes() -> list[Node]:
     return launch_check.nodes_of(workspace().api())
-
-
-@st.cache_data(ttl=60, max_entries=16, show_spinner="Looking at the data")
-def _sample(source: str, reading: str) -> list[Drawing]:
-    return gallery.sample(source, Config.model_validate_json(reading))
 
 
 def _command_line(words: list[str]) -> str:
@@ -96,12 +140,22 @@ def _follow(id: str) -> None:
             go("runs", run=state.run)
         if Sweep.named(storage, state.run).run.last_attempt().number:
             go("sweeps", sweep=state.run)
-        if state.status == "done" and state.run in [p.name for p in saved_profiles(storage)]:
+        saved = state.status == "done" and state.run in [p.name for p in saved_profiles(storage)]
+        if saved or profile_run(storage, state.run).is_created():
             go("profiles", profile=state.run)
-    with st.container(border=True):
-        if state.status == "working":
-            jobs.progress(state)
-        else:
-            notice(state.text if state.status == "failed" else "The job has ended.", "error")
-        if st.button("Launch another" if state.status == "working" else "Back to the form"):
-            go("launch", job=jobs.new_id("launch"))
+    if state.status == "working":
+        heading("Launching", "You can close this page. The job goes on.")
+        with st.container(border=True):
+            jobs.progress(id, state)
+        link("Launch another", "launch", "add")
+        return
+    heading("The launch failed" if state.status == "failed" else "The launch has ended")
+    notice(state.text, "error" if state.status == "failed" else "info")
+    with st.container(horizontal=True):
+        fields = workspace().draft(id)
+        if fields and st.button("Retry", type="primary", icon=":material/refresh:"):
+            workspace().keep_draft(again := jobs.new_id("launch"), fields)
+            workspace().launch(again, _words(fields) or [])
+            st.query_params["job"] = again
+            st.rerun()
+        link("Back to the form", "launch", "arrow_back", draft=id)

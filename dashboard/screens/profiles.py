@@ -3,54 +3,93 @@
 import pandas as pd
 import streamlit as st
 
-from app.console.format import counted
+from app.console.format import counted, dollars, duration
 from dashboard import charts
-from dashboard.frame import empty, heading, notice, pick, quiet, workspace
-from trainers.runs.profile import Setup, saved_profiles
+from dashboard.frame import bars, empty, heading, link, live, notice, pick, quiet, workspace
+from trainers.runs.profile import Profile, Setup, saved_profiles, unsaved_profiles
+from trainers.runs.run import Run
 
 
 def page() -> None:
     heading("Profiles", "Will another worker make training faster, and what will it cost?")
+    at_work = {run.name: run for run in unsaved_profiles(workspace().storage)}
     profiles = {profile.name: profile for profile in saved_profiles(workspace().storage)}
-    if not profiles:
-        empty("There are no profiles yet. On the launch page, choose Profile.", "Launch a profile")
-        return
-    profile = profiles[pick("Profile", list(profiles), "profile")]
-    notice(f"{profile.answer} {profile.advice}".strip())
+    if at_work:
+        live(_at_work, list(at_work.values()))
+    if not profiles and not at_work:
+        empty("There are no profiles yet.", "Profile")
+    elif profiles and st.query_params.get("profile") not in at_work.keys() - profiles.keys():
+        _show(profiles[pick("Profile", list(profiles), "profile")])
+
+
+def _at_work(runs: list[Run]) -> None:
+    if unsaved_profiles(workspace().storage) != runs:
+        st.rerun()
+    for run, summary in ((run, workspace().summaries([run])[0]) for run in runs):
+        with st.container(border=True):
+            if not summary.is_live:
+                notice(f"{run.name} ended before it had measured anything.", "warning")
+                continue
+            doing = (
+                f"timing {counted(summary.workers, 'worker')}" if summary.workers else "starting"
+            )
+            bars([(f"{run.name} is {doing}", f"{summary.progress:.0%}", summary.progress or None)])
+            st.button(
+                "Stop",
+                f"stop-{run.name}",
+                on_click=run.last_attempt().request_stop,
+                icon=":material/stop:",
+            )
+
+
+def _show(profile: Profile) -> None:
+    notice(profile.answer or profile.advice, "good")
     for note in profile.notes:
         notice(note, "warning")
-    best = {"Fastest": profile.fastest, "Cheapest": profile.cheapest}
-    for column, (title, setup) in zip(st.columns(2), best.items(), strict=True):
+    best = {"fastest": profile.fastest, "cheapest": profile.cheapest}
+    for column, (which, setup) in zip(st.columns(2), best.items(), strict=True):
         with column.container(border=True):
-            st.subheader(title, anchor=False)
-            st.code(setup.flags, "bash", wrap_lines=True)
+            st.subheader(f"The {which}", anchor=False)
+            cost = f" and costs {dollars(setup.epoch_dollars)}" if setup.epoch_dollars else ""
+            workers, epoch = counted(setup.workers, "worker"), duration(setup.epoch_seconds)
+            quiet(f"{workers}, {_label(setup)}. An epoch takes {epoch}{cost}.")
+            if profile.record is None or not profile.record.is_fit:
+                link(
+                    "Train this way",
+                    "launch",
+                    "rocket_launch",
+                    which == "fastest",
+                    profile=profile.name,
+                    setup=which,
+                )
+    table = pd.DataFrame(_row(setup, profile.setups[0]) for setup in profile.setups)
+    st.dataframe(table.loc[:, (table != "").any()], hide_index=True, height="content")
+    quiet(f"Each worker has {profile.worker}. {profile.advice}")
 
-    table = pd.DataFrame(setup.model_dump() for setup in profile.setups)
-    table["Workers"] = table["workers"].astype(str) + table["estimated"].map(
-        {True: " (estimate)", False: ""}
+    measured = [setup for setup in profile.setups if not setup.estimated]
+    speeds = pd.DataFrame(
+        {"Workers": str(s.workers), "speed": s.samples_per_s, "batch": _label(s).capitalize()}
+        for s in measured
     )
-    table["batch"] = [_label(setup).capitalize() for setup in profile.setups]
-    table.loc[table["estimated"], "batch"] = "Batch grown with the workers"
-    priced = table["epoch_dollars"].notna().all()
-    cost = (
-        ("Dollars for an epoch", "epoch_dollars")
-        if priced
-        else ("Seconds for an epoch", "epoch_seconds")
-    )
-    for column, (title, value) in zip(
-        st.columns(2), [("Drawings a second", "samples_per_s"), cost], strict=True
-    ):
-        with column:
-            charts.columns(
-                table[["Workers", "batch", "estimated", value]], title, "Workers", value, "batch"
-            )
-    splits = {
-        f"{counted(s.workers, 'worker')}, {_label(s)}, scaling {s.efficiency:.0%}": s.split
-        for s in profile.setups
-        if not s.estimated
+    left, right = st.columns(2)
+    with left:
+        charts.columns(speeds, "Drawings a second, as measured", "Workers", "speed", "batch")
+    with right:
+        splits = {f"{counted(s.workers, 'worker')}, {_label(s)}": s.split for s in measured}
+        charts.shares(pd.DataFrame(splits).T, "Where a step's time goes")
+
+
+def _row(setup: Setup, first: Setup) -> dict[str, str]:
+    speed = setup.samples_per_s / first.samples_per_s
+    return {
+        "Workers": f"{setup.workers}{' (estimate)' if setup.estimated else ''}",
+        "Steps": _label(setup),
+        "Drawings/s": f"{setup.samples_per_s:,.0f}",
+        "Speed": f"{speed:.1f}×",
+        "Cost": f"{setup.workers / first.workers / speed:.1f}×",
+        "An epoch": duration(setup.epoch_seconds),
+        "Dollars an epoch": dollars(setup.epoch_dollars),
     }
-    charts.shares(pd.DataFrame(splits).T, "Where a step's time goes")
-    quiet(f"Each worker has {profile.worker}. Pale bars are estimates, not measurements.")
 
 
 def _label(setup: Setup) -> str:

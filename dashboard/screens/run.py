@@ -1,17 +1,23 @@
 """One run: how it is doing, and what can be done with it."""
 
+import re
 import time
+from contextlib import suppress
 
 import pandas as pd
 import streamlit as st
 import yaml
 
 from app.console.format import counted, dollars, duration
+from app.data.prepare import how_little_a_score_means
 from app.runs.bottleneck import bottleneck_of
+from app.runs.inputs import FEW_FOR_VALIDATION
 from app.web import history
 from dashboard import charts, controls
-from dashboard.frame import bars, figures, go, guarded, heading, live, notice, quiet, workspace
+from dashboard.frame import bars, figures, guarded, heading, link, live, notice, quiet, workspace
 from dashboard.screens import run_mistakes, run_model
+from trainers.data.manifest import read_manifest
+from trainers.errors import SketchrayError
 from trainers.runs.records import Summary
 from trainers.runs.run import Run
 
@@ -19,11 +25,10 @@ LOG_BYTES = 100_000
 
 
 def page(name: str) -> None:
-    if st.button("All runs", type="tertiary", icon=":material/arrow_back:"):
-        go("runs")
+    link("All runs", "runs", "arrow_back")
     run = workspace().run(name)
     (summary,) = workspace().summaries([run])
-    title, buttons = st.columns([1, 1], vertical_alignment="center")
+    title, buttons = st.columns([1, 1.15], vertical_alignment="center")
     with title:
         started = time.strftime("Started %Y-%m-%d %H:%M", time.localtime(summary.created))
         facts = [started, counted(summary.workers, "worker"), counted(summary.restarts, "restart")]
@@ -32,13 +37,15 @@ def page(name: str) -> None:
         guarded(_buttons)(run, summary)
     guarded(controls.resuming)(run, summary)
     live(_overview, run, summary)
+    with suppress(SketchrayError):  # The rest of the page doesn't need the dataset.
+        _about_the_data(run)
 
     parts = {
         "Curves": _curves,
         "Speed": _speed,
         "Mistakes": run_mistakes.show,
         "Model": run_model.show,
-        "Logs": _logs,
+        "Logs": logs,
         "Config": _config,
     }
     for tab, part in zip(
@@ -46,21 +53,29 @@ def page(name: str) -> None:
     ):
         if tab.open:
             with tab:
-                live(part, run, when=summary.is_live and part in (_curves, _speed, _logs))
+                live(part, run, when=summary.is_live and part in (_curves, _speed, logs))
 
 
 def _buttons(run: Run, summary: Summary) -> None:
-    controls.stop_or_resume(run, summary)
-    has_model = run.model.card_file.exists()
-    if has_model and st.button(
-        "Try it",
-        icon=":material/draw:",
-        type="primary" if summary.status == "finished" else "secondary",
-    ):
-        go("draw", model=run.name)
-    if st.button("Clone", icon=":material/content_copy:"):
-        controls.launch_like(run, workspace().recipe_of(run))
-    controls.delete(run, summary, "runs", "its checkpoints and its model")
+    try:
+        is_fit = run.record.is_fit
+        guarded(controls.stop_or_resume)(run, summary, can_go_on=not is_fit)
+        if not is_fit and run.model.card_file.exists():
+            link("Try it", "draw", "draw", summary.status == "finished", model=run.name)
+        if not is_fit:
+            link("Clone", "launch", "content_copy", summary.has_diverged, like=run.name)
+    finally:
+        controls.delete(run, summary, "runs", "its checkpoints and its model")
+
+
+def _about_the_data(run: Run) -> None:
+    manifest = read_manifest(run.dataset)
+    left_out = {"bad row": manifest["rejected"], "skipped file": len(manifest["skipped"])}
+    if any(left_out.values()):
+        parts = " and ".join(counted(count, what) for what, count in left_out.items() if count)
+        notice(f"It trains without {parts}, which the Data page lists.", "warning")
+    if (held_out := manifest["splits"]["validation"]) < FEW_FOR_VALIDATION:
+        notice(how_little_a_score_means(held_out), "warning")
 
 
 def _overview(run: Run, shown: Summary) -> None:
@@ -73,11 +88,14 @@ def _overview(run: Run, shown: Summary) -> None:
         left = "" if summary.seconds_left is None else f" · {duration(summary.seconds_left)} left"
         bars([(f"Step {summary.step:,}", f"{summary.progress:.0%}{left}", summary.progress)])
     metrics = {key: f"{value:.3f}" for key, value in (summary.metrics or {}).items()}
+    scores = {"Validation top-1": metrics.get("top1"), "Validation MAP@3": metrics.get("map3")}
+    if metrics and "top1" not in metrics:  # of `fit`
+        names = sorted(metrics, key=lambda name: not name.startswith("val_"))[:2]
+        scores = {re.sub(r"[\W_]+", " ", name).capitalize(): metrics[name] for name in names}
     figures(
         {
-            "Top-1": metrics.get("top1"),
-            "MAP@3": metrics.get("map3"),
-            "Training loss": None if summary.loss is None else f"{summary.loss:.3f}",
+            **scores,
+            "Recent training loss": None if summary.loss is None else f"{summary.loss:.3f}",
             "Steps": f"{summary.step:,}",
             "Drawings/s": f"{summary.samples_per_s:,.0f}" if summary.samples_per_s else None,
             "Cost so far" if summary.is_live else "Cost": dollars(summary.cost),
@@ -92,7 +110,11 @@ def _curves(run: Run) -> None:
     if steps.empty:
         quiet("The curves appear a few seconds after the first step.")
         return
+    if run.record.is_fit:
+        _curves_by_epoch(steps[["step", "loss"]] if checks.empty else checks)
+        return
     both = pd.concat([steps.assign(line="Training"), checks.assign(line="Validation")])
+    both = both if "top1" in both else both.assign(top1=None)  # A compiled loss has none a step.
     accuracy = [both.assign(line=both["line"] + " top-1")]
     if not checks.empty:
         accuracy.append(checks.assign(top1=checks["map3"], line="Validation MAP@3"))
@@ -102,6 +124,25 @@ def _curves(run: Run) -> None:
     with right:
         charts.lines(pd.concat(accuracy), "Accuracy", "step", "top1", "line")
     quiet(f"Up to step {steps['step'].max():,}. Training loss includes any label smoothing.")
+
+
+def _curves_by_epoch(checks: pd.DataFrame) -> None:
+    """Of a run of `fit`, whose metrics are its own."""
+    clocks = ("step", "stage", "drawings", "seconds", "worker_seconds", "minutes", "dollars")
+    names = [name for name in checks if name not in clocks and not name.startswith("val_")]
+    for number, name in enumerate(names):
+        if not number % 2:
+            places = st.columns(2)
+        lines = {"Training": name, "Validation": f"val_{name}"}
+        rows = [
+            checks.assign(value=checks[key], line=line)
+            for line, key in lines.items()
+            if key in checks
+        ]
+        with places[number % 2]:
+            charts.lines(
+                pd.concat(rows), re.sub(r"[\W_]+", " ", name).capitalize(), "step", "value", "line"
+            )
 
 
 def _speed(run: Run) -> None:
@@ -127,7 +168,7 @@ def _speed(run: Run) -> None:
         charts.lines(cards, "GPU memory, MiB", "minutes", "used_mib", "card", zero=True)
 
 
-def _logs(run: Run) -> None:
+def logs(run: Run) -> None:
     summary = run.summary()
     for note in summary.notes:
         notice(note)
@@ -135,7 +176,8 @@ def _logs(run: Run) -> None:
         notice(event, "warning")
     log = run.log.read()
     if len(log) > LOG_BYTES:
-        quiet(f"This is the end of the log. `sketchray logs {run.name}` prints all of it.")
+        quiet("This is the end of the log.")
+        st.download_button("Download all of it", log, f"{run.name}.log", on_click="ignore")
     st.code(log[-LOG_BYTES:].decode(errors="replace") or "Nothing yet.", None, height=460)
 
 

@@ -3,13 +3,16 @@
 import streamlit as st
 
 from app.web import gallery
-from dashboard.frame import notice, quiet
+from dashboard.frame import notice, picture, quiet
 from trainers.runs.run import Run
 
 ROWS, DRAWINGS = 6, 6
 
 
 def show(run: Run) -> None:
+    if run.record.is_fit:
+        quiet("A run of `sketchray.fit` has no classes of drawings to mistake.")
+        return
     if not (report := run.validation_report()):
         quiet("Mistakes appear when the run finishes or is stopped.")
         return
@@ -28,7 +31,7 @@ def show(run: Run) -> None:
     def strip(text: str, rows: list[int]) -> None:
         quiet(text)
         if dataset and rows and (drawings := gallery.of_rows(dataset, rows[:DRAWINGS])):
-            st.image(gallery.contact_sheet(drawings, DRAWINGS), width="stretch")
+            picture(gallery.contact_sheet(drawings, DRAWINGS), text)
 
     left, right = st.columns(2)
     with left.container(border=True):

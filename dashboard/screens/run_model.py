@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import streamlit as st
 
+from app.web import predictions
 from dashboard import jobs
 from dashboard.frame import notice, quiet, workspace
 from trainers.inference.export import SUFFIXES
@@ -13,7 +14,13 @@ from trainers.runs.model_card import ModelCard, card_beside
 from trainers.runs.run import Run
 from trainers.storage import Location
 
-FORMATS = {"onnx": "ONNX", "litert": "LiteRT", "saved-model": "SavedModel", "keras": "Keras"}
+FORMATS = {
+    "onnx": "ONNX",
+    "web": "Web page",
+    "litert": "LiteRT",
+    "saved-model": "SavedModel",
+    "keras": "Keras",
+}
 
 
 def show(run: Run) -> None:
@@ -23,8 +30,10 @@ def show(run: Run) -> None:
     left, right = st.columns(2)
     with left.container(border=True):
         st.subheader("Download", anchor=False)
-        quiet(f"The Keras model of step {card.step:,}, with its classes and encoding.")
+        quiet(f"The Keras model of step {card.step:,}, with what it needs to be used.")
         _download("Download the model", run.name, [run.model.folder, run.code])
+    if run.record.is_fit:
+        return
     with left.container(border=True):
         _export(run, card)
     with right.container(border=True):
@@ -33,27 +42,39 @@ def show(run: Run) -> None:
 
 def _export(run: Run, card: ModelCard) -> None:
     st.subheader("Export", anchor=False)
-    format = st.selectbox("Format", list(FORMATS), format_func=FORMATS.__getitem__)
-    out = run.exports(card) / f"{format}/model{SUFFIXES[format]}"
+    outs = {each: run.exports(card) / f"{each}/model{SUFFIXES[each]}" for each in FORMATS}
+    if "format" not in st.session_state:  # After a reload, the one that is at work.
+        at_work = (each for each, out in outs.items() if jobs.is_working(f"export/{out}"))
+        st.session_state["format"] = next(at_work, "onnx")
+    format = st.selectbox("Format", list(FORMATS), format_func=FORMATS.__getitem__, key="format")
+    out = outs[format]
     slot = f"export/{out}"
     if card_beside(out).exists():
         notice("Its outputs match those of the Keras model.", "good")
         _download(f"Download as {FORMATS[format]}", f"{run.name}-{format}", [out.parent])
         return
-    if st.button("Export", icon=":material/output:"):
+    if st.button("Export", icon=":material/output:", disabled=jobs.is_working(slot)):
         jobs.start(slot, ["export", run.name, "--format", format, "--out", out.uri])
     jobs.outcome(slot)
 
 
 def _predict(run: Run) -> None:
     st.subheader("Predict a submission", anchor=False)
-    path = st.text_input("Path or URI of the drawings", placeholder="test_simplified.csv").strip()
-    upload = st.file_uploader("Or upload them")
+    path, upload = "", None
+    if (
+        st.segmented_control("Drawings", ["Upload", "Path or URI"], default="Upload", required=True)
+        == "Upload"
+    ):
+        upload = st.file_uploader("A file of drawings")
+    else:
+        path = st.text_input("Path or URI", placeholder="test_simplified.csv", live=True).strip()
     flags = {"--flip": "Also look at mirror images", "--balance": "The classes are equally common"}
     chosen = [flag for flag, label in flags.items() if st.checkbox(label)]
-    slot, out = f"predict/{run.name}", run.submission
-    if st.button("Predict", icon=":material/online_prediction:", disabled=not (path or upload)):
+    slot = f"predict/{run.folder}/{run.record.created}"
+    is_ready = (path or upload) and not jobs.is_working(slot)
+    if st.button("Predict", icon=":material/online_prediction:", disabled=not is_ready):
         source = workspace().stage({upload.name: upload.getvalue()}).uri if upload else path
+        out = predictions.new_prediction(run, upload.name if upload else path)
         jobs.start(slot, ["predict", run.name, "--data", source, "--out", out.uri, *chosen])
     if result := jobs.outcome(slot):
         faults = {
@@ -65,9 +86,10 @@ def _predict(run: Run) -> None:
             " ".join([f"Guessed {result['drawings']:,} drawings.", *said]),
             "warning" if said else "good",
         )
-    if out.exists() and not jobs.is_working(slot):
+    for about, file in predictions.submissions(run)[:5]:
+        quiet(about)
         st.download_button(
-            "Download the latest submission", out.read, out.name, "text/csv",
+            "Download the submission", file.read, file.name, "text/csv", file.uri,
             on_click="ignore", icon=":material/download:",
         )  # fmt: skip
 

@@ -1,5 +1,7 @@
 """Runs: the table of all of them, or one in full."""
 
+from typing import Any
+
 import pandas as pd
 import streamlit as st
 
@@ -7,7 +9,7 @@ from dashboard.frame import empty, go, heading, live, quiet, workspace
 from dashboard.screens import run
 from trainers.runs.records import Summary
 
-COLUMNS = {
+COLUMNS: dict[str, Any] = {
     "Progress": st.column_config.ProgressColumn(min_value=0, max_value=1, format="percent"),
     "Top-1": st.column_config.NumberColumn(format="%.3f"),
     "MAP@3": st.column_config.NumberColumn(format="%.3f"),
@@ -37,7 +39,7 @@ def _listing() -> None:
     shown = [s for s in summaries if text in s.name.lower() and s.status in (statuses or MARKS)]
     if shown:
         table(pd.DataFrame(map(row, shown)))
-    quiet(f"{len(shown)} of {len(summaries)} runs. Click one to open it, or a heading to sort.")
+    quiet(f"{len(shown)} of {len(summaries)} runs. Click a name to open it, or a heading to sort.")
 
 
 def row(summary: Summary) -> dict[str, object]:
@@ -56,19 +58,18 @@ def row(summary: Summary) -> dict[str, object]:
 
 
 def table(rows: pd.DataFrame) -> None:
-    """A click on a row opens its run."""
-    names = st.session_state.get("listed", [])  # as they were when the click came
-    event = st.dataframe(
+    """A click on a name opens its run."""
+    width = 40 + 8 * int(rows["Run"].str.len().max())  # Long names differ at their ends.
+    name = st.column_config.ButtonColumn(
+        width=width, type="tertiary", alignment="left", pinned=width < 260, key="opened"
+    )
+    st.dataframe(
         rows,
         hide_index=True,
-        column_config=COLUMNS,
+        column_config=COLUMNS | {"Run": name},
         height="content" if len(rows) < 18 else 640,
         placeholder="",
-        on_select="rerun",
-        selection_mode="single-cell",
         key="run-table",
     )
-    st.session_state["listed"] = list(rows["Run"])
-    for index, _ in event.selection.cells:
-        if index < len(names):
-            go("runs", run=names[index])
+    if click := st.session_state.get("opened"):
+        go("runs", run=click["label"])

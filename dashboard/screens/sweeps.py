@@ -5,8 +5,19 @@ import streamlit as st
 
 from app.console.format import dollars, shown
 from dashboard import charts, controls
-from dashboard.frame import bars, empty, figures, guarded, heading, live, notice, pick, workspace
-from dashboard.screens import runs
+from dashboard.frame import (
+    bars,
+    empty,
+    figures,
+    guarded,
+    heading,
+    link,
+    live,
+    notice,
+    pick,
+    workspace,
+)
+from dashboard.screens import run, runs
 from trainers.runs.records import Summary
 from trainers.runs.sweep import Standing, Sweep
 
@@ -16,7 +27,7 @@ def page() -> None:
     summaries = {s.name: s for s in workspace().summaries([sweep.run for sweep in sweeps.values()])}
     heading("Sweeps", "Many short runs that look for the best settings. Weak ones stop early.")
     if not sweeps:
-        empty("There are no sweeps yet. On the launch page, choose Sweep.", "Launch a sweep")
+        empty("There are no sweeps yet.", "Sweep")
         return
     left, right = st.columns(2, vertical_alignment="bottom")
     with left:
@@ -26,23 +37,24 @@ def page() -> None:
         guarded(_buttons)(sweep, summary)
     guarded(controls.resuming)(sweep.run, summary)
     live(_trials, sweep, summary)
+    if (log := st.expander("Log", key="log", on_change="rerun")).open:
+        with log:
+            live(run.logs, sweep.run, when=summary.is_live)
 
 
 def _buttons(sweep: Sweep, summary: Summary) -> None:
-    controls.stop_or_resume(sweep.run, summary)
-    best = sweep.best()
-    if (
-        st.button("Train the best", type="primary", icon=":material/trophy:", disabled=not best)
-        and best
-    ):
-        controls.launch_like(best.run, workspace().recipe_of(best.run))
+    controls.stop_or_resume(sweep.run, summary, can_go_on=False)
+    if best := sweep.best():
+        number = f"{best.trial.index:03}"
+        query = {"best": sweep.run.name, "trial": best.run.name}
+        link(f"Train the best ({number})", "launch", "trophy", True, **query)
     controls.delete(sweep.run, summary, "sweeps", "all its trials")
 
 
 def _trials(sweep: Sweep, before: Summary) -> None:
     summary = controls.rerun_on_change(sweep.run, before)
-    if bool(summary.metrics) != bool(before.metrics):
-        st.rerun()  # There is now a best to train.
+    if summary.metrics != before.metrics:
+        st.rerun()  # Another trial may be the best.
     if summary.message:
         notice(summary.message, "error" if summary.status in ("failed", "lost") else "info")
     if summary.is_live:
@@ -65,8 +77,18 @@ def _trials(sweep: Sweep, before: Summary) -> None:
     if ranking:
         st.subheader("Ranking", anchor=False)
         kept = ("Run", "Status", "Progress", "MAP@3")
-        rows = ({key: runs.row(s.summary)[key] for key in kept} | _params(s) for s in ranking)
+        rows = (
+            {key: runs.row(s.summary)[key] for key in kept} | _status(s, summary) | _params(s)
+            for s in ranking
+        )
         runs.table(pd.DataFrame(rows))
+
+
+def _status(standing: Standing, sweep: Summary) -> dict[str, object]:
+    if standing.as_json()["stopped_early"]:
+        return {"Status": "■ stopped early, behind the others"}
+    is_gone = not (sweep.is_live or standing.trial.error or standing.run.is_created())
+    return {"Status": "deleted, or never begun"} if is_gone else {}
 
 
 def _params(standing: Standing) -> dict[str, object]:

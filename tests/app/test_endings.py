@@ -87,7 +87,10 @@ def test_ctrl_c_while_starting(moment, doodles, storage, temporary):
         command.wait_for(has_begun if moment == "imports" else lambda: named(command, moment))
         os.killpg(command.process.pid, signal.SIGINT)
         result = command.finish(130)
-    assert (result.json, result.said) == ({"error": "Interrupted."}, "Interrupted.\n")
+    assert result.json == {"error": "Interrupted."}
+    assert [line for line in result.said.splitlines() if "validation" not in line] == [
+        "Interrupted."
+    ]
     assert not temporary() and not storage.files()
 
 

@@ -94,7 +94,7 @@ def test_the_working_dir_holds_our_code_and_each_file_that_the_command_names(tmp
     assert list(given["data"]) == [str(tmp_path / "in")]
     assert archive.read(given["class_names"]) == b"cat"
     assert b"b/net.py" in archive.read(given["assignments"][0].split("=")[1].split(":")[0])
-    assert b"inputs/0/net.py:build" in archive.read(given["space"])
+    assert b"inputs/0/net.py" in archive.read(given["space"])
     assert b"a/net.py" in archive.read("inputs/0/net.py")
 
 

@@ -57,7 +57,7 @@ def test_six_trials_killed_halfway_and_resumed(nodes, doodles_csv, storage, tmp_
     assert call("runs", "s").json["status"] == "lost"
     wait_until(is_all_free, 30)
 
-    result = Command("resume", "s", *where).finish(timeout=600).json
+    result = Command("resume", "--lost", *where).finish(timeout=600).json["resumed"][0]
     wait_until(is_all_free, 30)
     trials = {trial["name"]: trial for trial in result["trials"]}
     assert result["status"] == "finished" and sorted(trials) == [f"s-00{n}" for n in range(6)]

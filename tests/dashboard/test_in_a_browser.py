@@ -8,14 +8,16 @@ from contextlib import contextmanager
 from urllib.parse import unquote
 
 import numpy as np
+import oidc_provider_mock
 import pytest
 import requests
 from playwright.sync_api import expect
 
 from app.data import doodles
 from app.jobs import local_head
+from app.web import history
 from benchmarks.browser import chromium, draw, is_listening
-from tests.helpers import ROOT, Command, as_ndjson, free_port, serving, wait_until, write
+from tests.helpers import ROOT, Command, as_csv, as_ndjson, free_port, serving, wait_until, write
 from trainers.runs.run import Run
 
 pytestmark = [
@@ -45,7 +47,8 @@ def bucket_of_generated_drawings(request):
 
 
 def click(page, name):
-    page.get_by_role("button", name=re.compile(f"(^| ){name}$")).first.click()
+    named = {"name": re.compile(f"(^| ){name}$")}
+    page.get_by_role("button", **named).or_(page.get_by_role("link", **named)).first.click()
 
 
 def plotted_steps(page):
@@ -68,7 +71,7 @@ def test_from_no_data_to_a_guess(storage, own_cache, monkeypatch, doodles_csv):
         page.get_by_label("Name", exact=True).fill("mine")
         page.get_by_label("How many").fill("0.7")
         page.get_by_label("How many").press("Enter")
-        expect(page.locator("code")).to_contain_text("--name mine --minutes 0.7 --workers 1")
+        expect(page.locator("pre code")).to_contain_text("--name mine --minutes 0.7 --workers 1")
         page.get_by_role("button", name="Launch run").dblclick()
         expect(page.get_by_role("heading", name="Launching")).to_be_visible()
         page.reload()
@@ -85,6 +88,7 @@ def test_from_no_data_to_a_guess(storage, own_cache, monkeypatch, doodles_csv):
         run = Run.open(storage, "mine")
         stopped_at = run.summary().step
         click(page, "Resume")
+        click(page, "Resume now")
         expect(page.locator(".badge")).to_have_text("running")
         server.process.kill()  # The run goes on without its dashboard.
         wait_until(lambda: run.summary().status == "finished", 240)
@@ -99,6 +103,8 @@ def test_from_no_data_to_a_guess(storage, own_cache, monkeypatch, doodles_csv):
             assert "onnx/model.onnx" in zipfile.ZipFile(download.value.path()).namelist()
             page.locator("input[type=file]").set_input_files(doodles_csv)
             click(page, "Predict")
+            page.reload()
+            page.get_by_role("tab", name="Model").click()
             expect(page.get_by_text("Guessed 640 drawings")).to_be_visible()
 
             click(page, "Try it")
@@ -110,12 +116,104 @@ def test_from_no_data_to_a_guess(storage, own_cache, monkeypatch, doodles_csv):
             page.get_by_role("link", name="Cluster").click()
             expect(page.get_by_role("heading", name="Nodes")).to_be_visible()
             expect(page.locator(".notice.error")).to_have_count(0)
+            other = page.context.browser.new_page()
+            other.goto(page.url)
+            expect(other.get_by_role("heading", name="Nodes")).to_be_visible()
             click(page, "End the head")
             click(page, "End it now")
-            expect(page.get_by_text("No head is up")).to_be_visible()
+            for tab in (page, other):
+                expect(tab.get_by_text("No head is up")).to_be_visible()
             page.goto(f"{url}/runs?run=mine")
             expect(page.get_by_text("Up to step")).to_be_visible()
         assert [each for each in asked if not each.startswith((url, "data:", "blob:"))] == []
+
+
+def choose(page, label, option):
+    page.get_by_role("combobox", name=label).click()
+    page.get_by_role("option", name=option, exact=True).click()
+
+
+def test_an_upload_with_other_columns_a_clone_while_it_runs_and_a_longer_budget(storage, tmp_path):
+    rng, first, second = np.random.default_rng(0), *(Run.named(storage, n) for n in ("one", "two"))
+    rows = [
+        {"sign": name, "ink": doodles.draw(name, rng), "who": f"writer {number % 9}"}
+        for number, name in enumerate(["star", "house", "fish"] * 60)
+    ]
+    with served() as (url, _), chromium() as page:
+        page.goto(url)
+        page.get_by_text("Upload", exact=True).click()
+        page.locator("input[type=file]").first.set_input_files(
+            write(tmp_path / "signs.csv", as_csv(rows))
+        )
+        expect(page.locator(".notice.error")).to_contain_text("“Strokes column”")
+        for role, column in {"Strokes": "ink", "Label": "sign", "Writer": "who"}.items():
+            choose(page, f"{role} column", column)
+            expect(page.locator("pre code")).to_contain_text(f"={column}")
+        typed = {"Name": "one", "How many": "0.3", "Workers": "1", "Dollars a worker-hour": "$0.35"}
+        for label, text in typed.items():
+            page.get_by_label(label, exact=True).fill(text)
+        expect(page.locator("pre code")).to_contain_text("--minutes 0.3 --workers 1 --price 0.35")
+        page.reload()
+        expect(page.get_by_text("180 drawings of 3 classes")).to_be_visible()
+        click(page, "Launch run")
+
+        expect(page.locator(".badge")).to_have_text("running")
+        click(page, "Clone")
+        expect(page.get_by_text("These are the settings of one")).to_be_visible()
+        assert first.summary().is_live
+        page.get_by_label("Name", exact=True).fill("two")
+        page.get_by_label("Config keys").fill("seed=5")
+        page.get_by_label("Config keys").blur()
+        expect(page.locator("pre code")).to_contain_text("seed=5")
+        click(page, "Launch run")
+        expect(page.get_by_role("heading", name="two")).to_be_visible()
+        assert list(history.differences([first, second]).index) == ["seed"]
+        assert first.record.dataset_id == second.record.dataset_id
+        click(page, "Stop")
+
+        click(page, "All runs")
+        page.get_by_label("Filter by name").fill("one")
+        expect(page.get_by_text("1 of 2 runs")).to_be_visible()
+        page.locator("[data-testid=stDataFrame]").click(position={"x": 22, "y": 50}, delay=200)
+        expect(page.get_by_role("heading", name="one")).to_be_visible()
+        expect(page.locator(".badge")).to_have_text("finished")
+        steps = first.summary().step
+        click(page, "Resume")
+        expect(page.get_by_text("give it a longer budget")).to_be_visible()
+        page.get_by_label("How many").fill("0.36")
+        page.get_by_label("Most dollars in all").click()
+        click(page, "Resume now")
+        wait_until(
+            lambda: (first.summary().attempt, first.summary().status) == (2, "finished"), 120
+        )
+        assert first.summary().step > steps and first.config().price == 0.35
+
+
+def test_a_login_with_a_named_provider_admits_only_the_listed(tmp_path):
+    port = free_port()
+    with oidc_provider_mock.run_server_in_thread() as provider:
+        write(
+            tmp_path / ".streamlit/secrets.toml",
+            f"""[auth]
+            redirect_uri = "http://127.0.0.1:{port}/oauth2callback"
+            cookie_secret = "{"s" * 40}"
+            [auth.work]
+            client_id = "sketchray"
+            client_secret = "secret"
+            server_metadata_url = "http://localhost:{provider.server_port}/.well-known/openid-configuration"
+            """,
+        )
+        env = {"SKETCHRAY_DASHBOARD_USERS": "ann@example.org", "PYTHONPATH": str(ROOT)}
+        with served(port=port, cwd=tmp_path, env=env) as (url, _), chromium() as first:
+            visitors = {"bob": "isn't listed", "ann": "Check and launch"}
+            for name, answer in visitors.items():
+                page = first.context.browser.new_page()
+                page.route(re.compile("^https:"), lambda route: route.abort())  # the mock's styles
+                page.goto(url)
+                click(page, "Sign in")
+                page.locator("input[name=sub]").fill(f"{name}@example.org")
+                click(page, "Authorize")
+                expect(page.get_by_text(answer)).to_be_visible()
 
 
 def test_a_password_guards_every_page(storage):

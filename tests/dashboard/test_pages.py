@@ -1,47 +1,24 @@
 """Every page, run by Streamlit without a browser: empty, damaged, and given hostile names."""
 
 import pytest
-import streamlit as st
-from streamlit.testing.v1 import AppTest
 
 from app.cli import dashboard_server
-from app.cluster.address import Address
-from app.config.build import build_config, read_recipe
-from app.web import gallery
+from app.config.build import build_config
+from app.web import predictions
 from app.web.workspace import Workspace
 from benchmarks.made_up_runs import make_up
+from tests.dashboard.pages import enabled, html, links, visit
 from tests.helpers import as_csv, free_port, kaggle_rows, prepare, refusal, write
 from trainers.config import Config
 from trainers.errors import InputError
+from trainers.runs.profile import Profile, Setup, profile_run
 from trainers.runs.records import Summary, ValidationReport
 from trainers.runs.series import SeriesWriter
+from trainers.runs.sweep import Search, Sweep, Trial
 
 PAGES = ("launch", "runs", "compare", "sweeps", "profiles", "data", "draw", "cluster")
 TABS = ("Curves", "Speed", "Mistakes", "Model", "Logs", "Config")
 HOSTILE = "<img src=x onerror=alert(1)> **[a](http://x)** $(id)"
-
-
-@pytest.fixture(autouse=True)
-def fresh(storage, own_cache, monkeypatch):
-    monkeypatch.setenv("SKETCHRAY_CACHE", own_cache())
-    st.cache_resource.clear()
-    st.cache_data.clear()
-
-
-def visit(page, state=None, errors=False, **query):
-    """Fails on any exception, and on an error notice unless `errors` are expected."""
-    script = f"from dashboard import frame, screens; import dashboard.screens.{page}\n"
-    app = AppTest.from_string(f"{script}frame.guarded(screens.{page}.page)()", default_timeout=120)
-    app.query_params.update(query)
-    for key, value in (state or {}).items():
-        app.session_state[key] = value
-    assert not app.run().exception
-    assert errors or "notice error" not in html(app)
-    return app
-
-
-def html(app):
-    return "\n".join(element.proto.body for element in app.get("html"))
 
 
 def test_a_fault_in_a_page_fails_its_test(monkeypatch):
@@ -53,38 +30,7 @@ def test_a_fault_in_a_page_fails_its_test(monkeypatch):
 @pytest.mark.parametrize("page", PAGES)
 def test_an_empty_page_says_what_to_do(page):
     app = visit(page)
-    assert any(button.label.startswith("Launch") and not button.disabled for button in app.button)
-
-
-@pytest.mark.parametrize(
-    ("state", "cause"),
-    [
-        ({"workers": "999"}, "can never fit"),
-        ({"gpus_per_worker": "1"}, "has no GPU"),
-        ({"gpu_memory": "lots"}, "such as 6GB"),
-        ({"price": "cheap"}, "--price"),
-        ({"max_cost": "5"}, "needs --price"),
-        ({"name": "taken"}, "exists"),
-        ({"name": "../up"}, "t name a run"),
-        ({"sets": "optimizer.lr=1"}, "optimizer.learning_rate"),
-        ({"classes": ["cat"]}, "at least two"),
-        ({"source": "Path or URI", "path": "/nowhere"}, "/nowhere doesn"),
-        ({"kind": "Sweep", "space": "seed: 1"}, "how to choose seed"),
-        ({"kind": "Sweep", "name": "old"}, "A trial would be named"),
-    ],
-)
-def test_the_form_is_checked_before_launching(storage, state, cause):
-    make_up(storage, "taken", 5)
-    make_up(storage, "old-001", 5)
-    app = visit("launch", state, errors=True)
-    assert cause in html(app) and app.button[0].disabled
-
-
-def test_the_command_line_quotes_what_was_typed(doodles_csv, tmp_path):
-    source = write(tmp_path / "a b; $(id).csv", doodles_csv.read_bytes())
-    app = visit("launch", {"source": "Path or URI", "path": str(source), "price": "0.5"})
-    assert app.code[0].value.startswith(f"sketchray train '{source}' --name run-")
-    assert "--price 0.5" in app.code[0].value and not app.button[0].disabled
+    assert any(label.startswith("Launch") for label in [*links(app), *enabled(app)])
 
 
 def test_a_cluster_that_is_down_is_named_and_past_runs_still_open(storage, monkeypatch):
@@ -147,8 +93,9 @@ def test_a_failed_run_leads_with_its_cause_and_hostile_text_stays_text(storage, 
     for app in [visit("runs", {"tab": tab}, errors=True, run="run") for tab in TABS]:
         notices = [line for line in html(app).splitlines() if 'class="notice' in line]
         assert "&lt;img src=x" in notices[0] and "notice error" not in "".join(notices[1:])
-        assert "<img" not in html(app) and not app.markdown
-    assert len(visit("runs", {"tab": "Mistakes"}, errors=True, run="run").get("image")) == 2
+        assert "<img src" not in html(app) and not app.markdown
+    mistakes = html(visit("runs", {"tab": "Mistakes"}, errors=True, run="run"))
+    assert mistakes.count('src="data:image') == 2  # A file's address would need no password.
     assert visit("data").selectbox[1].value == HOSTILE
 
 
@@ -176,24 +123,6 @@ def test_compare_lists_only_the_keys_that_differ(storage):
     }
 
 
-@pytest.mark.parametrize("recipe", ["quick", "demo", "gpu", "kaggle-mobilenet"])
-def test_a_clone_has_the_same_config_and_a_preview(storage, recipe):
-    config = build_config(read_recipe(recipe), [("seed", 7)])
-    file = Workspace(storage, Address()).recipe_of(make_up(storage, "run", 5, config))
-    assert build_config(read_recipe(file.uri), []) == config
-    preview = gallery.model_view(gallery.sample("@doodles", config), config)
-    assert preview.shape == (128 * len(config.encoding.views), 1024, 4) and preview[..., :3].any()
-
-
-def test_an_upload_cannot_leave_its_folder(storage):
-    folder = Workspace(storage, Address()).stage(
-        {"../../a.csv": b"1", "..": b"2", "c:\\x\\b.csv": b"3"}
-    )
-    assert [file.location for file in storage.files()] == [
-        folder / n for n in ("a.csv", "b.csv", "upload")
-    ]
-
-
 def test_any_address_but_loopback_needs_a_password_or_a_login(monkeypatch):
     assert "needs a password" in refusal("dashboard", "--host", "0.0.0.0")
     with pytest.raises(InputError, match="every interface"):  # as under a bare `streamlit run`
@@ -207,3 +136,86 @@ def test_any_address_but_loopback_needs_a_password_or_a_login(monkeypatch):
     ]
     monkeypatch.setenv(dashboard_server.PASSWORD, "sesame")
     assert dashboard_server.guard("0.0.0.0") == "password"
+
+
+def test_a_run_and_its_dataset_say_what_was_left_out(storage, tmp_path):
+    write(tmp_path / "signs/a.csv", as_csv(kaggle_rows(300)) + "NZ,[[,1,True,,cat\n")
+    write(tmp_path / "signs/notes.csv", "who,when\nme,now\n")
+    dataset = prepare(tmp_path / "signs", (storage / "datasets/d").path)
+    run = make_up(storage, "run", 20)
+    pinned = {"dataset": dataset.location.uri, "dataset_id": dataset.manifest["id"]}
+    (run.folder / "run.json").write(run.record.model_copy(update=pinned).encode())
+    assert "without 1 bad row and 1 skipped file" in html(visit("runs", run="run"))
+    app = visit("data")
+    assert app.selectbox[0].value.startswith("signs: 300 drawings, 3 classes")
+    assert list(app.dataframe[0].value["Drawings"]) == [100] * 3
+    assert "notes.csv" in html(app) and "Every row" not in html(app)
+
+
+def test_a_run_that_diverged_offers_a_clone_and_no_resume(solo, new_run):
+    run = new_run(optimizer__learning_rate=1e36)
+    message = solo.train(run)[0]["failed"]
+    run.save_summary(Summary(name=run.name, status="failed", message=message, attempt=1))
+    app = visit("runs", errors=True, run=run.name)
+    assert "Clone" in links(app) and "Resume now" not in [button.label for button in app.button]
+
+
+def test_a_submission_names_its_input_and_its_weights(solo, new_run):
+    run = new_run()
+    solo.train(run)
+    predictions.new_prediction(run, "old.csv").write(b"key_id,word")
+    solo.train(run, config=build_config(run.config().model_dump(), [("budget.steps", 30)]))
+    predictions.new_prediction(run, "new.csv").write(b"key_id,word")
+    assert [text for text, _ in predictions.submissions(run)] == [
+        "For new.csv, from the weights of step 30.",
+        "For old.csv, from the weights of step 20, not the latest.",
+    ]
+
+
+def test_compare_keeps_its_choice_in_the_address_and_a_runs_colour_in_each_chart(storage):
+    for name in "abc":
+        make_up(storage, name, 20)
+    app = visit("compare", run=["c", "a", "gone"], against="Time")
+    assert app.multiselect[0].value == ["c", "a"] and "no run &#x27;gone" in html(app)
+    assert all('"domain": ["c", "a"]' in chart.proto.spec for chart in app.get("vega_lite_chart"))
+    assert app.multiselect[0].select("b").run().query_params["run"] == ["c", "a", "b"]
+
+
+def test_a_sweep_says_what_became_of_each_trial(storage):
+    sweep, won, lost = (
+        Sweep.named(storage, "s"),
+        *(make_up(storage, f"s-00{n}", 20) for n in (0, 1)),
+    )
+    sweep.run.create(won.record)
+    sweep.run.claim_attempt(0, won.config())
+    sweep.run.save_summary(won.summary().model_copy(update={"name": "s"}))
+    sweep.run.log.append(b"the sweep's own line")
+    sweep.save_search(Search(space={}, trials=3))
+    lost.save_summary(lost.summary().model_copy(update={"status": "stopped"}))
+    for index in range(3):
+        sweep.save(Trial(index=index, params={"seed": index}, draw={}, outrun=index == 1))
+    app = visit("sweeps", {"log": True})
+    statuses = ["✓ finished", "■ stopped early, behind the others", "deleted, or never begun"]
+    assert list(app.dataframe[0].value["Status"]) == statuses
+    assert "Train the best (000)" in links(app) and "own line" in app.code[0].value
+    form = visit("launch", errors=True, best="s", trial="s-000").session_state
+    assert (form["price"], form["amount"]) == ("1", 4 * 5) and "s-000" in form["about"]
+    unknown = visit("sweeps", sweep="typo")
+    assert "no sweep &#x27;typo" in html(unknown) and not unknown.dataframe
+
+
+def test_a_profile_is_a_table_whose_best_can_be_trained(storage):
+    def setup(workers, speed, **more):
+        return Setup(
+            workers=workers, batch_size=64, samples_per_s=speed, split={"compute": 1},
+            epoch_seconds=9, epoch_dollars=1, flags=f"--workers {workers} --batch-size 64", **more,
+        )  # fmt: skip
+
+    one, two, many = setup(1, 100), setup(2, 160), setup(16, 987654, estimated=True)
+    words = {"worker": "1 CPU", "verdict": "", "answer": "It pays.", "advice": "", "notes": []}
+    Profile(name="p", setups=[one, two, many], fastest=two, cheapest=one, **words).save(storage)
+    profile_run(storage, "busy").create(make_up(storage, "run", 5).record)
+    app = visit("profiles")
+    assert list(app.dataframe[0].value.loc[1, ["Speed", "Cost"]]) == ["1.6×", "1.2×"]
+    assert "It pays." in html(app) and "busy" in html(app) and "Train this way" in links(app)
+    assert visit("launch", profile="p", setup="fastest").session_state["workers"] == "2"

@@ -13,6 +13,11 @@ SAME_AS = {"demo": "train", "resume": "train"}
 
 def check_keys(command, result):
     """A key may be absent only from a part that is null or empty in this result."""
+    if "resumed" in result:
+        for each in result["resumed"]:
+            if each["status"] != "lost":
+                check_keys(command, each)
+        return
     command = "sweep" if "trials" in result else SAME_AS.get(command, command)
     found = json_keys(result)
     filled = {""} | {key.rpartition(".")[0] for key in found}

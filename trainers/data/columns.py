@@ -31,6 +31,14 @@ class NotDrawings(InputError):
     """A file of another kind. It is passed over, with a note, if there are other files."""
 
 
+class UnknownColumns(InputError):
+    """The user must say which column is which."""
+
+    def __init__(self, message: str, names: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.names = names
+
+
 def plain(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.lower())
 
@@ -65,18 +73,20 @@ def checked_roles(names: Sequence[str], options: ReadOptions, file: SourceFile) 
     if not has_strokes(roles):
         if "word" in present and set(present) <= {"", "keyid", "word", "usage"}:
             raise NotDrawings(f"{file} is a submission or a list of answers, with no drawings.")
-        raise InputError(
+        raise UnknownColumns(
             f"{file} has no column {options.columns.get('drawing', 'drawing')!r}. {have} "
-            "Name the column of strokes with --column drawing=NAME."
+            "Name the column of strokes with --column drawing=NAME.",
+            names,
         )
     # With no key, the file is one drawing, unless a column that we don't know may be the key.
     others = {name for index, name in enumerate(present) if index not in roles.values()}
     needed = {"key", "stroke"} if others - ABOUT_A_POINT else {"stroke"}
     if "drawing" not in roles and (absent := sorted(needed - roles.keys())):
-        raise InputError(
+        raise UnknownColumns(
             f"{file} has one row for each point, but no column says which "
             f"{'drawing' if absent[0] == 'key' else 'stroke'} a point is in. {have} "
-            f"Name it with --column {absent[0]}=NAME."
+            f"Name it with --column {absent[0]}=NAME.",
+            names,
         )
     for index in roles.values():
         if present.count(present[index]) > 1:

@@ -17,7 +17,7 @@ from trainers.storage import Location
 Part = Literal["folder", "file"]
 _SERIAL = r"(?i).*\d\)?|\d.*|[0-9a-f-]{12,}"  # 17, cat_17, cat (2), 2024-05-01 noon, a UUID
 _NO_CLASS = (
-    r"(?i)(train|training|val|valid|validation|test|testing|dev|raw|simplified|binary)([_-].*)?"
+    r"(?i)(train(ing)?|val(id(ation)?)?|test(ing)?|dev|raw|simplified|binary|upload)([_-].*)?"
 )
 _HEADERS = {"class", "classes", "classname", "classnames", "label", "labels", "name", "names"}
 _HEADERS |= {"category", "categories", "word", "words"}

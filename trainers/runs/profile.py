@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from trainers.runs.records import Record
+from trainers.runs.records import Record, RunRecord
 from trainers.runs.run import Run
 from trainers.storage import Location
 
@@ -37,6 +37,7 @@ class Profile(Record):
     cheapest: Setup
     notes: list[str]
     cost: float | None = None  # of the measuring itself
+    record: RunRecord | None = None  # the config and the data, to train on likewise
 
     def save(self, storage: Location) -> None:
         self.write(profile_file(storage, self.name))

@@ -280,5 +280,10 @@ class Summary(Record):
         return self.status in ("queued", "running")
 
     @property
+    def has_diverged(self) -> bool:
+        """Resuming would only repeat that."""
+        return self.status == "failed" and "is not finite" in (self.message or "")
+
+    @property
     def timed_out_in_queue(self) -> bool:
         return self.status == "failed" and (self.message or "").startswith(f"{TIMED_OUT} ")

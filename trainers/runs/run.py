@@ -36,7 +36,7 @@ OWN_NAMES = (
     *("out_of_fold.csv", "callbacks.pkl", "best.yaml", "search.json", "trials", "subset.json"),
     *("sync.json", "summary.json", "attempts", "run.json"),
 )
-MADE_BY_THE_DASHBOARD = ("exports", "submission.csv", "submission.csv.json")
+MADE_BY_THE_DASHBOARD = ("exports", "submission.csv")
 RECORD_START = b'{\n "version": 1,\n "created": '
 
 
@@ -111,8 +111,13 @@ class Run:
 
     @property
     def submission(self) -> Location:
-        """Where the dashboard has `predict` write."""
+        """Where the dashboard of 0.1.0 had `predict` write."""
         return self.folder / "submission.csv"
+
+    @property
+    def predictions(self) -> Location:
+        """The dashboard's, with a folder for each."""
+        return self.folder / "exports/predictions"
 
     def exports(self, card: ModelCard) -> Location:
         """Where the dashboard has `export` write this model."""

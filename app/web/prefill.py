@@ -1,0 +1,145 @@
+"""Fill in the launch form from an earlier run, a sweep's best trial or a profile."""
+
+import json
+import re
+import shlex
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from trainers.config import Config
+from trainers.data.prepare import fingerprint
+from trainers.errors import InputError
+from trainers.models.source import with_files_in
+from trainers.runs.profile import Profile, profile_file
+from trainers.runs.records import RunRecord
+from trainers.runs.run import Run
+from trainers.runs.sweep import Sweep
+
+from ..config.build import build_config, flattened, read_recipe, recipe_names
+from .form import (
+    COLUMNS,
+    HARDWARE,
+    KINDS,
+    PATH,
+    READING,
+    Fields,
+    as_text,
+    budget_of,
+    first_fields,
+    hardware_of,
+)
+from .workspace import Workspace
+
+LONGER = 4  # times a trial's budget, for its winner
+
+
+def fields_for(asked: Mapping[str, str], workspace: Workspace) -> Fields:
+    """`asked` is the page's query. With nothing in it, only the name is new."""
+    if draft := workspace.draft(asked.get("draft", "")):
+        return draft
+    if name := asked.get("like"):
+        return fields_like_run(workspace.run(name))
+    if name := asked.get("best"):
+        return _like_the_best(
+            Sweep.named(workspace.storage, name), asked.get("trial", ""), workspace
+        )
+    if name := asked.get("profile"):
+        return _like_a_setup(
+            Profile.read(profile_file(workspace.storage, name)), asked.get("setup")
+        )
+    kind = asked.get("kind", "")
+    return first_fields() | {"kind": kind if kind in KINDS else "Run"}
+
+
+def _like_the_best(sweep: Sweep, trial: str, workspace: Workspace) -> Fields:
+    """A trial's cap and hardware were its share of the sweep's."""
+    fields = fields_like_run(workspace.run(trial)) | hardware_of(sweep.run.config())
+    about = f"These are the settings of {trial}, the best trial, with {LONGER} times its budget."
+    return fields | {"amount": LONGER * fields["amount"], "about": about}
+
+
+def _like_a_setup(profile: Profile, which: str | None) -> Fields:
+    setup, record = profile.cheapest if which == "cheapest" else profile.fastest, profile.record
+    fields = fields_like(record, record.config) if record else first_fields()
+    words = shlex.split(setup.flags.replace("--set sync=", "--sync "))
+    given = {
+        flag[2:].replace("-", "_"): value
+        for flag, value in zip(words[::2], words[1::2], strict=True)
+    }
+    return fields | given | {"about": f"This is the {which} set-up that {profile.name} measured."}
+
+
+def fields_like_run(run: Run) -> Fields:
+    record = run.record.model_copy(update={"dataset": str(run.find_dataset() or run.dataset)})
+    about = f"These are the settings of {run.name}."
+    return fields_like(record, with_files_in(run.config(), run.code)) | {"about": about}
+
+
+def fields_like(record: RunRecord, config: Config) -> Fields:
+    """What has no field of its own is listed under the config keys, against the nearest recipe."""
+    data, config = _data_fields(record, config)
+    recipe, left = min(
+        ((name, _differences(name, config)) for name in recipe_names()),
+        key=lambda pair: len(pair[1]),
+    )
+    own = {
+        "batch_size": config.batch_size,
+        "sync": None if config.sync == "auto" else config.sync,
+        "early_stopping.patience": config.early_stopping.patience,
+        "augment.partial": config.augment.partial or None,
+    }
+    shown = [*own, "price", "max_cost", *(f"resources.{key}" for key in HARDWARE)]
+    shown += [
+        f"data.{key}"
+        for key in (*READING, "per_class", "classes", *(f"columns.{r}" for r in COLUMNS))
+    ]
+    shown += ["data.max_bad_share"] if data.get("skip_bad_rows") else []
+    lines = [f"{key}={_yaml(value)}" for key, value in left.items() if key not in shown]
+    return (
+        first_fields() | data | budget_of(config) | hardware_of(config)
+        | {key: as_text(value) for key, value in own.items()}
+        | {"recipe": recipe, "sets": "\n".join(lines)}
+    )  # fmt: skip
+
+
+def _data_fields(record: RunRecord, config: Config) -> tuple[Fields, Config]:
+    """The files with their options, while they still give that dataset. Else the dataset."""
+    options = config.data
+    with suppress(InputError):
+        if len(record.sources) == 1 and record.dataset.endswith(
+            fingerprint(record.sources, options)
+        ):
+            fields = {key: getattr(options, key) for key in (*READING, "per_class")}
+            fields |= {
+                f"column_{role}": name for role, name in options.columns.items() if role in COLUMNS
+            }
+            fields |= {"kept_classes": options.classes, "skip_bad_rows": options.max_bad_share == 1}
+            fields |= {"stroke_layout": options.stroke_layout.removeprefix("auto") or None}
+            return fields | {"source": PATH, "path": record.sources[0]}, config
+    return {"source": PATH, "path": record.dataset}, config.model_copy(
+        update={"data": Config().data}
+    )
+
+
+def _differences(recipe: str, config: Config) -> dict[str, Any]:
+    """Keys that only make sense together stay whole."""
+    whole = ("model_options", "encoding", "checkpoint_every")
+
+    def keys(each: Config) -> dict[str, Any]:
+        values = each.model_dump(mode="json", exclude={"budget"})
+        return {key: values.pop(key) for key in whole} | flattened(values)
+
+    ours, theirs = keys(config), keys(build_config(read_recipe(recipe), []))
+    changes_model = config.model != theirs["model"] or config.init_from
+    always = ("model", "model_options", "encoding") if changes_model else ()
+    return {key: value for key, value in ours.items() if value != theirs.get(key) or key in always}
+
+
+def _yaml(value: Any) -> str:
+    is_plain = isinstance(value, str) and re.fullmatch(r"[a-z/][\w./:-]*", value)
+    return (
+        value
+        if is_plain and value not in ("null", "true", "false")
+        else json.dumps(value, ensure_ascii=False)
+    )

@@ -1,0 +1,132 @@
+"""`import sketchray`, in a process that has TensorFlow and Ray loaded already."""
+
+import _thread
+import json
+import threading
+
+import keras
+import nbformat
+import numpy as np
+import pytest
+from nbclient import NotebookClient
+
+import sketchray
+from tests.helpers import ROOT, as_csv, call, kaggle_rows, wait_until, write
+from trainers.runs.attempt import Attempt
+from trainers.runs.run import Run
+
+X = np.random.default_rng(0).normal(size=(60_001, 5)).astype("float32")  # a file of its own
+Y = X @ np.arange(5.0)[:, None]
+
+
+def line():
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential([keras.Input((5,)), keras.layers.Dense(1)])
+    model.compile(keras.optimizers.SGD(0.002), "mse", metrics=["mae"])
+    return model
+
+
+def on_a_thread(condition, action):
+    threading.Thread(target=lambda: wait_until(condition, 200) and action(), daemon=True).start()
+
+
+def test_mistakes_are_exceptions(storage):
+    with pytest.raises(TypeError, match="minutes"):
+        sketchray.train("@doodles", minuets=1)
+    with pytest.raises(sketchray.InputError, match="/nowhere"):
+        sketchray.train("/nowhere", verbose=False)
+    with pytest.raises(sketchray.InputError, match="no run"):
+        sketchray.open("absent")
+    assert sketchray.runs().empty
+
+
+@pytest.mark.slow
+def test_fit_survives_a_killed_worker_and_is_a_run_like_any_other(storage, capfd):
+    ours, theirs, run = line(), line(), Run.named(storage, "line")
+    more = {"batch_size": 333, "epochs": 6, "shuffle": False, "validation_split": 0.1}
+    expected = theirs.fit(X, Y, verbose=0, **more).history
+    on_a_thread(run.checkpoints.latest, lambda: Attempt(run, 1).reports(2)[1].process.kill())
+    pause = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: threading.Event().wait(1))
+    flags = {"workers": 2, "name": "line", "price": 1, "checkpoint_every": 100}
+    history = sketchray.fit(ours, X, Y, callbacks=[pause], **more, **flags)
+
+    assert history.history.keys() == expected.keys() and history.epoch == list(range(6))
+    for name, values in expected.items():
+        np.testing.assert_allclose(history.history[name], values, rtol=2e-3)
+    np.testing.assert_allclose(ours.get_weights()[0], theirs.get_weights()[0], atol=1e-4)
+    np.testing.assert_array_equal(history.run.model(X[:3]), ours(X[:3]))
+    assert "Epoch 6/6 - " in capfd.readouterr().err
+    shown = call("runs", "line").json
+    assert (shown["restarts"], shown["workers"]) == (1, 2) and shown["cost"] > 0
+    assert "finished" in repr(history.run) and not (storage / "datasets").files()
+
+    class Slow(keras.utils.PyDataset):
+        def __len__(self):
+            return 1000
+
+        def __getitem__(self, index):
+            threading.Event().wait(0.05)
+            return X[:32], Y[:32]
+
+    assert "input" in sketchray.profile(ours, Slow(), workers=1, verbose=False).verdict.lower()
+
+
+@pytest.mark.slow
+def test_a_run_with_own_code_on_a_remote_cluster(
+    nodes, storage, doodles_csv, tmp_path, monkeypatch
+):
+    import mlflow
+
+    address, order = nodes
+    order("add", json.dumps({"num_cpus": 2}))
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.chdir(tmp_path)
+
+    class Halve(keras.layers.Layer):
+        def call(self, x):
+            return x / 2
+
+    def build(input_shape, num_classes):
+        flat = [keras.Input(input_shape), keras.layers.Flatten(), Halve()]
+        return keras.Sequential([*flat, keras.layers.Dense(num_classes, "softmax")])
+
+    def draw(strokes):
+        xs, ys = np.concatenate(strokes, axis=1)
+        return np.histogram2d(xs, ys, 8, [[0, 256]] * 2)[0].clip(0, 1)
+
+    stored = Run.named(storage, "own")
+    on_a_thread(lambda: stored.is_created() and stored.summary().step, _thread.interrupt_main)
+    flags = {"recipe": "demo", "name": "own", "workers": 1, "address": address, "track": "mlflow"}
+    with pytest.raises(KeyboardInterrupt):
+        sketchray.train(doodles_csv, model=build, encoding=draw, minutes=9, **flags)
+    run = sketchray.open("own", address=address)
+    assert run.status == "stopped" and (stopped_at := stored.model_card().step) > 0
+
+    assert run.resume(steps=stopped_at + 50).status == "finished"
+    assert list(run.history["step"]) == list(range(1, stopped_at + 51))
+    assert sketchray.runs().set_index("name").loc["own", "top1"] == run.metrics["top1"]
+    guesses = sketchray.open("own").predict(doodles_csv, probabilities=True)
+    assert guesses.shape == (640, 18) and np.allclose(guesses.iloc[:, 2:].sum(axis=1), 1, atol=0.01)
+
+    client = mlflow.MlflowClient()
+    (tracked,) = client.search_runs([client.get_experiment_by_name("sketchray").experiment_id])
+    assert (tracked.info.run_name, tracked.info.status) == ("own", "FINISHED")
+    assert tracked.data.metrics["validation/top1"] == pytest.approx(run.metrics["top1"])
+    assert len(client.get_metric_history(tracked.info.run_id, "train/loss")) == stopped_at + 50
+
+
+@pytest.mark.slow
+def test_the_example_notebook_in_a_real_kernel(storage, tmp_path, monkeypatch):
+    for seed, word in enumerate(("cat", "dog", "owl", "yak")):
+        write(tmp_path / f"train_simplified/{word}.csv", as_csv(kaggle_rows(60, [word], seed)))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    notebook = nbformat.read(ROOT / "examples/kaggle-mobilenet.ipynb", 4)
+    (settings,) = [cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ())]
+    settings.source += "\nSIZE, BATCH_SIZE, EPOCHS, HELD_OUT, WORKERS = 32, 16, 2, 32, 2"
+    NotebookClient(notebook, timeout=400, resources={"metadata": {"path": tmp_path}}).execute()
+
+    outputs = json.dumps([cell.get("outputs") for cell in notebook.cells])
+    assert "Epoch 2/2" in outputs and "val_top_3_accuracy" in outputs and "Traceback" not in outputs
+    (run,) = Run.all(storage)
+    assert (run.summary().status, run.summary().workers, run.summary().step) == ("finished", 2, 14)
