@@ -28,6 +28,7 @@ def stop_or_resume(run: Run, summary: Summary, can_go_on: bool = True) -> None:
 
 
 @st.fragment
+@guarded
 def _resume_form(run: Run, summary: Summary) -> None:
     prefix, config = f"resume-{run.name}-{summary.attempt}-", run.config()
     for key, value in (form.budget_of(config) | form.hardware_of(config)).items():

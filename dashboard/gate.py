@@ -47,7 +47,9 @@ def _ask_for_password() -> None:
 
 def _ask_for_login() -> None:
     if st.user.is_logged_in:
-        notice(f"{st.user.get('email')} isn't listed in {dashboard_server.USERS}.", "error")
+        is_unverified = st.user.get("email_verified") is False
+        why = "is not verified" if is_unverified else f"isn't listed in {dashboard_server.USERS}"
+        notice(f"{st.user.get('email')} {why}.", "error")
         st.button("Sign out", on_click=st.logout)
     else:
         for name in (providers := dashboard_server.login_providers()):

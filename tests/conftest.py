@@ -84,6 +84,7 @@ def doodles(doodles_csv):
 
 @pytest.fixture(scope="session")
 def bucket():
+    """On moto, or on the fresh server that SKETCHRAY_TEST_S3 names."""
     server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
     server.start()
     answer, turn = server._server.app, threading.Lock()
@@ -94,7 +95,8 @@ def bucket():
 
     server._server.app = one_at_a_time
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.get_host_and_port()[1]}")
+        moto = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+        patch.setenv("AWS_ENDPOINT_URL", os.environ.get("SKETCHRAY_TEST_S3", moto))
         patch.setenv("AWS_REGION", "us-east-1")
         patch.setenv("AWS_ACCESS_KEY_ID", "test")
         patch.setenv("AWS_SECRET_ACCESS_KEY", "test")

@@ -69,7 +69,7 @@ def _buttons(run: Run, summary: Summary) -> None:
 
 
 def _about_the_data(run: Run) -> None:
-    manifest = read_manifest(run.dataset)
+    manifest = read_manifest(run.find_dataset() or run.dataset)
     left_out = {"bad row": manifest["rejected"], "skipped file": len(manifest["skipped"])}
     if any(left_out.values()):
         parts = " and ".join(counted(count, what) for what, count in left_out.items() if count)

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from app.diagnose.doctor import report
+from benchmarks.made_up_runs import make_up
 from tests.helpers import ROOT, as_csv, call, kaggle_rows, prepare, write
 from tests.trainers.runs.test_run import new_run
 from trainers.probes import Findings
@@ -18,6 +19,15 @@ def test_help_imports_neither_ray_nor_tensorflow(arguments):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "Usage" in done.stdout and "typer" in imported
     assert not {"ray", "tensorflow", "keras", "numba"} & imported
+
+
+@pytest.mark.parametrize("words", ["runs", "runs old", "logs old", "stop old"])
+def test_looking_at_runs_loads_no_compiler(storage, words):
+    make_up(storage, "old", 5)
+    command = [sys.executable, "-X", "importtime", "-m", "sketchray", *words.split()]
+    said = subprocess.run(command, capture_output=True, text=True, cwd=ROOT).stderr
+    imported = {line.rpartition("|")[2].strip() for line in said.splitlines()}
+    assert "trainers.runs.run" in imported and not {"ray", "tensorflow", "numba"} & imported
 
 
 def test_with_one_card_doctor_claims_no_all_reduce():

@@ -15,6 +15,7 @@ from trainers.errors import OutOfMemory, RunFailed, WorkerLost
 from trainers.runs import pace
 from trainers.runs.attempt import Attempt
 from trainers.runs.records import WorkerReport
+from trainers.runs.sweep import Standing, Trial
 
 
 @pytest.fixture(autouse=True)
@@ -115,6 +116,7 @@ def test_it_queues_for_room_and_fails_if_none_comes(new_run):
     nodes, run = Nodes("a"), new_run(recovery__queue_timeout=0.2)
     summary = supervise(run, Workers(nodes, {}), nodes)
     assert summary.status == "failed" and "there is room for 1" in summary.message
+    assert not Standing(Trial(index=0, params={}, draw={}), run, summary).is_over  # in a sweep
 
     run = new_run()
     waiting = lambda: "Waiting for 2" in (run.summary().message or "")  # noqa: E731

@@ -21,8 +21,8 @@ def visit(page, state=None, errors=False, **query):
         app.run()  # The first visit fills in the form.
     for key, value in (state or {}).items():
         app.session_state[key] = value
-    assert not app.run().exception
-    assert errors or "notice error" not in html(app)
+    assert not app.run().exception, app.exception[0].message
+    assert errors or "notice error" not in html(app), html(app)
     return app
 
 

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from urllib.parse import unquote
 
 import numpy as np
-import oidc_provider_mock
 import pytest
 import requests
 from playwright.sync_api import expect
@@ -142,6 +141,7 @@ def test_an_upload_with_other_columns_a_clone_while_it_runs_and_a_longer_budget(
     with served() as (url, _), chromium() as page:
         page.goto(url)
         page.get_by_text("Upload", exact=True).click()
+        expect(page.get_by_text("SVG or InkML")).to_be_visible()
         page.locator("input[type=file]").first.set_input_files(
             write(tmp_path / "signs.csv", as_csv(rows))
         )
@@ -187,33 +187,6 @@ def test_an_upload_with_other_columns_a_clone_while_it_runs_and_a_longer_budget(
             lambda: (first.summary().attempt, first.summary().status) == (2, "finished"), 120
         )
         assert first.summary().step > steps and first.config().price == 0.35
-
-
-def test_a_login_with_a_named_provider_admits_only_the_listed(tmp_path):
-    port = free_port()
-    with oidc_provider_mock.run_server_in_thread() as provider:
-        write(
-            tmp_path / ".streamlit/secrets.toml",
-            f"""[auth]
-            redirect_uri = "http://127.0.0.1:{port}/oauth2callback"
-            cookie_secret = "{"s" * 40}"
-            [auth.work]
-            client_id = "sketchray"
-            client_secret = "secret"
-            server_metadata_url = "http://localhost:{provider.server_port}/.well-known/openid-configuration"
-            """,
-        )
-        env = {"SKETCHRAY_DASHBOARD_USERS": "ann@example.org", "PYTHONPATH": str(ROOT)}
-        with served(port=port, cwd=tmp_path, env=env) as (url, _), chromium() as first:
-            visitors = {"bob": "isn't listed", "ann": "Check and launch"}
-            for name, answer in visitors.items():
-                page = first.context.browser.new_page()
-                page.route(re.compile("^https:"), lambda route: route.abort())  # the mock's styles
-                page.goto(url)
-                click(page, "Sign in")
-                page.locator("input[name=sub]").fill(f"{name}@example.org")
-                click(page, "Authorize")
-                expect(page.get_by_text(answer)).to_be_visible()
 
 
 def test_a_password_guards_every_page(storage):

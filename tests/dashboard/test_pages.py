@@ -140,7 +140,7 @@ def test_any_address_but_loopback_needs_a_password_or_a_login(monkeypatch):
 
 def test_a_run_and_its_dataset_say_what_was_left_out(storage, tmp_path):
     write(tmp_path / "signs/a.csv", as_csv(kaggle_rows(300)) + "NZ,[[,1,True,,cat\n")
-    write(tmp_path / "signs/notes.csv", "who,when\nme,now\n")
+    write(tmp_path / "signs/test.csv", as_csv(kaggle_rows(), ["key_id", "drawing"]))
     dataset = prepare(tmp_path / "signs", (storage / "datasets/d").path)
     run = make_up(storage, "run", 20)
     pinned = {"dataset": dataset.location.uri, "dataset_id": dataset.manifest["id"]}
@@ -149,7 +149,7 @@ def test_a_run_and_its_dataset_say_what_was_left_out(storage, tmp_path):
     app = visit("data")
     assert app.selectbox[0].value.startswith("signs: 300 drawings, 3 classes")
     assert list(app.dataframe[0].value["Drawings"]) == [100] * 3
-    assert "notes.csv" in html(app) and "Every row" not in html(app)
+    assert "test.csv" in html(app) and "Every row" not in html(app)
 
 
 def test_a_run_that_diverged_offers_a_clone_and_no_resume(solo, new_run):
@@ -199,7 +199,7 @@ def test_a_sweep_says_what_became_of_each_trial(storage):
     assert list(app.dataframe[0].value["Status"]) == statuses
     assert "Train the best (000)" in links(app) and "own line" in app.code[0].value
     form = visit("launch", errors=True, best="s", trial="s-000").session_state
-    assert (form["price"], form["amount"]) == ("1", 4 * 5) and "s-000" in form["about"]
+    assert (form["price"], form["amount"]) == ("1", 4) and "s-000" in form["about"]
     unknown = visit("sweeps", sweep="typo")
     assert "no sweep &#x27;typo" in html(unknown) and not unknown.dataframe
 

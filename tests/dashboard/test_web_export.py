@@ -31,7 +31,7 @@ ENCODE = """async ([strokes, encoding]) => {
 }"""
 
 
-def test_the_browser_guesses_as_python_does(solo, new_run, tmp_path, real_data):
+def test_the_browser_guesses_as_python_does(solo, new_run, tmp_path, request):
     quick = read_recipe("quick")
     run = new_run("joint", model_options={}, encoding=quick["encoding"], budget__steps=150)
     solo.train(run)
@@ -52,7 +52,6 @@ def test_the_browser_guesses_as_python_does(solo, new_run, tmp_path, real_data):
         pad = [{"points": [{"x": 5.5, "y": 90, "time": 1}, {"x": 300, "y": 4, "time": 9}]}]
         ours, theirs = page.evaluate("pad => model.guess(pad, 2)", pad), predictor.guess(pad, 2)
         assert dict(ours) == pytest.approx(dict(theirs), abs=0.01)
-        assert compare(page, predictor, real_data / "pairs")[0].mean() >= 0.99
 
         expect(page.get_by_text("It knows 16 classes")).to_be_visible()
         draw(
@@ -60,3 +59,6 @@ def test_the_browser_guesses_as_python_does(solo, new_run, tmp_path, real_data):
             [(0.5 + 0.4 * np.sin(a), 0.5 - 0.4 * np.cos(a)) for a in np.arange(6) * 0.8 * np.pi],
         )
         expect(page.locator("li span").first).to_have_text("star")
+
+        pairs = request.getfixturevalue("real_data") / "pairs"
+        assert compare(page, predictor, pairs)[0].mean() >= 0.99

@@ -42,3 +42,11 @@ def test_balancing_undoes_a_bias_towards_one_class():
 def test_mistakes_name_the_wrong_rows():
     judged = scores.judge(np.eye(3)[[0, 2, 2, 0]], np.array([0, 1, 2, 2]))
     assert scores.mistakes(judged) == [(1, 1, 2), (3, 2, 0)]
+
+
+def test_the_temperature_undoes_overconfidence():
+    rng = np.random.default_rng(0)
+    logits = 2 * rng.normal(size=(5000, 10))
+    labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)  # drawn from their softmax
+    assert scores.temperature(3 * logits, labels) == pytest.approx(3, rel=0.05)
+    assert scores.temperature(np.eye(3) * 9, np.arange(3)) > 1  # Three hits prove little.
