@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The gpu extra brings CUDA's libraries, which are of use only with an NVIDIA driver.
 EXTRAS := dev$(shell nvidia-smi -L >/dev/null 2>&1 && echo ,gpu)
+# Two processes, each with whole files, since a file's tests may share a cluster.
+PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 
 .PHONY: install demo lint test test-slow test-all constraints
 
@@ -22,10 +24,11 @@ lint: install
 	$(BIN)/lint-imports
 
 test: install
-	$(BIN)/pytest -m 'not slow'
+	$(PYTEST) -m 'not slow'
 
 test-slow: install
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m 'slow and not alone'
+	$(BIN)/pytest -m alone
 
 test-all: test test-slow
 

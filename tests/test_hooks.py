@@ -4,11 +4,15 @@ docs/architecture.md names the tests of those that need a running cluster or mod
 """
 
 import ast
+import inspect
 import os
 import re
 import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
+from itertools import chain, repeat
+from unittest.mock import Mock
 
 import keras
 import pytest
@@ -18,7 +22,7 @@ from streamlit.testing.v1 import AppTest
 from streamlit.web.server.server_util import is_url_from_allowed_origins
 
 from app.cli import dashboard_server
-from app.cluster import local
+from app.cluster import fork_server, local, ray_compat
 from tests.helpers import ROOT, write
 from trainers.strokes import jit
 
@@ -31,6 +35,27 @@ def test_the_driver_makes_a_trainer_without_importing_tensorflow():
     )
     said = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=ROOT)
     assert said.split() == ["TensorflowTrainer", "False"]
+
+
+@pytest.mark.parametrize("failures", [2, 10**6])
+def test_a_node_that_is_slow_to_appear_is_waited_for_but_not_for_ever(failures, monkeypatch):
+    from ray._private import node, services
+
+    assert "ray._private.services.get_node(" in inspect.getsource(node.Node.__init__)
+    answers = chain(repeat(RuntimeError, failures), ["node"])
+    monkeypatch.setattr(services, "get_node", Mock(side_effect=answers))
+    outcome = nullcontext() if failures == 2 else pytest.raises(TimeoutError, match="within 1 s")
+    with outcome, ray_compat.patient_start(1):
+        assert services.get_node("address", "id") == "node"
+
+
+def test_what_the_fork_server_imports_looks_for_no_gpu():
+    """CUDA doesn't work in the fork of a process that has started it."""
+    script = (
+        f"import {', '.join(fork_server.MODULES)}; from tensorflow.python.eager import context;"
+        "assert context.context()._physical_devices is None"
+    )
+    assert not subprocess.run([sys.executable, "-c", script]).returncode
 
 
 def test_rays_private_parts_are_used_in_one_file():

@@ -55,7 +55,7 @@ def _become_a_worker(stand_in: socket.socket) -> None:
     first = [str(Path(sys.argv[0]).parent), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
     sys.path[:] = dict.fromkeys([*filter(None, first), *sys.path])
     sys.modules["numpy"].random.seed()
-    sys.modules["ray"]._config.initialize("")  # It has read the server's environment.
+    _have_ray_read_the_environment_again()
 
     def end_with_the_stand_in() -> None:
         stand_in.recv(1)
@@ -63,6 +63,14 @@ def _become_a_worker(stand_in: socket.socket) -> None:
 
     threading.Thread(target=end_with_the_stand_in, daemon=True).start()
     runpy.run_path(sys.argv[0], run_name="__main__")
+
+
+def _have_ray_read_the_environment_again() -> None:
+    """It has read the server's. With those cards, a worker would get another's GPU."""
+    core = sys.modules["ray"]
+    core._config.initialize("")
+    cards = core._private.utils.get_visible_accelerator_ids()
+    core._private.worker.global_worker.original_visible_accelerator_ids = cards
 
 
 def stand_in_for_a_worker(words: list[str]) -> None:

@@ -45,7 +45,7 @@ def obtain(
         require_visible(cluster, [location])
         return location, dataset.intact_manifest(location)
     data = [builtin.provide(source, options, storage, terminal) for source in data]
-    location = storage / "datasets" / prepare.fingerprint(data, options)
+    location = prepare.cached_at(storage, data, options)
     cluster.hold(pinned(location))
     return location, prepare_at(data, options, location, cluster, terminal)
 

@@ -8,13 +8,14 @@ from contextlib import suppress
 from typing import Any
 
 from trainers.config import Config
-from trainers.data.prepare import fingerprint
+from trainers.data.prepare import cached_at
 from trainers.errors import InputError
 from trainers.models.source import with_files_in
 from trainers.runs.profile import Profile, profile_file
 from trainers.runs.records import RunRecord
 from trainers.runs.run import Run
 from trainers.runs.sweep import Sweep
+from trainers.storage import Location
 
 from ..config.build import build_config, flattened, read_recipe, recipe_names
 from .form import (
@@ -107,9 +108,9 @@ def _data_fields(record: RunRecord, config: Config) -> tuple[Fields, Config]:
     """The files with their options, while they still give that dataset. Else the dataset."""
     options = config.data
     with suppress(InputError):
-        if len(record.sources) == 1 and record.dataset.endswith(
-            fingerprint(record.sources, options)
-        ):
+        dataset = Location.of(record.dataset)
+        storage = dataset.parent.parent
+        if len(record.sources) == 1 and dataset == cached_at(storage, record.sources, options):
             fields = {key: getattr(options, key) for key in (*READING, "per_class")}
             fields |= {
                 f"column_{role}": name for role, name in options.columns.items() if role in COLUMNS

@@ -30,7 +30,7 @@ exit 1
 """
 
 
-def run_apart(scenario, folder, *arguments, timeout=600):
+def run_apart(scenario, folder, *arguments, timeout=900):
     """Calls `scenario(folder, *arguments)`, with texts as arguments. All it starts ends too."""
     if os.geteuid() or subprocess.run([*UNSHARE, "true"]).returncode:
         pytest.skip("needs root, and namespaces")

@@ -52,6 +52,8 @@ def demo(tmp_path_factory):
         pids = {f"pid={process.pid}," for process in command.processes()}
         sockets = [line for line in os.popen("ss -ltunpH") if any(pid in line for pid in pids)]
         programs = [" ".join(process.cmdline()) for process in command.processes()]
+        workers = [p for p in command.processes() if p.name().startswith("ray::RayTrainW")]
+        parents = [(" ".join(worker.parent().cmdline()), worker.nice()) for worker in workers]
         result = command.finish()
     return SimpleNamespace(
         run=run,
@@ -60,6 +62,7 @@ def demo(tmp_path_factory):
         joins=joins,
         sockets=sockets,
         programs=programs,
+        parents=parents,
         environment=environment,
         **vars(result),
     )
@@ -108,6 +111,11 @@ def test_the_cluster_runs_only_the_parts_of_ray_that_it_needs(demo):
     assert not running("autoscaler/") and not running("dashboard/dashboard.py")
     assert not running("ray::DatasetManager") and not running("ray::PlacementGroupCleaner")
     assert running("dashboard/agent.py") and all("--minimal" in p for p in running("/agent.py"))
+
+
+def test_the_workers_are_forks_of_one_process_at_normal_priority(demo):
+    ((parent, nice),) = set(demo.parents)
+    assert "fork_server.py" in parent and nice == os.nice(0)
 
 
 def test_nccl_would_keep_to_loopback_too(demo):

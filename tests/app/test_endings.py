@@ -5,7 +5,9 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 import pytest
 
@@ -18,10 +20,11 @@ PROGRAM = [sys.executable, "-m", "sketchray"]
 
 
 @pytest.fixture
-def temporary():
-    """The folders in /tmp that the test's commands have made."""
-    before = set(os.listdir("/tmp"))  # noqa: PTH208
-    return lambda: {n for n in os.listdir("/tmp") if n.startswith("sketchray-")} - before  # noqa: PTH208
+def temporary(monkeypatch):
+    """The temporary folders that the test's commands have made. A socket needs a short path."""
+    with tempfile.TemporaryDirectory(prefix="", dir="/tmp") as folder:
+        monkeypatch.setenv("TMPDIR", folder)
+        yield lambda: {path.name for path in Path(folder).glob("sketchray-*")}
 
 
 def named(command, name):
@@ -101,7 +104,7 @@ def test_a_run_outlives_its_reader_and_saves_when_its_terminal_closes(doodles, s
         [*PROGRAM, "train", doodles.location.uri, "--name", "run", *flags],
         cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True,
     ) as process:  # fmt: skip
-        assert process.stdout.readline().startswith(b"Run run")
+        assert any(line.startswith(b"Run run") for line in process.stdout)
         process.stdout.close()
         wait_until(lambda: process.poll() is not None or run.summary().step, 120)
         os.killpg(process.pid, signal.SIGHUP)

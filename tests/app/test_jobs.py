@@ -59,7 +59,7 @@ def test_submit_ships_the_users_files_and_follows(head):
 
 def test_a_job_tells_the_start_and_the_end_of_each_stage(head):
     stages = Transcript.fetch(head.api, "first").stages
-    titles = ["Looking at the files", "Joining Ray", "Preparing", "Training"]
+    titles = ["Looking at the files", "Joining Ray", "Preparing", "Trying your code", "Training"]
     assert sorted((s.title, s.event) for s in stages if s.event != "update") == sorted(
         (title, event) for title in titles for event in ("start", "end")
     )

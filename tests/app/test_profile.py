@@ -90,13 +90,14 @@ def test_a_taken_name_or_too_little_money_is_refused(storage):
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_a_tiny_batch_on_two_workers_is_limited_by_synchronisation(doodles, storage):
     flags = ("--batch-size", 2, "--batch-sizes", "2,256", "--seconds", 2, "--price", 1.8)
     found = Command("profile", doodles.location, "--worker-counts", "1,2", *flags).finish().json
     assert found["verdict"] == "synchronisation" and found["answer"].startswith("2 workers are")
-    assert [(s["workers"], s["batch_size"]) for s in found["setups"] if not s["estimated"]] == [
+    assert {(s["workers"], s["batch_size"]) for s in found["setups"] if not s["estimated"]} == {
         (count, size) for count in (1, 2) for size in (2, 256)
-    ]
+    }
     for setup in found["setups"]:
         assert setup["epoch_seconds"] * setup["samples_per_s"] == pytest.approx(579)
         assert setup["epoch_dollars"] == pytest.approx(
@@ -124,20 +125,14 @@ def test_a_slow_encoder_is_blamed_by_a_profile_that_is_listed_and_stopped(doodle
 
 @pytest.mark.slow
 def test_a_profile_ends_within_its_cost(doodles, storage, tmp_path):
-    """Its model never gets built."""
-    stuck = write(tmp_path / "net.py", "import time\ndef build(shape, classes): time.sleep(600)")
-    flags = (
-        "--worker-counts",
-        2,
-        "--seconds",
-        0.5,
-        "--price",
-        3600,
-        "--max-cost",
-        32,
-        "--set",
-        f"model={stuck}",
+    """On the workers, its model never gets built."""
+    source = (
+        "import os, time, keras\n"
+        "def build(shape, classes):\n"
+        "    time.sleep(600 * ('TF_CONFIG' in os.environ))\n"
+        "    return keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(classes)])"
     )
-    assert (
-        "--max-cost ran out" in Command("profile", doodles.location, *flags).finish(1).json["error"]
-    )
+    stuck, money = write(tmp_path / "net.py", source), ("--price=3600", "--max-cost=32")
+    flags = ("--worker-counts=2", "--seconds=0.5", f"--set=model={stuck}", *money)
+    failed = Command("profile", doodles.location, *flags).finish(1)
+    assert "--max-cost ran out" in failed.json["error"]

@@ -12,6 +12,7 @@ from trainers.errors import InputError
 from trainers.storage import Location, check_version
 
 VERSION = 1
+READERS = 2  # Raise it when some file gives other drawings or labels than before.
 MANIFEST, REJECTED = "sketchray-dataset.json", "rejected.csv"
 
 Split = Literal["train", "validation"]
@@ -51,6 +52,7 @@ class Manifest(Report, Layout):
     options: dict[str, Any]
     fingerprint: str  # of the sources and the options
     sources: NotRequired[list[str]]
+    readers: NotRequired[int]  # absent in 0.1.0
 
 
 _CHECKER = TypeAdapter(Manifest)

@@ -13,9 +13,11 @@ import numpy as np
 from trainers import scratch
 from trainers.data import dataset
 from trainers.data.audit import BadRow
+from trainers.data.categories import google_classes, spelled_plainly
 from trainers.data.chunks import Chunk
 from trainers.data.manifest import (
     MANIFEST,
+    READERS,
     REJECTED,
     VERSION,
     Manifest,
@@ -48,6 +50,22 @@ def fingerprint(sources: Sequence[str], options: ReadOptions) -> str:
     unset = {key for key in LATER_OPTIONS if getattr(options, key) is None}
     settings = options.model_dump(exclude={"validation", "class_names", *unset})
     return hashlib.sha256(json.dumps([VERSION, files, settings]).encode()).hexdigest()[:24]
+
+
+def cached_at(storage: Location, sources: Sequence[str], options: ReadOptions) -> Location:
+    """Where their dataset belongs. One that may have been misread is left to its runs."""
+    name = fingerprint(sources, options)
+    if is_dataset(old := storage / "datasets" / name) and _may_be_misread(read_manifest(old)):
+        name = hashlib.sha256(f"{name} {READERS}".encode()).hexdigest()[: len(name)]
+    return storage / "datasets" / name
+
+
+def _may_be_misread(manifest: Manifest) -> bool:
+    """Google's own files, which are the large ones, have always been read right."""
+    is_googles = set(map(spelled_plainly, manifest["class_names"])) <= set(google_classes())
+    has_points = any(kind.endswith("of points") for kind in manifest["formats"])
+    is_plain = is_googles and not has_points and not manifest["options"]["class_names"]
+    return manifest.get("readers") != READERS and not is_plain
 
 
 def is_prepared(out: Location, source_fingerprint: str) -> bool:
@@ -107,6 +125,7 @@ def _write_files(
         "options": survey.options.model_dump(),
         "fingerprint": source_fingerprint,
         "sources": survey.sources,
+        "readers": READERS,
     }
 
 

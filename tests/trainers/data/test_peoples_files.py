@@ -13,6 +13,8 @@ from app.predict.kaggle_csv import as_words
 from tests.helpers import as_csv, call, contents, kaggle_rows, prepare, refusal, write
 from tests.trainers.data.test_formats import same, zipped
 from trainers.data import sources
+from trainers.data.options import ReadOptions
+from trainers.data.prepare import cached_at
 from trainers.inference.predictor import pack_raw
 
 FILES = Path(__file__).with_name("files")
@@ -202,3 +204,16 @@ def test_the_predictor_takes_what_a_canvas_gives():
 
 def test_a_submission_keeps_all_classes_apart():
     assert as_words(["a b", "a_b", "c d"]) == ["a%20b", "a_b", "c_d"]
+
+
+@pytest.mark.parametrize(("label", "is_reused"), [("cat", True), ("1", False)])
+def test_a_cached_dataset_that_older_readers_may_have_misread_is_made_anew(
+    label, is_reused, tmp_path, storage
+):
+    files, options = [str(write(tmp_path / f"{label}.ndjson", json.dumps(LINE)))], ReadOptions()
+    first = cached_at(storage, files, options)
+    manifest = dict(prepare(files[0], first.path).manifest)
+    assert cached_at(storage, files, options) == first
+    del manifest["readers"]
+    write(first.path / "sketchray-dataset.json", json.dumps(manifest))
+    assert (cached_at(storage, files, options) == first) == is_reused

@@ -1,5 +1,6 @@
 """What can be known without a card about the first minute on one."""
 
+import functools
 import os
 import shutil
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import tomllib
 from importlib import metadata
 
+import keras
 import pytest
 import tensorflow as tf
 from tensorflow.python.framework.kernels import get_registered_kernels_for_op
@@ -65,12 +67,32 @@ def test_the_search_for_missing_kernels_finds_one():
     assert lacking_a_gpu_kernel(graph) == {("AsString", "float32")}
 
 
+def without_repeats(application):
+    """The network up to where its last new kind of layer comes. The rest would take minutes."""
+
+    @functools.wraps(application)
+    def build(**options):
+        body, firsts = application(**options), {}
+        for each in (each for each in body.operations if len(each.output.shape) == 4):
+            config = each.get_config()
+            traits = (str(config.get(key)) for key in ("activation", "use_bias", "scale"))
+            firsts.setdefault((type(each), *traits), each.output)
+        *_, last = firsts.values()
+        features = keras.layers.GlobalAveragePooling2D()(last)
+        return keras.Model(body.input, features)
+
+    return build
+
+
 @pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
 @pytest.mark.parametrize(
     "model", [*OWN_MODELS, *(pytest.param(m, marks=pytest.mark.slow) for m in FAMILIES)]
 )
 def test_every_operation_of_the_step_has_a_gpu_kernel(model, precision, monkeypatch):
     monkeypatch.setattr(faster_layers, "_is_on_the_cpu", lambda: False)
+    if name := BUILT_IN[model].network:
+        short = without_repeats(getattr(keras.applications, name))
+        monkeypatch.setattr(keras.applications, name, short)
     changes = [("model", model), ("precision", precision), ("optimizer.clip_norm", 1)]
     config = build_config(read_recipe("quick" if model == "joint" else "demo"), changes)
     step = Classifier(Replicas(tf.distribute.get_strategy()), ModelFactory(config, 5, None)).step
