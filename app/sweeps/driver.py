@@ -168,6 +168,9 @@ def _conclude(sweep: Sweep, heart: Heartbeat, failure: str | None) -> None:
         summary.message = f"--max-cost left no money for {counted(left, 'more trial')}."
     elif unserved := sum(standing.summary.timed_out_in_queue for standing in ranking):
         summary.message = f"{counted(unserved, 'trial')} waited in vain for room, until `resume`."
+    elif dead := [s.run.name for s in ranking if s.summary.is_live or s.summary.status == "lost"]:
+        summary.status = "failed"
+        summary.message = f"The driver of {dead[0]} died. See `sketchray logs {sweep.run.name}`."
     elif not best and not left:
         summary.status = "failed"
         summary.message = f"Every trial failed. The first: {ranking[0].summary.message}"

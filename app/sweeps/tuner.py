@@ -4,6 +4,7 @@ Neither keeps any state of its own between commands: both are told the past from
 """
 
 import os
+from collections import Counter
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -67,6 +68,7 @@ class _Planner(Searcher):
         self._unfinished = [standing for standing in past if not standing.is_over]
         self._running: dict[str, tuple[int, float]] = {}  # index and allowance, by Tune's id
         self._drawn: set[str] = set()
+        self._deaths = Counter[int]()
         self._optuna = None
         if distributions := self._space.distributions():
             seed = (setting.config.seed + self._next) % 2**32  # not the same draws after a resume
@@ -77,9 +79,9 @@ class _Planner(Searcher):
 
     def suggest(self, trial_id: str) -> Any:
         left = len(self._unfinished) + self._count - self._next
-        if left <= 0 or self._slots.is_closed:
+        if self._slots.is_closed or not (left > 0 or self._running):
             return Searcher.FINISHED
-        if len(self._running) >= self._slots.count:
+        if left <= 0 or len(self._running) >= self._slots.count:
             return None
         if self._setting.attempt.requested_ending():
             return Searcher.FINISHED
@@ -102,6 +104,10 @@ class _Planner(Searcher):
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         index, _ = self._running.pop(trial_id)
         standing = next(s for s in self._sweep.standings() if s.trial.index == index)
+        if error and not standing.is_over:  # Its driver died, and Tune has logged why.
+            self._deaths[index] += 1
+            if self._deaths[index] <= self._setting.config.recovery.max_restarts:
+                self._unfinished.append(standing)
         if self._optuna and trial_id in self._drawn:
             score = {"map3": standing.score}
             self._optuna.on_trial_complete(trial_id, score, error=standing.score is None)

@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -68,6 +69,15 @@ def start_the_head(home):
     )
 
 
+@contextmanager
+def log_shown(run):
+    """The stand-in's bucket ends with the test."""
+    try:
+        yield
+    finally:
+        print(run.log.read().decode())
+
+
 def sweep_from_zero(home, drawings):
     home, storage = Path(home), Location.of("gs://doodles/storage")
     with serving_gcs() as gcs:
@@ -84,7 +94,7 @@ def sweep_from_zero(home, drawings):
         flags = ("--name=s", "--recipe=demo", "--steps=400", "--batch-size=32", "--price=3600")
         flags += ("--checkpoint-every=20", "--space", space, *(f"--set={key}" for key in keys))
         sweep, first = (s := Sweep.named(storage, "s")), s.trial_run(0)
-        with Command("sweep", storage / "data", *flags, *where) as command:
+        with Command("sweep", storage / "data", *flags, *where) as command, log_shown(sweep.run):
             command.wait_for(
                 lambda: sweep.run.is_created() and "Quota" in (sweep.run.summary().message or "")
             )

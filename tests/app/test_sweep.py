@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -7,8 +8,9 @@ from app.sweeps.space import Space
 from benchmarks.made_up_runs import make_up
 from tests.helpers import ROOT, Command, call, refusal, wait_until, write
 from trainers.models.source import user_file
+from trainers.runs.attempt import Attempt
 from trainers.runs.run import Run
-from trainers.runs.sweep import Sweep, Trial
+from trainers.runs.sweep import Search, Sweep, Trial
 
 MODELS = ROOT / "tests/trainers/training/user_models.py"
 # Two good trials, one that fails, and then three that hardly learn.
@@ -193,3 +195,17 @@ def build(shape, classes):
     assert {standing.summary.status for standing in sweep.standings()} <= {"finished", "stopped"}
     named = user_file("model", read_recipe(sweep.best_recipe.uri)["model"]).file
     assert named.with_name("sizes.py").read_bytes() == units[sweep.best().trial.params["model"]]
+
+
+def test_a_trial_whose_driver_dies_is_taken_up_again_a_few_times(storage):
+    from app.sweeps.tuner import _Planner
+
+    config, sweep = build_config(read_recipe("demo"), []), Sweep.named(storage, "s")
+    sweep.save_search(Search(space={"seed": {"grid": [1]}}, trials=1))
+    setting = SimpleNamespace(attempt=Attempt(sweep.run, 1), config=config)
+    planner = _Planner(setting, SimpleNamespace(is_closed=False, count=2, most=2), 1)
+    for number in range(1 + config.recovery.max_restarts):
+        assert json.loads(planner.suggest(str(number))["trial"])["index"] == 0
+        assert planner.suggest("another") is None
+        planner.on_trial_complete(str(number), error=True)
+    assert planner.suggest("last") == planner.FINISHED

@@ -75,8 +75,8 @@ def without_repeats(application):
         body, firsts = application(**options), {}
         for each in (each for each in body.operations if len(each.output.shape) == 4):
             config = each.get_config()
-            traits = (str(config.get(key)) for key in ("activation", "use_bias", "scale"))
-            firsts.setdefault((type(each), *traits), each.output)
+            kind = type(each), str(config.get("activation")), config.get("use_bias")
+            firsts.setdefault(kind, each.output)
         *_, last = firsts.values()
         features = keras.layers.GlobalAveragePooling2D()(last)
         return keras.Model(body.input, features)
