@@ -2,11 +2,13 @@
 
 import json
 import os
+import uuid
 from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 import pytest
+from ray._private import ray_constants
 from ray.autoscaler._private.fake_multi_node.node_provider import (
     FAKE_HEAD_NODE_ID,
     FakeMultiNodeProvider,
@@ -30,6 +32,8 @@ class Cloud(FakeMultiNodeProvider):
         for _ in range(count):
             if len(self.non_terminated_nodes({})) > int((Path.home() / "quota").read_text()):
                 raise RuntimeError("Quota 'GPUS_ALL_REGIONS' exceeded")
+            # Nodes that shared this folder would delete each other's half-unpacked code.
+            ray_constants.DEFAULT_RUNTIME_ENV_DIR_NAME = f"runtime_resources_{uuid.uuid4().hex}"
             super().create_node_with_resources_and_labels(config, tags, 1, resources, labels)
 
 
