@@ -5,6 +5,7 @@ import re
 from trainers.config import Config
 
 from ..config.build import flattened
+from ..console.format import counted
 from . import form
 
 FIELDS = {
@@ -22,6 +23,9 @@ FIELDS = {
     "space": "Space",
 }
 PHRASES = {
+    r"--workers (\d+)(?: --\w+-per-worker [\d.]+)+ --batch-size (\d+)": lambda match: (
+        f"{counted(int(match[1]), 'worker')} and a batch of {match[2]}"
+    ),
     r"raise --max-bad-share to pass over them": "tick “Skip bad rows”",
     r"(?:pass )?--gpus none": "set “GPUs for each” to 0",
     r"--set sync=N": "a number in “Steps between syncs”",

@@ -64,7 +64,7 @@ def _show(profile: Profile) -> None:
                 )
     table = pd.DataFrame(_row(setup, profile.setups[0]) for setup in profile.setups)
     st.dataframe(table.loc[:, (table != "").any()], hide_index=True, height="content")
-    quiet(f"Each worker has {profile.worker}. {profile.advice}")
+    quiet(f"Each worker has {profile.worker}. {profile.advice if profile.answer else ''}")
 
     measured = [setup for setup in profile.setups if not setup.estimated]
     speeds = pd.DataFrame(
