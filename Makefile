@@ -2,8 +2,6 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The gpu extra brings CUDA's libraries, which are of use only with an NVIDIA driver.
 EXTRAS := dev$(shell nvidia-smi -L >/dev/null 2>&1 && echo ,gpu)
-# Two processes, each with whole files, since a file's tests may share a cluster.
-PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 
 .PHONY: install demo lint test test-slow test-all constraints
 
@@ -24,10 +22,13 @@ lint: install
 	$(BIN)/lint-imports
 
 test: install
-	$(PYTEST) -m 'not slow'
+	$(BIN)/pytest -m 'not slow'
 
+# Two processes, each with whole files, since a file's tests may share a cluster. Real clusters have
+# timeouts, so a test that fails beside another gets one more run, with the machine to itself.
 test-slow: install
-	$(PYTEST) -m 'slow and not alone'
+	$(BIN)/pytest -m 'slow and not alone' -n 2 --dist loadfile \
+		|| $(BIN)/pytest -m 'slow and not alone' --last-failed
 	$(BIN)/pytest -m alone
 
 test-all: test test-slow
