@@ -1,5 +1,6 @@
 """Faster ways to train two of Keras's layers. They keep their class, so saved models stay plain."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 MOST_PLACES = 64  # in a convolution's output. Above this, oneDNN's own kernels are as fast.
+Shape = tuple[int, ...]
 
 
 def speed_up(model: keras.Model) -> None:
@@ -27,41 +29,46 @@ def _is_on_the_cpu() -> bool:
 
 
 def _convolve(layer: Any, inputs: tf.Tensor, kernel: Any) -> tf.Tensor:
-    """A small convolution as a matrix product, which makes the kernel's gradient far cheaper."""
+    """A small convolution as a matrix product, which makes both of its gradients far cheaper."""
     known = inputs.shape[1:].is_fully_defined()
     places = layer.compute_output_shape(tuple(inputs.shape))[1:-1]
     if not known or np.prod(places) > MOST_PLACES:
         return type(layer).convolution_op(layer, inputs, kernel)
-    sides, channels = inputs.shape[1:-1], inputs.shape[-1]
-    padding, windows = _windows(tuple(sides), places, layer.kernel_size, layer.strides)
+    weights = keras.ops.cast(keras.ops.convert_to_tensor(kernel), inputs.dtype)
+    matrix = tf.reshape(weights, [-1, layer.filters])
+    patches = _patches(inputs, places, layer.kernel_size, layer.strides)
+    products = tf.reshape(patches, [-1, matrix.shape[0]]) @ matrix
+    return tf.reshape(products, [-1, *places, layer.filters])
+
+
+def _patches(inputs: tf.Tensor, places: Shape, size: Shape, strides: Shape) -> tf.Tensor:
+    """The cells under each window in turn."""
+    sides, channels = tuple(inputs.shape[1:-1]), inputs.shape[-1]
+    if sides == size and np.prod(places) == 1:
+        return inputs
+    missing = np.maximum((np.array(places) - 1) * strides + size - sides, 0)
+    padded = tf.pad(inputs, [(0, 0), *((gap // 2, gap - gap // 2) for gap in missing), (0, 0)])
+    grid = np.arange(np.prod(missing + sides), dtype=np.int32).reshape(missing + sides)
+    windows = np.lib.stride_tricks.sliding_window_view(grid, size)
+    taken = windows[tuple(slice(None, None, stride) for stride in strides)].ravel()
+    run = math.gcd(size[-1], strides[-1], grid.shape[-1])  # neighbours that are always taken as one
+    return _take(tf.reshape(padded, [-1, grid.size // run, run * channels]), taken[::run] // run)
+
+
+def _take(cells: tf.Tensor, taken: np.ndarray) -> tf.Tensor:
+    """`tf.gather` along axis 1, whose own gradient would transpose the batch twice."""
 
     @tf.custom_gradient
-    def convolve(x: tf.Tensor, weights: tf.Tensor) -> Any:
-        padded = tf.pad(x, [(0, 0), *padding, (0, 0)])
-        cells = tf.reshape(padded, [-1, np.prod(padded.shape[1:-1]), channels])
-        matrix = tf.reshape(weights, [-1, layer.filters])
-        patches = tf.reshape(tf.gather(cells, windows, axis=1), [-1, matrix.shape[0]])
+    def take(cells: tf.Tensor) -> Any:
+        def gradient(upstream: tf.Tensor) -> tf.Tensor:
+            batch, count = tf.shape(cells)[0], cells.shape[1]
+            sources = taken + count * tf.range(batch)[:, None]
+            sums = tf.math.unsorted_segment_sum(upstream, sources, batch * count)
+            return tf.reshape(sums, tf.shape(cells))
 
-        def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            of_matrix = tf.matmul(patches, tf.reshape(upstream, [-1, layer.filters]), True)
-            strides, mode = layer.strides, layer.padding.upper()
-            of_x = tf.nn.conv_transpose(upstream, weights, tf.shape(x), strides, mode)
-            return of_x, tf.reshape(of_matrix, weights.shape)
+        return tf.gather(cells, taken, axis=1), gradient
 
-        return tf.reshape(patches @ matrix, [-1, *places, layer.filters]), gradients
-
-    return convolve(inputs, keras.ops.cast(keras.ops.convert_to_tensor(kernel), inputs.dtype))
-
-
-def _windows(
-    sides: tuple[int, ...], places: tuple[int, ...], size: tuple[int, ...], strides: tuple[int, ...]
-) -> tuple[list[tuple[int, int]], np.ndarray]:
-    """The padding that TensorFlow would add, and the padded cells under each window in turn."""
-    missing = np.maximum((np.array(places) - 1) * strides + size - sides, 0)
-    cells = np.arange(np.prod(missing + sides), dtype=np.int32).reshape(missing + sides)
-    windows = np.lib.stride_tricks.sliding_window_view(cells, size)
-    taken = windows[tuple(slice(None, None, stride) for stride in strides)]
-    return [(gap // 2, gap - gap // 2) for gap in missing.tolist()], taken.ravel()
+    return take(cells)
 
 
 def _batch_norm(
