@@ -13,8 +13,8 @@ _ONE_GUESS_AT_A_TIME = threading.Lock()
 
 def admits() -> bool:
     guard = _guard()
-    if guard == "login" and st.user.is_logged_in and st.user.get("email_verified") is not False:
-        return dashboard_server.is_user(str(st.user.get("email") or ""))
+    if guard == "login" and st.user.is_logged_in:
+        return _refusal() is None
     return guard == "none" or st.session_state.get("admitted", False)
 
 
@@ -45,11 +45,19 @@ def _ask_for_password() -> None:
     st.rerun()
 
 
+def _refusal() -> str | None:
+    """Why the visitor who has signed in may not enter."""
+    email = str(st.user.get("email") or "")
+    if st.user.get("email_verified") is False:
+        return f"{email} is not verified."
+    if not dashboard_server.is_user(email):
+        return f"{email or 'This account'} isn't listed in {dashboard_server.USERS}."
+    return None
+
+
 def _ask_for_login() -> None:
-    if st.user.is_logged_in:
-        is_unverified = st.user.get("email_verified") is False
-        why = "is not verified" if is_unverified else f"isn't listed in {dashboard_server.USERS}"
-        notice(f"{st.user.get('email')} {why}.", "error")
+    if st.user.is_logged_in and (refusal := _refusal()):
+        notice(refusal, "error")
         st.button("Sign out", on_click=st.logout)
     else:
         for name in (providers := dashboard_server.login_providers()):

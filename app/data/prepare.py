@@ -45,9 +45,10 @@ def obtain(
         require_visible(cluster, [location])
         return location, dataset.intact_manifest(location)
     data = [builtin.provide(source, options, storage, terminal) for source in data]
-    location = prepare.cached_at(storage, data, options)
+    fingerprint = prepare.fingerprint(data, options)
+    location = prepare.cached_at(storage, fingerprint)
     cluster.hold(pinned(location))
-    return location, prepare_at(data, options, location, cluster, terminal)
+    return location, prepare_at(data, options, fingerprint, location, cluster, terminal)
 
 
 def check_data(data: Sequence[str], options: ReadOptions) -> None:
@@ -111,11 +112,11 @@ def _given_dataset(data: Sequence[str], options: ReadOptions) -> Location | None
 def prepare_at(
     sources: Sequence[str],
     options: ReadOptions,
+    fingerprint: str,
     out: Location,
     cluster: Cluster,
     terminal: Terminal,
 ) -> Manifest:
-    fingerprint = prepare.fingerprint(sources, options)
     if prepare.is_prepared(out, fingerprint):
         return dataset.intact_manifest(out)
     with terminal.progress("Looking at the files"):

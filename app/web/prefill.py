@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from trainers.config import Config
-from trainers.data.prepare import cached_at
+from trainers.data.prepare import cached_at, fingerprint
 from trainers.errors import InputError
 from trainers.models.source import with_files_in
 from trainers.runs.profile import Profile, profile_file
@@ -110,7 +110,9 @@ def _data_fields(record: RunRecord, config: Config) -> tuple[Fields, Config]:
     with suppress(InputError):
         dataset = Location.of(record.dataset)
         storage = dataset.parent.parent
-        if len(record.sources) == 1 and dataset == cached_at(storage, record.sources, options):
+        if len(record.sources) == 1 and dataset == cached_at(
+            storage, fingerprint(record.sources, options)
+        ):
             fields = {key: getattr(options, key) for key in (*READING, "per_class")}
             fields |= {
                 f"column_{role}": name for role, name in options.columns.items() if role in COLUMNS

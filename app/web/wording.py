@@ -3,6 +3,7 @@
 import re
 
 from trainers.config import Config
+from trainers.runs.profile import Profile, Setup
 
 from ..config.build import flattened
 from ..console.format import counted
@@ -23,9 +24,6 @@ FIELDS = {
     "space": "Space",
 }
 PHRASES = {
-    r"--workers (\d+)(?: --\w+-per-worker [\d.]+)+ --batch-size (\d+)": lambda match: (
-        f"{counted(int(match[1]), 'worker')} and a batch of {match[2]}"
-    ),
     r"raise --max-bad-share to pass over them": "tick “Skip bad rows”",
     r"(?:pass )?--gpus none": "set “GPUs for each” to 0",
     r"--set sync=N": "a number in “Steps between syncs”",
@@ -46,6 +44,22 @@ def in_page_words(message: str) -> str:
     for pattern, replacement in PHRASES.items():
         message = re.sub(pattern, replacement, message)  # type: ignore[call-overload]
     return re.sub(r"(?<![\w/-])('?)--([a-z][a-z-]*[a-z])\1", _field, message)
+
+
+def steps_in_words(setup: Setup) -> str:
+    return f"batch {setup.batch_size}" + ("" if setup.sync == "step" else ", local steps")
+
+
+def setup_in_words(setup: Setup) -> str:
+    return f"{counted(setup.workers, 'worker')}, {steps_in_words(setup)}"
+
+
+def advice_in_words(profile: Profile) -> str:
+    """The longest flags go first, since those of batch 2 begin those of batch 256."""
+    advice = profile.advice
+    for setup in sorted(profile.setups, key=lambda setup: -len(setup.flags)):
+        advice = advice.replace(setup.flags, setup_in_words(setup))
+    return advice
 
 
 def _column(role: str) -> str:

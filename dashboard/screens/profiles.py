@@ -4,6 +4,7 @@ import pandas as pd
 import streamlit as st
 
 from app.console.format import counted, dollars, duration
+from app.web.wording import advice_in_words, setup_in_words, steps_in_words
 from dashboard import charts
 from dashboard.frame import bars, empty, heading, link, live, notice, pick, quiet, workspace
 from trainers.runs.profile import Profile, Setup, saved_profiles, unsaved_profiles
@@ -43,7 +44,8 @@ def _at_work(runs: list[Run]) -> None:
 
 
 def _show(profile: Profile) -> None:
-    notice(profile.answer or profile.advice, "good")
+    advice = advice_in_words(profile)
+    notice(profile.answer or advice, "good")
     for note in profile.notes:
         notice(note, "warning")
     best = {"fastest": profile.fastest, "cheapest": profile.cheapest}
@@ -51,8 +53,8 @@ def _show(profile: Profile) -> None:
         with column.container(border=True):
             st.subheader(f"The {which}", anchor=False)
             cost = f" and costs {dollars(setup.epoch_dollars)}" if setup.epoch_dollars else ""
-            workers, epoch = counted(setup.workers, "worker"), duration(setup.epoch_seconds)
-            quiet(f"{workers}, {_label(setup)}. An epoch takes {epoch}{cost}.")
+            epoch = duration(setup.epoch_seconds)
+            quiet(f"{setup_in_words(setup)}. An epoch takes {epoch}{cost}.")
             if profile.record is None or not profile.record.is_fit:
                 link(
                     "Train this way",
@@ -64,18 +66,22 @@ def _show(profile: Profile) -> None:
                 )
     table = pd.DataFrame(_row(setup, profile.setups[0]) for setup in profile.setups)
     st.dataframe(table.loc[:, (table != "").any()], hide_index=True, height="content")
-    quiet(f"Each worker has {profile.worker}. {profile.advice if profile.answer else ''}")
+    quiet(f"Each worker has {profile.worker}. {advice if profile.answer else ''}")
 
     measured = [setup for setup in profile.setups if not setup.estimated]
     speeds = pd.DataFrame(
-        {"Workers": str(s.workers), "speed": s.samples_per_s, "batch": _label(s).capitalize()}
+        {
+            "Workers": str(s.workers),
+            "speed": s.samples_per_s,
+            "batch": steps_in_words(s).capitalize(),
+        }
         for s in measured
     )
     left, right = st.columns(2)
     with left:
         charts.columns(speeds, "Drawings a second, as measured", "Workers", "speed", "batch")
     with right:
-        splits = {f"{counted(s.workers, 'worker')}, {_label(s)}": s.split for s in measured}
+        splits = {setup_in_words(s): s.split for s in measured}
         charts.shares(pd.DataFrame(splits).T, "Where a step's time goes")
 
 
@@ -83,14 +89,10 @@ def _row(setup: Setup, first: Setup) -> dict[str, str]:
     speed = setup.samples_per_s / first.samples_per_s
     return {
         "Workers": f"{setup.workers}{' (estimate)' if setup.estimated else ''}",
-        "Steps": _label(setup),
+        "Steps": steps_in_words(setup),
         "Drawings/s": f"{setup.samples_per_s:,.0f}",
         "Speed": f"{speed:.1f}×",
         "Cost": f"{setup.workers / first.workers / speed:.1f}×",
         "An epoch": duration(setup.epoch_seconds),
         "Dollars an epoch": dollars(setup.epoch_dollars),
     }
-
-
-def _label(setup: Setup) -> str:
-    return f"batch {setup.batch_size}" + ("" if setup.sync == "step" else ", local steps")

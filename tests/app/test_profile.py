@@ -3,6 +3,7 @@ import pytest
 from app.cluster.sizing import Sizing
 from app.diagnose.advice import Timing, conclude
 from app.runs.bottleneck import bottleneck_of
+from app.web.wording import advice_in_words
 from tests.helpers import ROOT, Command, call, refusal, write
 from trainers.config import Config
 from trainers.runs.profile import saved_profiles
@@ -68,6 +69,13 @@ def test_the_answer_and_the_estimates_follow_the_measurements():
     assert estimates == [(4, 1024, 3240), (8, 2048, 5832)]
 
 
+def test_a_page_gets_the_advice_with_no_flags():
+    rows = [(1, 512, "step", 1000, 0), (2, 512, "step", 700, 0.6), (2, 5120, 8, 1800, 0.05)]
+    advice = advice_in_words(profile_of(*rows))
+    assert advice.startswith("With 2 workers, batch 512: ") and "--" not in advice
+    assert advice.endswith("With 2 workers, batch 5120, local steps it was 2.6× as fast.")
+
+
 def test_nothing_is_advised_or_promised_that_gained_nothing():
     one, two = (
         [(n, size, "step", speed, 0.6 * (n - 1)) for size in (512, 2048)]
@@ -95,9 +103,10 @@ def test_a_tiny_batch_on_two_workers_is_limited_by_synchronisation(doodles, stor
     flags = ("--batch-size", 2, "--batch-sizes", "2,256", "--seconds", 2, "--price", 1.8)
     found = Command("profile", doodles.location, "--worker-counts", "1,2", *flags).finish().json
     assert found["verdict"] == "synchronisation" and found["answer"].startswith("2 workers are")
-    assert {(s["workers"], s["batch_size"]) for s in found["setups"] if not s["estimated"]} == {
+    measured = [s for s in found["setups"] if not s["estimated"] and s["sync"] == "step"]
+    assert [(s["workers"], s["batch_size"]) for s in measured] == [
         (count, size) for count in (1, 2) for size in (2, 256)
-    }
+    ]
     for setup in found["setups"]:
         assert setup["epoch_seconds"] * setup["samples_per_s"] == pytest.approx(579)
         assert setup["epoch_dollars"] == pytest.approx(

@@ -95,8 +95,9 @@ def test_a_run_finds_its_attempts_checkpoints_log_and_sweep(folder):
     for step in range(4):
         run.checkpoints.save(2, Position(step=step), Arrays([np.zeros(1)], []))
     assert (Run.all(folder), Sweep.all(folder), run.last_attempt().number) == ([run], [sweep], 2)
-    # SeaweedFS lists a folder for a while after its last file has gone.
-    kept = [name for name in run.checkpoints.names() if (run.checkpoints.folder / name).files()]
+    kept = run.checkpoints.names()
+    if "SKETCHRAY_TEST_S3" in os.environ:  # SeaweedFS lists an emptied folder for a while.
+        kept = [name for name in kept if (run.checkpoints.folder / name).files()]
     assert kept == ["0002-0000000002", run.checkpoints.latest()]
     assert run.log.read() == b"attempt 0. attempt 1. "
     run.delete()

@@ -4,13 +4,15 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cache
 from importlib import resources
 
 _NOT_ON_KAGGLE = {"aircraft carrier", "knife", "lighter", "rifle", "syringe"}
 
 
-def google_classes() -> list[str]:
-    return resources.files(__package__).joinpath("categories.txt").read_text().splitlines()
+@cache
+def google_classes() -> tuple[str, ...]:
+    return tuple(resources.files(__package__).joinpath("categories.txt").read_text().splitlines())
 
 
 def expand_presets(names: list[str]) -> list[str]:

@@ -52,9 +52,9 @@ def fingerprint(sources: Sequence[str], options: ReadOptions) -> str:
     return hashlib.sha256(json.dumps([VERSION, files, settings]).encode()).hexdigest()[:24]
 
 
-def cached_at(storage: Location, sources: Sequence[str], options: ReadOptions) -> Location:
-    """Where their dataset belongs. One that may have been misread is left to its runs."""
-    name = fingerprint(sources, options)
+def cached_at(storage: Location, fingerprint: str) -> Location:
+    """Where its dataset belongs. One that may have been misread is left to its runs."""
+    name = fingerprint
     if is_dataset(old := storage / "datasets" / name) and _may_be_misread(read_manifest(old)):
         name = hashlib.sha256(f"{name} {READERS}".encode()).hexdigest()[: len(name)]
     return storage / "datasets" / name

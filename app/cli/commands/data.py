@@ -99,13 +99,16 @@ def prepare(
     common: Common,
 ) -> Result:
     """Pack stroke files into a dataset. `train` does this by itself, in storage."""
+    from trainers.data.prepare import fingerprint
+
     from ...cluster.shared_paths import lasting
     from ...data.prepare import prepare_at
     from ..reports import data_facts
 
     location, options = lasting(out), splitting.options()
     with common.cluster() as cluster:
-        manifest = prepare_at(sources, options, location, cluster, common.terminal)
+        found = fingerprint(sources, options)
+        manifest = prepare_at(sources, options, found, location, cluster, common.terminal)
     sizes = manifest["splits"]
     split = f"{sizes['train']:,} for training, {sizes['validation']:,} for validation"
     return Result(

@@ -14,7 +14,7 @@ from tests.helpers import as_csv, call, contents, kaggle_rows, prepare, refusal,
 from tests.trainers.data.test_formats import same, zipped
 from trainers.data import sources
 from trainers.data.options import ReadOptions
-from trainers.data.prepare import cached_at
+from trainers.data.prepare import cached_at, fingerprint
 from trainers.inference.predictor import pack_raw
 
 FILES = Path(__file__).with_name("files")
@@ -211,9 +211,9 @@ def test_a_cached_dataset_that_older_readers_may_have_misread_is_made_anew(
     label, is_reused, tmp_path, storage
 ):
     files, options = [str(write(tmp_path / f"{label}.ndjson", json.dumps(LINE)))], ReadOptions()
-    first = cached_at(storage, files, options)
+    first = cached_at(storage, fingerprint(files, options))
     manifest = dict(prepare(files[0], first.path).manifest)
-    assert cached_at(storage, files, options) == first
+    assert cached_at(storage, fingerprint(files, options)) == first
     del manifest["readers"]
     write(first.path / "sketchray-dataset.json", json.dumps(manifest))
-    assert (cached_at(storage, files, options) == first) == is_reused
+    assert (cached_at(storage, fingerprint(files, options)) == first) == is_reused
