@@ -34,8 +34,10 @@ def score_submission(folder: Path, name: str, *flags: str) -> tuple[float, float
     return ranks.count(1) / len(ranks), sum(1 / rank for rank in ranks) / len(ranks)
 
 
-def report(folder: Path, run: dict[str, Any]) -> None:
-    print("test: top-1 {:.4f}, MAP@3 {:.4f}".format(*score_submission(folder, run["name"])))
+def report(folder: Path, run: dict[str, Any]) -> float:
+    """Returns the test top-1."""
+    top1, map3 = score_submission(folder, run["name"])
+    print(f"test: top-1 {top1:.4f}, MAP@3 {map3:.4f}")
     predictor = Predictor(folder / "runs" / run["name"])
     with gzip.open(real_data() / "pairs/raw.ndjson.gz") as file:
         rows = [row for row in map(json.loads, file) if row["word"] in predictor.classes]
@@ -51,6 +53,7 @@ def report(folder: Path, run: dict[str, Any]) -> None:
     for worker in run["per_worker"]:
         total = sum(worker["seconds"].values())
         print({phase: f"{seconds / total:.1%}" for phase, seconds in worker["seconds"].items()})
+    return top1
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Five minutes of the plain script against five minutes and one minute of `quick`.
+"""Five minutes of the plain script against five minutes and one minute of ours.
 
 It writes the plot of their curves to docs/images/curves.svg.
 """

@@ -1,4 +1,4 @@
-"""Build a folder for SKETCHRAY_TEST_DATA from Google's files, of which it fetches about 250 MB.
+"""Build a folder for SKETCHRAY_TEST_DATA from Google's files, of which it fetches about 600 MB.
 
 python -m benchmarks.build_test_data FOLDER
 """
@@ -37,7 +37,7 @@ def build(
     """The counts are for each class. Only recognized drawings are for training and testing."""
     with scratch() as folder:
         simplified = fetch(
-            folder / "simplified", "simplified", classes, (training + testing) * 3 // 2
+            folder / "simplified", "simplified", classes, (3 * training + testing) * 5 // 4
         )
         raw = [
             row for rows in fetch(folder / "raw", "raw", classes, pairs).values() for row in rows
@@ -46,11 +46,9 @@ def build(
     for name, rows in simplified.items():
         recognized = [row for row in rows if row["recognized"]]
         held_back += recognized[:testing]
-        write_csv(
-            out / f"train_simplified/{name}.csv.gz",
-            TRAINING_COLUMNS,
-            recognized[testing:][:training],
-        )
+        rest = recognized[testing:][: 3 * training]
+        write_csv(out / f"train_simplified/{name}.csv.gz", TRAINING_COLUMNS, rest[:training])
+        write_csv(out / f"more/{name}.csv.gz", TRAINING_COLUMNS, rest[training:])
     write_csv(out / "test_simplified.csv.gz", ("key_id", "countrycode", "drawing"), held_back)
     write_csv(out / "test_answers.csv", ("key_id", "word"), held_back)
 

@@ -1,9 +1,10 @@
 """The baseline: what a careful user writes without Sketchray.
 
-    python -m benchmarks.plain_script MINUTES [WIDTH [RATE]]
+    python -m benchmarks.plain_script MINUTES
 
 OpenCV draws every bitmap beforehand, outside the clock. Then Keras's `fit` trains a small CNN, with
-its rate decayed to zero over the time. It prints one JSON object.
+its rate decayed to zero over the time, in the precision that Sketchray takes on this CPU. The rate is
+the one that validates best after a fifth of the time. It prints one JSON object.
 """
 
 import csv
@@ -20,8 +21,10 @@ import numpy as np
 from keras import layers
 
 from benchmarks.common import real_data, test_answers
+from trainers.training.devices import cpu_has_bfloat16
 
-SIZE, BATCH_SIZE, HELD_OUT, CHECKS = 32, 256, 17_000, 5
+SIZE, WIDTH, BATCH_SIZE, HELD_OUT = 32, 24, 256, 17_000
+RATES = 0.002, 0.004, 0.008, 0.016, 0.032
 
 
 def rows_of(file: Path) -> list[dict[str, str]]:
@@ -43,9 +46,11 @@ def bitmap(drawing: str) -> np.ndarray:
 class Clock(keras.callbacks.Callback):
     """Sets the rate by the time trained, which leaves out compiling and validation."""
 
-    def __init__(self, seconds: float, rate: float, held_out: tuple[np.ndarray, ...]) -> None:
+    def __init__(
+        self, seconds: float, rate: float, checks: int, held_out: tuple[np.ndarray, ...]
+    ) -> None:
         super().__init__()
-        self.seconds, self.rate, self.held_out = seconds, rate, held_out
+        self.seconds, self.rate, self.checks, self.held_out = seconds, rate, checks, held_out
         self.zero = 0.0
         self.curve: list[tuple[float, float]] = []
 
@@ -54,7 +59,7 @@ class Clock(keras.callbacks.Callback):
         self.zero = self.zero or now
         spent = (now - self.zero) / self.seconds
         self.model.optimizer.learning_rate = self.rate * max(0, min(spent / 0.03, 1 - spent))
-        if spent * CHECKS >= len(self.curve) + 1:
+        if spent * self.checks >= len(self.curve) + 1:
             self.curve.append((now - self.zero, top1(self.model, *self.held_out)))
             self.zero += time.perf_counter() - now
         self.model.stop_training = spent >= 1
@@ -64,7 +69,26 @@ def top1(model: keras.Model, images: np.ndarray, labels: np.ndarray) -> float:
     return float((model.predict(images, 1024, verbose=0).argmax(axis=1) == labels).mean())
 
 
-def main(minutes: float, width: float = 24, rate: float = 0.004) -> None:
+def train(images: np.ndarray, labels: np.ndarray, seconds: float, rate: float, checks: int) -> Clock:
+    model = keras.Sequential([keras.Input((SIZE, SIZE, 1)), layers.Rescaling(1 / 255)])
+    hidden = [
+        layers.Conv2D(WIDTH * times, kernel, 2, "same", use_bias=False)
+        for times, kernel in ((1, 5), (2, 3), (4, 3))
+    ]
+    for layer in [*hidden, keras.Sequential([layers.Flatten(), layers.Dense(512, use_bias=False)])]:
+        for each in (layer, layers.BatchNormalization(momentum=0.9), layers.ReLU()):
+            model.add(each)
+    model.add(layers.Dropout(0.1))
+    model.add(layers.Dense(int(labels.max()) + 1, dtype="float32"))
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile(keras.optimizers.AdamW(0.0, weight_decay=0.05), loss)
+    clock = Clock(seconds, rate, checks, (images[:HELD_OUT], labels[:HELD_OUT]))
+    model.fit(images[HELD_OUT:], labels[HELD_OUT:], BATCH_SIZE, 10**6, 0, [clock])
+    return clock
+
+
+def main(minutes: float) -> None:
+    keras.config.set_dtype_policy("mixed_bfloat16" if cpu_has_bfloat16() else "float32")
     rows = [
         r for file in sorted((real_data() / "train_simplified").iterdir()) for r in rows_of(file)
     ]
@@ -72,27 +96,17 @@ def main(minutes: float, width: float = 24, rate: float = 0.004) -> None:
     classes, labels = np.unique([row["word"] for row in rows], return_inverse=True)
     images = np.array([bitmap(row["drawing"]) for row in rows])
 
-    model = keras.Sequential([keras.Input((SIZE, SIZE, 1)), layers.Rescaling(1 / 255)])
-    hidden = [
-        layers.Conv2D(int(width) * times, kernel, 2, "same", use_bias=False)
-        for times, kernel in ((1, 5), (2, 3), (4, 3))
-    ]
-    for layer in [*hidden, keras.Sequential([layers.Flatten(), layers.Dense(512, use_bias=False)])]:
-        for each in (layer, layers.BatchNormalization(momentum=0.9), layers.ReLU()):
-            model.add(each)
-    model.add(layers.Dropout(0.1))
-    model.add(layers.Dense(len(classes)))
-    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    model.compile(keras.optimizers.AdamW(0.0, weight_decay=0.05), loss)
-    clock = Clock(60 * minutes, rate, (images[:HELD_OUT], labels[:HELD_OUT]))
-    model.fit(images[HELD_OUT:], labels[HELD_OUT:], BATCH_SIZE, 10**6, 0, [clock])
+    seconds = 60 * minutes
+    sweep = {rate: train(images, labels, seconds / 5, rate, 1).curve[-1][1] for rate in RATES}
+    clock = train(images, labels, seconds, max(sweep, key=sweep.__getitem__), 5)
 
     test, answers = rows_of(real_data() / "test_simplified.csv.gz"), test_answers()
     truth = np.searchsorted(classes, [answers[row["key_id"]] for row in test])
-    score = top1(model, np.array([bitmap(row["drawing"]) for row in test]), truth)
-    speed = int(model.optimizer.iterations) * BATCH_SIZE / (60 * minutes)
-    print(json.dumps({"curve": clock.curve, "test_top1": score, "samples_per_s": speed}))
+    score = top1(clock.model, np.array([bitmap(row["drawing"]) for row in test]), truth)
+    speed = int(clock.model.optimizer.iterations) * BATCH_SIZE / seconds
+    found = {"sweep": sweep, "curve": clock.curve, "test_top1": score, "samples_per_s": speed}
+    print(json.dumps(found))
 
 
 if __name__ == "__main__":
-    main(*map(float, sys.argv[1:]))
+    main(float(sys.argv[1]))

@@ -1,7 +1,6 @@
 """The flags of `train`, `sweep` and `profile`, and the launch that they stand for."""
 
 from dataclasses import dataclass, replace
-from functools import cache, partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -95,24 +94,23 @@ class TrainOptions:
         self, storage: "Location", capacity: "Capacity", whole: bool = False
     ) -> tuple[str, "Config"]:
         """The recipe and the config. With `whole`, every free card is taken."""
-        from ..cluster.sizing import NeverFits, fit
+        from ..cluster.sizing import fit
         from ..data.prepare import count_drawings
-        from ..runs.default_recipe import SMALLEST, default_recipe
+        from ..runs.default_recipe import USUAL, default_recipe
 
         flags = self.budgeting.changes() + self.hardware.changes() + self.splitting.changes()
-        config = self.new.configure(self.recipe or SMALLEST, flags, storage)
+        config = self.new.configure(self.recipe or USUAL, flags, storage)
         if self.recipe:
             return self.recipe, config
         asked = config.resources.model_copy(update={"workers": None} if whole else {})
         nodes = capacity(asked)
         try:
-            sizing = fit(asked, nodes)
-        except NeverFits:  # The launch's own check says so.
-            return SMALLEST, config
+            sizing, drawings = fit(asked, nodes), count_drawings(self.data, config.data)
+        except InputError:  # The launch says so, in its own order.
+            return USUAL, config
         has_budget = any(key.startswith("budget") for key, _ in self.new.changes(flags))
-        count = cache(partial(count_drawings, self.data, config.data))
-        recipe = default_recipe(config, has_budget, self._of_one_run(sizing, config), count)
-        keeps_own_budget = recipe == "gpu" and not has_budget
+        recipe = default_recipe(config, has_budget, self._of_one_run(sizing, config), drawings)
+        keeps_own_budget = recipe in ("gpu", "few") and not has_budget
         budget: Changes = [] if keeps_own_budget else [("budget", config.budget.model_dump())]
         return recipe, self.new.configure(recipe, flags, storage, budget)
 

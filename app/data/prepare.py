@@ -11,7 +11,7 @@ from trainers.data.fit_data import fit_manifest
 from trainers.data.manifest import REJECTED, Manifest, Report, is_dataset, read_manifest
 from trainers.data.options import ReadOptions
 from trainers.data.sources import find_files
-from trainers.data.survey import Survey, survey
+from trainers.data.survey import Survey, guess_drawings, survey
 from trainers.data.tasks import plan_tasks, read_on_threads
 from trainers.errors import InputError, listed
 from trainers.storage import Location
@@ -21,7 +21,7 @@ from ..cluster.session import Cluster
 from ..cluster.shared_paths import require_visible
 from ..console.format import counted
 from ..console.terminal import Terminal
-from . import builtin
+from . import builtin, doodles
 from .cache import pinned
 from .download import DRAWINGS_PER_CLASS, resolve_classes
 
@@ -64,11 +64,13 @@ def check_data(data: Sequence[str], options: ReadOptions) -> None:
 
 
 def count_drawings(data: Sequence[str], options: ReadOptions) -> int:
-    """Roughly, from the start of each file."""
+    """Roughly, from the start of a few files."""
     if location := _given_dataset(data, options):
         return read_manifest(location)["drawings"]
     files = [source for source in data if source not in builtin.NAMES]
-    count = survey(files, options).expected_drawings() if files else 0
+    count = guess_drawings(files, options) if files else 0
+    if builtin.DOODLES in data:
+        count += len(doodles.FIGURES) * min(options.per_class or doodles.PER_CLASS, doodles.PER_CLASS)
     if builtin.QUICKDRAW in data:
         each = min(options.per_class or DRAWINGS_PER_CLASS, DRAWINGS_PER_CLASS)
         count += each * len(resolve_classes(options.classes))

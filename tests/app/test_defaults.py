@@ -6,9 +6,11 @@ from app.cli import launch_options
 from app.cli.argv import group_from
 from app.cluster.sizing import fit
 from app.data import prepare
+from app.data.doodles import FIGURES
 from app.runs.launch import batch_growth
 from app.web.workspace import parse
 from tests.helpers import write
+from trainers.data.options import ReadOptions
 
 CPUS, GPU, GPUS = [{"CPU": 2}], [{"CPU": 8, "GPU": 1}], [{"CPU": 8, "GPU": 1}] * 4
 
@@ -22,14 +24,20 @@ def launch(line, nodes, storage):
 @pytest.mark.parametrize(
     ("flags", "nodes", "drawings", "recipe", "budget"),
     [
-        ("", CPUS, 50_000_000, "quick", {"minutes": 5}),
+        ("", CPUS, 300, "few", {"steps": 400}),
+        ("--minutes 2", GPUS, 300, "few", {"minutes": 2}),
+        ("--steps 5", CPUS, 16_000, "quick", {"steps": 5}),
+        ("", CPUS, 338_000, "quick", {"minutes": 5}),
+        ("", CPUS, 1_000_000, "plenty", {"minutes": 5}),
+        ("--minutes 15", CPUS, 1_000_000, "quick", {"minutes": 15}),
+        ("", CPUS, 50_000_000, "plenty", {"minutes": 5}),
         ("--epochs 9", CPUS, 50_000_000, "quick", {"epochs": 9}),
         ("--minutes 30", CPUS, 338_000, "thorough", {"minutes": 30}),
         ("--minutes 30", CPUS, 16_000, "quick", {"minutes": 30}),
         ("--minutes 1", GPU, 338_000, "quick", {"minutes": 1}),
         ("", GPU, 338_000, "thorough", {"minutes": 5}),
-        ("--epochs 2", GPU, 338_000, "quick", {"epochs": 2}),
-        ("--steps 600", GPUS, 50_000_000, "quick", {"steps": 600}),
+        ("--epochs 2", GPU, 338_000, "plenty", {"epochs": 2}),
+        ("--steps 600", GPUS, 50_000_000, "plenty", {"steps": 600}),
         ("--minutes 5", GPUS, 50_000_000, "thorough", {"minutes": 5}),
         ("--minutes 60", GPUS, 50_000_000, "gpu", {"minutes": 60}),
         ("", GPUS, 50_000_000, "gpu", {"epochs": 2}),
@@ -52,6 +60,14 @@ def test_drawings_are_counted_before_they_are_read(doodles, doodles_csv, storage
 
     assert count(doodles.location) == 640 and 500 < count(doodles_csv) < 800
     assert count("@quickdraw --classes cat,dog --per-class 70") == 140
+    assert count("@doodles --per-class 3") == 3 * len(FIGURES)
+
+
+def test_a_file_for_each_drawing_is_counted_from_a_few(tmp_path):
+    for number in range(200):
+        write(tmp_path / f"{'ab'[number % 2]}/{number:03}.json", "[[[0, 9, 20], [0, 30, 5]]]")
+    for options in (ReadOptions(), ReadOptions(classes=["a", "b"])):
+        assert prepare.count_drawings([str(tmp_path)], options) == 200
 
 
 def test_a_trial_gets_the_recipe_for_its_own_share(storage):

@@ -97,4 +97,5 @@ def test_the_test_data_can_be_built_from_the_bucket(bucket, tmp_path, monkeypatc
     build(tmp_path, ["cat"], training=20, testing=4, pairs=3)
     parts = ("train_simplified", "test_simplified.csv.gz", "pairs/raw.ndjson.gz", "ndjson")
     assert [call("inspect", tmp_path / part).json["drawings"] for part in parts] == [20, 4, 3, 20]
+    assert call("inspect", tmp_path / "more").json["drawings"] == 40
     assert len((tmp_path / "test_answers.csv").read_text().splitlines()) == 5

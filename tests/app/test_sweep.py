@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from app.config.build import build_config, read_recipe
+from app.config.build import build_config, read_recipe, recipe_names
 from app.sweeps.space import Space
 from benchmarks.made_up_runs import make_up
 from tests.helpers import ROOT, Command, call, refusal, wait_until, write
@@ -125,7 +125,7 @@ def test_each_kind_of_draw_stays_in_its_range(tmp_path):
     assert 20 < sum(rate < 1e-3 for rate in values["optimizer.learning_rate"]) < 40
 
 
-@pytest.mark.parametrize("recipe", ["quick", "demo", "gpu", "kaggle-mobilenet"])
+@pytest.mark.parametrize("recipe", recipe_names())
 def test_the_default_space_suits_every_recipe(recipe):
     config = build_config(read_recipe(recipe), [])
     Space.around(config).check(config)

@@ -8,7 +8,7 @@ import pytest
 from app.cli.argv import group_from
 from app.cli.launch_options import BY_COMMAND
 from app.cluster.address import Address
-from app.config.build import build_config, read_recipe
+from app.config.build import build_config, read_recipe, recipe_names
 from app.web import form, gallery, prefill
 from app.web.data_check import look_at
 from app.web.workspace import JobState, Workspace, parse
@@ -93,7 +93,7 @@ def test_a_reload_and_a_failed_launch_keep_the_form(monkeypatch):
     assert prefill.fields_for({"kind": "Sweep"}, workspace())["kind"] == "Sweep"
 
 
-@pytest.mark.parametrize("recipe", ["quick", "demo", "gpu", "kaggle-mobilenet"])
+@pytest.mark.parametrize("recipe", recipe_names())
 def test_a_clone_has_the_same_config_and_a_preview(storage, recipe):
     changes = {"seed": 7, "price": 0.35, "max_cost": 2, "resources.workers": "1:2", "sync": 8}
     config = build_config(read_recipe(recipe), list(changes.items()))

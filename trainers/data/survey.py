@@ -1,10 +1,12 @@
 """Look at the start of each file, and settle how it is to be read."""
 
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -24,6 +26,7 @@ from trainers.storage import Location
 # What the drawings are read for: `train` needs labels, `predict` ignores them, and `look` takes
 # unlabelled files only when there are no others.
 Purpose = Literal["train", "look", "predict"]
+FILES_FOR_A_GUESS = 16
 _TEST_NAME = r"(?i)test([_-].*| \(\d+\))?|.*[_-]test([_-](simplified|raw))?"
 
 
@@ -60,12 +63,27 @@ class Survey:
 
     def expected_drawings(self) -> int:
         """A rough guess at how many will be kept."""
-        drawings, options = sum(item.drawings for item in self.inputs), self.options
-        if options.classes and not {"kaggle", "google"} & set(options.classes):
-            drawings = drawings * min(len(options.classes), len(self.inputs)) // len(self.inputs)
-        if options.per_class:
-            drawings = min(drawings, options.per_class * len(google_classes()))
-        return drawings
+        return _kept(sum(item.drawings for item in self.inputs), len(self.inputs), self.options)
+
+
+def guess_drawings(sources: Sequence[str], options: ReadOptions) -> int:
+    """Like `Survey.expected_drawings`, but from a few files, however many there are."""
+    files = find_files(sources)
+    sample, drawings = files[:: math.ceil(len(files) / FILES_FOR_A_GUESS)], 0
+    for file in sample:
+        with suppress(NotDrawings):
+            drawings += _examine(file, options).drawings
+    drawings = drawings * sum(f.size for f in files) // max(1, sum(f.size for f in sample))
+    return _kept(drawings, len(files), options)
+
+
+def _kept(drawings: int, files: int, options: ReadOptions) -> int:
+    classes = len(google_classes())
+    if options.classes and not {"kaggle", "google"} & set(options.classes):
+        classes = len(options.classes)
+        # A file may be one class, or one drawing.
+        drawings = max(drawings * min(classes, files) // files, min(drawings, files))
+    return min(drawings, options.per_class * classes) if options.per_class else drawings
 
 
 def survey(sources: Sequence[str], options: ReadOptions, purpose: Purpose = "train") -> Survey:

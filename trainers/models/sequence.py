@@ -18,9 +18,13 @@ def build(
     return keras.Model(points, logits, name="sequence")
 
 
-def features(points: keras.KerasTensor, filters: int) -> keras.KerasTensor:
-    """Three times it halves the sequence and widens it. Then it averages over what is left."""
+def features(points: keras.KerasTensor, filters: int, coarse: bool = False) -> keras.KerasTensor:
+    """Three times it halves the sequence and widens it. Then it averages over what is left.
+
+    With `coarse`, one convolution does the first two halvings.
+    """
     x = layers.Rescaling(2, -1)(points)
-    for width, kernel, stride in ((1, 5, 2), (1.5, 3, 2), (2, 3, 2), (3, 3, 1)):
+    first = [(1.5, 8, 4)] if coarse else [(1, 5, 2), (1.5, 3, 2)]
+    for width, kernel, stride in (*first, (2, 3, 2), (3, 3, 1)):
         x = activate(layers.Conv1D(int(filters * width), kernel, stride, "same", use_bias=False)(x))
     return layers.GlobalAveragePooling1D()(x)

@@ -65,12 +65,16 @@ def choose_precision(precision: str, replicas: Replicas) -> str:
         return precision
     cards = tf.config.get_visible_devices("GPU")
     oldest = min(_compute_capabilities(), default=(0, 0))[0]
-    cpu = Path("/proc/cpuinfo")
-    bfloat16 = oldest >= 8 if cards else cpu.exists() and "avx512_bf16" in cpu.read_text()
+    bfloat16 = oldest >= 8 if cards else cpu_has_bfloat16()
     with_bfloat16, with_float16 = (
         replicas.sum(np.array([bfloat16, oldest >= 7])) == replicas.workers
     )
     return "bfloat16" if with_bfloat16 else "float16" if with_float16 else "float32"
+
+
+def cpu_has_bfloat16() -> bool:
+    cpu = Path("/proc/cpuinfo")
+    return cpu.exists() and "avx512_bf16" in cpu.read_text()
 
 
 def newer_than_the_build() -> str | None:

@@ -86,6 +86,26 @@ def test_an_application_gives_logits(model, tmp_path):
     assert logits.shape == (2, 5) and not np.allclose(logits.sum(axis=1), 1)
 
 
+@pytest.mark.parametrize(
+    ("options", "maps", "sequence"),
+    [
+        ({"filters": 8}, [8, 16, 32], [32, 48, 64, 96]),
+        ({"filters": [8, 24, 40], "coarse_sequence": True}, [8, 24, 40], [48, 64, 96]),
+    ],
+)
+def test_the_joint_models_widths(options, maps, sequence, tmp_path):
+    config = build_config(read_recipe("quick"), [("model_options", options)])
+    layers = ModelFactory(config, 5, Location.of(tmp_path)).build().layers
+    for kind, widths in ((keras.layers.Conv2D, maps), (keras.layers.Conv1D, sequence)):
+        assert [layer.filters for layer in layers if isinstance(layer, kind)] == widths
+
+
+def test_the_joint_model_takes_one_width_or_three(tmp_path):
+    config = build_config(read_recipe("quick"), [("model_options.filters", [8, 16])])
+    with pytest.raises(InputError, match="one width or three"):
+        ModelFactory(config, 5, Location.of(tmp_path)).build()
+
+
 def test_every_application_that_we_list_exists():
     assert all(
         hasattr(keras.applications, entry.network) for entry in BUILT_IN.values() if entry.network

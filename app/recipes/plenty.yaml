@@ -1,0 +1,13 @@
+# `quick` for data so plentiful that no drawing is seen more than about twice. A model can't learn
+# those by heart, so little augmentation and weight decay are left to slow it.
+#
+#   sketchray train train_simplified --recipe plenty --minutes 5
+model: joint
+model_options: {filters: [32, 96, 320], coarse_sequence: true, dense: 640}
+encoding: {name: both, size: 12, points: 48}
+augment: {stretch: 0.05, shear: 0.05, rotate: 2}
+optimizer: {name: muon, learning_rate: 0.009, weight_decay: 0.06, warmup: 0.03, decay: linear}
+label_smoothing: 0.1
+precision: auto
+batch_size: 768
+budget: {minutes: 5}
