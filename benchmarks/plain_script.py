@@ -69,7 +69,9 @@ def top1(model: keras.Model, images: np.ndarray, labels: np.ndarray) -> float:
     return float((model.predict(images, 1024, verbose=0).argmax(axis=1) == labels).mean())
 
 
-def train(images: np.ndarray, labels: np.ndarray, seconds: float, rate: float, checks: int) -> Clock:
+def train(
+    images: np.ndarray, labels: np.ndarray, seconds: float, rate: float, checks: int
+) -> Clock:
     model = keras.Sequential([keras.Input((SIZE, SIZE, 1)), layers.Rescaling(1 / 255)])
     hidden = [
         layers.Conv2D(WIDTH * times, kernel, 2, "same", use_bias=False)

@@ -70,7 +70,9 @@ def count_drawings(data: Sequence[str], options: ReadOptions) -> int:
     files = [source for source in data if source not in builtin.NAMES]
     count = guess_drawings(files, options) if files else 0
     if builtin.DOODLES in data:
-        count += len(doodles.FIGURES) * min(options.per_class or doodles.PER_CLASS, doodles.PER_CLASS)
+        count += len(doodles.FIGURES) * min(
+            options.per_class or doodles.PER_CLASS, doodles.PER_CLASS
+        )
     if builtin.QUICKDRAW in data:
         each = min(options.per_class or DRAWINGS_PER_CLASS, DRAWINGS_PER_CLASS)
         count += each * len(resolve_classes(options.classes))
