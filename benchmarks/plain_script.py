@@ -3,8 +3,8 @@
     python -m benchmarks.plain_script MINUTES
 
 OpenCV draws every bitmap beforehand, outside the clock. Then Keras's `fit` trains a small CNN, with
-its rate decayed to zero over the time, in the precision that Sketchray takes on this CPU. The rate is
-the one that validates best after a fifth of the time. It prints one JSON object.
+its rate decayed to zero over the time, in the precision that Sketchray takes on this CPU. The rate
+is the one that validates best after a fifth of the time. It prints one JSON object.
 """
 
 import csv

@@ -3,6 +3,7 @@
 import keras
 from keras import layers
 
+from trainers.errors import InputError
 from trainers.models import sequence
 from trainers.models.blocks import activate, classify
 
@@ -23,7 +24,7 @@ def build(
     """
     widths = filters if isinstance(filters, list) else [filters, 2 * filters, 4 * filters]
     if len(widths) != 3:
-        raise ValueError(f"model_options.filters takes one width or three, not {filters}.")
+        raise InputError(f"model_options.filters takes one width or three, not {filters}.")
 
     def convolve(x: keras.KerasTensor, width: int, *shape: int | str) -> keras.KerasTensor:
         return activate(layers.Conv2D(width, *shape, use_bias=False)(x))
