@@ -191,7 +191,8 @@ def test_fine_tuning_until_ctrl_c_which_saves_and_leaves_no_process(
 ):
     solo.train(parent := new_run(budget__steps=100))
     run, flags = Run.named(storage, "run"), ("--minutes", 9, "--set", f"init_from={parent.name}")
-    with Command("train", doodles.location, "--name", "run", "--batch-size", 32, *flags) as command:
+    mild = ("--recipe", "quick", "--batch-size", 32)  # `few` distorts more than the parent saw.
+    with Command("train", doodles.location, "--name", "run", *mild, *flags) as command:
         command.wait_for(lambda: run.folder.exists() and run.summary().step > 5)
         assert "still running" in refusal("resume", "run")
         os.killpg(command.process.pid, signal.SIGINT)  # to the whole group, as a terminal does
