@@ -21,6 +21,7 @@ import psutil
 from typer.testing import CliRunner
 
 from app.cli.main import build_cli
+from tests.processes import running
 from tests.release.keys import check_keys
 from trainers.data import Dataset
 from trainers.data.chunks import read_in_order
@@ -79,6 +80,9 @@ class Command:
                 if process.environ().get("TEST_MARK") == self._mark:
                     found.append(process)
         return found
+
+    def named(self, name):
+        return running(name, among=self.processes())
 
     def kill(self):
         while processes := self.processes():

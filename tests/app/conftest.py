@@ -1,13 +1,13 @@
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
 
 import psutil
 import pytest
 
 from app.cluster import local
 from tests.helpers import ROOT
+from tests.processes import kill_tree
 
 
 @pytest.fixture
@@ -26,6 +26,4 @@ def nodes(monkeypatch):
             return reply
 
         yield process.stdout.readline().strip(), order
-        for member in [*process.children(recursive=True), process]:
-            with suppress(psutil.Error):
-                member.kill()
+        kill_tree(process)

@@ -15,6 +15,7 @@ import ray
 from ray.cluster_utils import Cluster
 
 from app.cluster import ray_compat
+from tests.processes import kill_tree
 
 
 def state(address):
@@ -43,8 +44,7 @@ def main(folder):
             elif order == "state":
                 name = json.dumps(state(cluster.address))
             else:
-                for process in [nodes[name], *nodes[name].children(recursive=True)]:
-                    process.kill()
+                kill_tree(nodes[name])
             print(name, file=replies)
 
 

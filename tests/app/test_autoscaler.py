@@ -6,7 +6,6 @@ import uuid
 from contextlib import contextmanager
 from pathlib import Path
 
-import psutil
 import pytest
 from ray._private import ray_constants
 from ray.autoscaler._private.fake_multi_node.node_provider import (
@@ -18,6 +17,7 @@ from app.cluster import local
 from tests.app.namespaces import run_apart, shell
 from tests.fake_gcs import serving_gcs
 from tests.helpers import ROOT, Command, wait_until, write
+from tests.processes import kill_tree, running
 from trainers.runs.sweep import Sweep
 from trainers.storage import Location
 
@@ -38,8 +38,7 @@ class Cloud(FakeMultiNodeProvider):
 
 
 def gpu_nodes():
-    raylets = [p for p in psutil.process_iter() if p.name() == "raylet" and p.status() != "zombie"]
-    return [process for process in raylets if "GPU,1" in " ".join(process.cmdline())]
+    return running("raylet", "GPU,1")
 
 
 def start_the_head(home):
@@ -108,8 +107,7 @@ def sweep_from_zero(home, drawings):
             command.wait_for(lambda: first.checkpoints.latest())
             assert len(sweep.standings()) == 1
             (node,) = gpu_nodes()
-            for process in [node, *node.children(recursive=True)]:
-                process.kill()
+            kill_tree(node)
             write(home / "quota", "2")
             command.wait_for(lambda: len(gpu_nodes()) == 2)
             result = command.finish().json

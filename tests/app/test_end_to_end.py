@@ -43,7 +43,7 @@ def demo(tmp_path_factory):
     prefix = strace if shutil.which("strace") else []
     with Command("demo", "--name", "demo", "--storage", folder, prefix=prefix) as command:
         command.wait_for(lambda: Attempt(run, 1).plan())
-        gcs = next(process for process in command.processes() if process.name() == "gcs_server")
+        (gcs,) = command.named("gcs_server")
         (port,) = {c.laddr.port for c in gcs.net_connections() if c.status == psutil.CONN_LISTEN}
         environment = gcs.environ()
         tokens = {"right": environment["RAY_AUTH_TOKEN"], "wrong": "0" * 64}
@@ -52,7 +52,7 @@ def demo(tmp_path_factory):
         pids = {f"pid={process.pid}," for process in command.processes()}
         sockets = [line for line in os.popen("ss -ltunpH") if any(pid in line for pid in pids)]
         programs = [" ".join(process.cmdline()) for process in command.processes()]
-        workers = [p for p in command.processes() if p.name().startswith("ray::RayTrainW")]
+        workers = command.named("ray::RayTrainW")
         parents = [(" ".join(worker.parent().cmdline()), worker.nice()) for worker in workers]
         result = command.finish()
     return SimpleNamespace(

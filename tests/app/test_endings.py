@@ -27,10 +27,6 @@ def temporary(monkeypatch):
         yield lambda: {path.name for path in Path(folder).glob("sketchray-*")}
 
 
-def named(command, name):
-    return [process for process in command.processes() if process.name() == name]
-
-
 def test_a_mistake_in_the_words_gives_json_too():
     done = subprocess.run([*PROGRAM, "runs", "--nonsense", "--json"], cwd=ROOT, capture_output=True)
     assert done.returncode == 2 and "--nonsense" in json.loads(done.stdout)["error"]
@@ -87,7 +83,7 @@ def test_ctrl_c_while_starting(moment, doodles, storage, temporary):
         return "SigBlk:\t0000000000004002" in status or len(command.processes()) > 1
 
     with Command("train", doodles.location) as command:
-        command.wait_for(has_begun if moment == "imports" else lambda: named(command, moment))
+        command.wait_for(has_begun if moment == "imports" else lambda: command.named(moment))
         os.killpg(command.process.pid, signal.SIGINT)
         result = command.finish(130)
     assert result.json == {"error": "Interrupted."}
@@ -119,7 +115,7 @@ def test_the_death_of_a_daemon_is_reported(daemon, doodles, storage, temporary):
     run = Run.named(storage, "run")
     with Command("train", doodles.location, "--name", "run", "--recipe", "demo") as command:
         command.wait_for(lambda: run.is_created() and run.last_attempt().plan())
-        named(command, daemon)[0].kill()
+        command.named(daemon)[0].kill()
         result = command.finish(1)
     assert "sketchray resume" in result.json["error"] and result.said.count("Error: ") == 1
     assert run.summary().status == "lost" and not temporary()
@@ -128,7 +124,7 @@ def test_the_death_of_a_daemon_is_reported(daemon, doodles, storage, temporary):
 @pytest.mark.slow
 def test_a_killed_command_takes_all_of_its_own_along(doodles, storage, temporary):
     with Command("train", doodles.location) as command:
-        command.wait_for(lambda: named(command, "raylet"))
+        command.wait_for(lambda: command.named("raylet"))
         command.process.kill()
         wait_until(lambda: not command.processes(), 30)
     assert not temporary()

@@ -180,7 +180,7 @@ def test_a_head_keeps_to_loopback_and_its_end_saves_a_detached_run(
         wait_until(lambda: run.is_created() and run.summary().step, 180)
         pids = {f"pid={process.pid}," for process in command.processes()}
         sockets = [s.split()[4] for s in os.popen("ss -ltunpH") if any(p in s for p in pids)]
-        (gcs,) = [process for process in command.processes() if process.name() == "gcs_server"]
+        (gcs,) = command.named("gcs_server")
         (port,) = {c.laddr.port for c in gcs.net_connections() if c.status == "LISTEN"}
         temp_dir = Path(re.search(r"--log_dir=(\S+)", " ".join(gcs.cmdline()))[1]).parents[1]
         assert (temp_dir / "ray_current_cluster").read_text() == f"127.0.0.1:{port}"

@@ -12,7 +12,6 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import pytest
 import requests
 import yaml
@@ -20,6 +19,7 @@ import yaml
 from tests.app.namespaces import run_apart, shell
 from tests.fake_gcs import serving_gcs
 from tests.helpers import Command, call, wait_until, write
+from tests.processes import running
 from trainers.storage import Location
 
 CLIENT, HOSTS = "10.9.0.1", {"head": "10.9.0.2", "worker": "10.9.0.3"}
@@ -63,10 +63,6 @@ def is_open(address, port):
     return False
 
 
-def raylets():
-    return [p for p in psutil.process_iter() if p.name() == "raylet" and p.status() != "zombie"]
-
-
 def follow_the_manual(home, drawings):
     home = Path(home)
     shell(f"""
@@ -95,7 +91,7 @@ def follow_the_manual(home, drawings):
         tunnel = subprocess.Popen(
             ["ray", "dashboard", "--no-config-cache", file], stdin=subprocess.PIPE
         )
-        wait_until(lambda: is_open("127.0.0.1", 8265) and len(raylets()) == 2, 120)
+        wait_until(lambda: is_open("127.0.0.1", 8265) and len(running("raylet")) == 2, 120)
         assert not is_open(HOSTS["head"], 8265)
         assert requests.get("http://127.0.0.1:8265/api/jobs/").status_code == 401
         assert sorted(file.suffix for file in (home / "worker/sketchray").iterdir()) == [
@@ -114,11 +110,11 @@ def follow_the_manual(home, drawings):
         shell("mkdir ~/mine; mount -t tmpfs none ~/mine")  # The hosts don't see this.
         Command("predict", "big", "--data", source, "--out", home / "mine/out.csv").finish()
         assert len((home / "mine/out.csv").read_text().splitlines()) == 641
-        assert any("app.cloud.spot" in process.cmdline() for process in psutil.process_iter())
+        assert running("python", " app.cloud.spot")
 
         tunnel.kill()
         shell(f"unset RAY_ADDRESS; ray down -y {file}")
-        wait_until(lambda: not raylets(), 120)
+        wait_until(lambda: not running("raylet"), 120)
         assert call("runs", "big").json["status"] == "finished"
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.helpers import ROOT, Command, call, serving, write
+from tests.processes import kill_tree
 from trainers.runs.attempt import Attempt
 from trainers.runs.run import Run
 
@@ -75,9 +76,8 @@ def test_a_killed_worker_a_hung_one_a_killed_controller_and_a_killed_command(
         _, reports = stepping(command, run, 2, after_attempt=1)
         write(tmp_path / "hang", "")
         command.wait_for(lambda: len(Attempt(run, 3).reports(2)) == 2)
-        for process in command.processes():
-            if process.cmdline()[0].startswith("ray::TrainController"):
-                process.kill()
+        for controller in command.named("ray::TrainController"):
+            kill_tree(controller)
         command.wait_for(Attempt(run, 4).plan, timeout=60)  # It got the same two CPUs again.
     assert call("runs", "run").json["status"] == "lost"
     newest = run.checkpoints.latest()
