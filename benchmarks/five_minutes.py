@@ -1,12 +1,10 @@
-"""`--minutes 5` with three seeds, beside the released recipe, on two amounts of data."""
+"""`--minutes 5` with three seeds, on two amounts of data. On the larger, `quick` runs beside it."""
 
 from pathlib import Path
 from statistics import median
 
 from benchmarks.accuracy import report
 from benchmarks.common import real_data, result_of, scratch
-
-RELEASED = Path(__file__).with_name("released-quick.yaml")
 
 
 def top1(folder: Path, sources: list[Path], *flags: object) -> float:
@@ -19,8 +17,8 @@ def main() -> None:
     with scratch() as folder:
         for sources in ([first, more], [first]):
             seeds = [top1(folder, sources, "--seed", seed) for seed in range(3)]
-            released = top1(folder, sources, "--recipe", RELEASED)
-            print(f"Median {median(seeds):.4f}, against {released:.4f}", flush=True)
+            print(f"Median {median(seeds):.4f}", flush=True)
+        top1(folder, [first, more], "--recipe", "quick")
 
 
 if __name__ == "__main__":

@@ -3,8 +3,8 @@
     python -m benchmarks.plain_script MINUTES
 
 OpenCV draws every bitmap beforehand, outside the clock. Then Keras's `fit` trains a small CNN, with
-its rate decayed to zero over the time, in the precision that Sketchray takes on this CPU. The rate
-is the one that validates best after a fifth of the time. It prints one JSON object.
+its rate decayed to zero over the time, in the precision that Sketchray takes on this CPU. Each
+rate is first tried for a fifth of the time. It prints one JSON object.
 """
 
 import csv
@@ -100,14 +100,16 @@ def main(minutes: float) -> None:
 
     seconds = 60 * minutes
     sweep = {rate: train(images, labels, seconds / 5, rate, 1).curve[-1][1] for rate in RATES}
-    clock = train(images, labels, seconds, max(sweep, key=sweep.__getitem__), 5)
+    # Of rates that tie within the noise, the lowest suits a longer run.
+    rate = min(rate for rate in RATES if sweep[rate] > max(sweep.values()) - 0.005)
+    clock = train(images, labels, seconds, rate, 5)
 
     test, answers = rows_of(real_data() / "test_simplified.csv.gz"), test_answers()
     truth = np.searchsorted(classes, [answers[row["key_id"]] for row in test])
     score = top1(clock.model, np.array([bitmap(row["drawing"]) for row in test]), truth)
     speed = int(clock.model.optimizer.iterations) * BATCH_SIZE / seconds
-    found = {"sweep": sweep, "curve": clock.curve, "test_top1": score, "samples_per_s": speed}
-    print(json.dumps(found))
+    found = {"curve": clock.curve, "test_top1": score, "samples_per_s": speed}
+    print(json.dumps({"sweep": sweep, "rate": rate} | found))
 
 
 if __name__ == "__main__":

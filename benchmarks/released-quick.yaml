@@ -1,9 +1,0 @@
-# The recipe `quick` of release d7e2254, which `five_minutes` runs beside today's defaults.
-model: joint
-encoding: {name: both, size: 12, points: 48}
-augment: {stretch: 0.12, shear: 0.12, rotate: 5}
-optimizer: {name: muon, learning_rate: 0.009, weight_decay: 0.12, warmup: 0.03, decay: linear}
-label_smoothing: 0.1
-precision: auto
-batch_size: 512
-budget: {minutes: 5}
