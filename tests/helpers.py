@@ -89,6 +89,8 @@ class Command:
             for process in processes:
                 with suppress(psutil.Error):
                     process.kill()
+            while running(among=processes):  # A process loses its environment before it has ended.
+                time.sleep(0.01)
         self.process.wait()
 
     def finish(self, status=0, timeout=300, leaves_a_head=False):
