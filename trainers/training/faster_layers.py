@@ -8,7 +8,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-MOST_PLACES = 64  # in a convolution's output. Above this, oneDNN's own kernels are as fast.
+# A matrix product beats oneDNN's own kernels where a convolution's output has few places. With
+# more, it loses in the gradient of its input, which a model's first layer doesn't need. That layer
+# shows by its few channels, and so by few values: places times channels.
+FEW_PLACES, FEW_VALUES = 16, 800
 Shape = tuple[int, ...]
 
 
@@ -29,10 +32,10 @@ def _is_on_the_cpu() -> bool:
 
 
 def _convolve(layer: Any, inputs: tf.Tensor, kernel: Any) -> tf.Tensor:
-    """A small convolution as a matrix product, which makes both of its gradients far cheaper."""
+    """A small convolution as a matrix product, whose gradients are far cheaper."""
     known = inputs.shape[1:].is_fully_defined()
     places = layer.compute_output_shape(tuple(inputs.shape))[1:-1]
-    if not known or np.prod(places) > MOST_PLACES:
+    if not known or np.prod(places) > max(FEW_PLACES, FEW_VALUES / inputs.shape[-1]):
         return type(layer).convolution_op(layer, inputs, kernel)
     weights = keras.ops.cast(keras.ops.convert_to_tensor(kernel), inputs.dtype)
     matrix = tf.reshape(weights, [-1, layer.filters])

@@ -45,14 +45,16 @@ def test_outputs_gradients_and_statistics_equal_those_of_keras(shape, make):
 
 
 @pytest.mark.parametrize(
-    ("make", "theirs", "ours"),
+    ("shape", "make", "theirs", "ours"),
     [
-        (lambda: layers.Conv2D(5, 3), "Conv2DBackpropFilter", "MatMul"),
-        (lambda: layers.BatchNormalization(), "Rsqrt", "FusedBatchNormGradV3"),
+        ((6, 6, 64), lambda: layers.Conv2D(5, 3), "Conv2DBackpropFilter", "MatMul"),
+        ((18, 18, 1), lambda: layers.Conv2D(5, 3), "Conv2DBackpropFilter", "MatMul"),
+        ((10, 10, 32), lambda: layers.Conv2D(5, 3), "Conv2DBackpropFilter", None),
+        ((6, 6, 3), lambda: layers.BatchNormalization(), "Rsqrt", "FusedBatchNormGradV3"),
     ],
 )
-def test_the_faster_operations_replace_those_of_keras(make, theirs, ours):
-    model = keras.Sequential([keras.Input((6, 6, 3)), keras.Sequential([make()])])
+def test_our_operations_replace_those_of_keras_where_they_are_faster(shape, make, theirs, ours):
+    model = keras.Sequential([keras.Input(shape), keras.Sequential([make()])])
 
     def step(x):
         with tf.GradientTape() as tape:
@@ -60,12 +62,12 @@ def test_the_faster_operations_replace_those_of_keras(make, theirs, ours):
         return tape.gradient(y, model.trainable_variables)
 
     def operations():
-        graph = tf.function(step).get_concrete_function(tf.zeros((2, 6, 6, 3))).graph
+        graph = tf.function(step).get_concrete_function(tf.zeros((2, *shape))).graph
         return {operation.type for operation in graph.get_operations()} & {theirs, ours}
 
     assert operations() == {theirs}
     speed_up(model)
-    assert operations() == {ours}
+    assert operations() == {ours or theirs}
 
 
 @pytest.mark.parametrize("shape", [(3, 3, 8, 16), (16, 64)])
