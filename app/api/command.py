@@ -67,6 +67,7 @@ class Command:
     def __init__(self, words: list[str], verbose: bool) -> None:
         self._out, self._said = tempfile.TemporaryFile(), tempfile.TemporaryFile()  # noqa: SIM115
         self._display, self._lines_shown = Display(verbose), 0
+        self._parsed = 0, Transcript("RUNNING")
         # So it finds this very Sketchray, even if that isn't installed.
         path = os.pathsep.join(filter(None, [str(own_code.ROOT), os.environ.get("PYTHONPATH")]))
         self._process = subprocess.Popen(
@@ -107,7 +108,7 @@ class Command:
         with self._display as display:
             while True:
                 has_ended = not self.is_running
-                transcript = Transcript("RUNNING").read(_read(self._said))
+                transcript = self._transcript()
                 if not (has_ended and self._process.returncode):  # An error is raised instead.
                     for line in transcript.lines[self._lines_shown :]:
                         if not line.startswith("Error: "):
@@ -117,6 +118,12 @@ class Command:
                 if until(display) or has_ended:
                     return
                 time.sleep(0.25)
+
+    def _transcript(self) -> Transcript:
+        """Parsed anew only when there is more, since the workers may need this CPU."""
+        if (size := os.fstat(self._said.fileno()).st_size) != self._parsed[0]:
+            self._parsed = size, Transcript("RUNNING").read(_read(self._said))
+        return self._parsed[1]
 
 
 def _read(file: Any) -> str:
