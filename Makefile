@@ -21,14 +21,15 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: install
-	$(BIN)/pytest -m 'not slow'
-
 # Two processes, each with whole files, since a file's tests may share a cluster. Real clusters have
 # timeouts, so a test that fails beside another gets one more run, with the machine to itself.
+side_by_side = $(BIN)/pytest -m '$(1)' -n 2 --dist loadfile || $(BIN)/pytest -m '$(1)' --last-failed
+
+test: install
+	$(call side_by_side,not slow)
+
 test-slow: install
-	$(BIN)/pytest -m 'slow and not alone' -n 2 --dist loadfile \
-		|| $(BIN)/pytest -m 'slow and not alone' --last-failed
+	$(call side_by_side,slow and not alone)
 	$(BIN)/pytest -m alone
 
 test-all: test test-slow

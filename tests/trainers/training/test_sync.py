@@ -74,6 +74,8 @@ def test_under_local_steps_all_ranks_take_the_lowest_loss_scale_and_fail_togethe
     )
 
 
+@pytest.mark.slow
+@pytest.mark.alone
 def test_auto_is_step_on_a_fast_link_and_a_resume_keeps_a_choice(pair, new_run):
     run = new_run(sync="auto", sync_bits="auto")
     assert pair.train(run)[0]["weights_sha256"] == pair.train(new_run())[0]["weights_sha256"]
@@ -86,6 +88,8 @@ def test_auto_is_step_on_a_fast_link_and_a_resume_keeps_a_choice(pair, new_run):
     assert pair.train(other, pause_after=3)[0]["step"] == 5
 
 
+@pytest.mark.slow
+@pytest.mark.alone
 def test_buckets_leave_during_the_backward_pass_and_only_the_wait_is_sync(pair, new_run):
     """Rank 1 dawdles in the first layer's gradient, which is the last to be computed."""
     two = pair.call("overlap", folder=new_run("dawdling_backwards").folder)
