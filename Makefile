@@ -21,9 +21,8 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Two processes, each with whole files, since a file's tests may share a cluster. Real clusters have
-# timeouts, so a test that fails beside another gets one more run, with the machine to itself.
-side_by_side = $(BIN)/pytest -m '$(1)' -n 2 --dist loadfile || $(BIN)/pytest -m '$(1)' --last-failed
+# Two processes, each with whole files, since a file's tests may share a cluster.
+side_by_side = $(BIN)/pytest -m '$(1)' -n 2 --dist loadfile
 
 test: install
 	$(call side_by_side,not slow)
