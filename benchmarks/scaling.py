@@ -15,8 +15,7 @@ import psutil
 
 from benchmarks.common import prepare_real, result_of, scratch, sketchray
 from benchmarks.survival import wait_for_a_step
-from trainers.runs.attempt import Attempt
-from trainers.runs.run import Run
+from trainers.runs.run import Attempt, Run
 from trainers.storage import Location
 
 SECONDS, BATCH_SIZE = 15, 2048

@@ -13,8 +13,7 @@ from statistics import median
 
 from app.data.doodles import write_doodles
 from benchmarks.common import result_of, scratch, sketchray
-from trainers.runs.attempt import Attempt
-from trainers.runs.run import Run
+from trainers.runs.run import Attempt, Run
 from trainers.runs.series import read_series
 from trainers.storage import Location
 

@@ -15,9 +15,8 @@ import psutil
 
 from benchmarks import accuracy
 from benchmarks.common import prepare_real, scratch, sketchray
-from trainers.runs.attempt import Attempt
 from trainers.runs.records import WorkerReport
-from trainers.runs.run import Run
+from trainers.runs.run import Attempt, Run
 from trainers.storage import Location
 
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from trainers.data.options import ReadOptions
+from trainers.errors import InputError
 from trainers.settings import Settings
 from trainers.strokes.settings import Augment, Encoding
 
@@ -218,7 +219,12 @@ class Config(Settings):
     @model_validator(mode="after")
     def _priced(self) -> Self:
         if self.max_cost and not self.price:
-            raise ValueError("--max-cost needs --price, the dollars for one worker for one hour")
+            raise InputError(
+                "A limit on the cost needs the dollars for one worker for one hour.",
+                remedy="Give --price.",
+                setting="price",
+                code="bad_value",
+            )
         return self
 
     def cost_of(self, worker_seconds: float) -> float:

@@ -1,38 +1,121 @@
-"""The errors that reach users as one message, without a traceback."""
+"""The errors that reach users as one message, without a traceback.
+
+Messages are for people. Code tells errors apart by their class or their `code`.
+"""
 
 import difflib
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+Code = Literal[
+    # The default of each class of error
+    "failed",
+    "bad_input",
+    "storage",
+    "run_failed",
+    "out_of_memory",
+    # The request
+    "bad_value",
+    "unknown_key",
+    "bad_name",
+    "name_taken",
+    "not_found",
+    "damaged",
+    # The hardware
+    "never_fits",
+    "no_free_gpu",
+    "queue_timeout",
+    "cluster_unreachable",
+    "cluster_mismatch",
+    "not_shared",
+    # The run
+    "diverged",
+    "too_many_restarts",
+    "workers_never_met",
+    "driver_died",
+    "superseded",
+    # The program
+    "interrupted",
+    "internal",
+]
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An error as data, to be stored with a run or sent to another process."""
+
+    code: Code
+    cause: str
+    remedy: str = ""
+    setting: str | None = None
+    exit_status: int = 1
+
+    @property
+    def message(self) -> str:
+        return f"{self.cause} {self.remedy}" if self.remedy else self.cause
 
 
 class SketchrayError(Exception):
-    """Something failed for a reason that the message explains."""
+    """Something failed for a reason that the message explains.
 
+    The message is the `cause`, followed by the `remedy`. A remedy may name flags. If it does,
+    `setting` is the config key or request field to change, so that the dashboard can name its own
+    field for that instead.
+    """
+
+    code: Code = "failed"
     exit_status = 1
+
+    def __init__(
+        self,
+        cause: str = "",
+        *,
+        remedy: str = "",
+        setting: str | None = None,
+        code: Code | None = None,
+    ) -> None:
+        self.code = code or self.code
+        self.cause = cause
+        self.remedy = remedy
+        self.setting = setting
+        super().__init__(self.failure.message)
+
+    @property
+    def failure(self) -> Failure:
+        return Failure(self.code, self.cause, self.remedy, self.setting, self.exit_status)
 
 
 class InputError(SketchrayError):
     """Bad input or usage. The message names the cause and the remedy."""
 
+    code: Code = "bad_input"
     exit_status = 2
 
 
 class StorageError(SketchrayError):
     """Storage kept refusing, even after retries."""
 
+    code: Code = "storage"
+
 
 class RunFailed(SketchrayError):
     """Training can't go on, and starting it again wouldn't help."""
 
+    code: Code = "run_failed"
+
 
 class OutOfMemory(RunFailed):
-    """A step didn't fit its device. It may in smaller parts."""
+    """A step didn't fit its device. It may in smaller micro-batches."""
+
+    code: Code = "out_of_memory"
 
     def __init__(self, drawings: int) -> None:
-        super().__init__(drawings)
+        super().__init__(f"A worker ran out of memory with {drawings:,} drawing(s) at a time.")
         self.drawings = drawings  # on one device at once
 
-    def __str__(self) -> str:
-        return f"A worker ran out of memory with {self.drawings:,} drawing(s) at a time."
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        return OutOfMemory, (self.drawings,)
 
 
 class WorkerLost(Exception):

@@ -8,8 +8,8 @@ from trainers.config import Resources
 from trainers.cuda import prefer_pips_cuda_libraries
 from trainers.errors import StorageError
 from trainers.probes import Findings
-from trainers.runs.attempt import Attempt
 from trainers.runs.records import Plan, WorkerReport
+from trainers.runs.run import Attempt
 
 
 def train_worker(attempt: Attempt) -> None:

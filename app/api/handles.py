@@ -77,7 +77,7 @@ class _Controlled(_Shown):
         while (summary := self._run.summary()).is_live:
             time.sleep(pace_of(self._run.folder).look)
         if summary.status in ("failed", "lost"):
-            raise RunFailed(summary.message)
+            raise RunFailed(summary.message or "")
         return self
 
     def stop(self) -> Self:

@@ -41,8 +41,10 @@ def take_gpus(resources: Resources, held: ExitStack, say: Callable[[str], None])
             taken.append(gpu)
     if visible and not taken:
         raise InputError(
-            f"No GPU is free. {' '.join(reasons)} Name a card with --gpus to use it anyway, or "
-            "pass --gpus none for the CPU."
+            f"No GPU is free. {' '.join(reasons)}",
+            remedy="Name one with --gpus to use it anyway, or pass --gpus none for the CPU.",
+            setting="resources.gpus",
+            code="no_free_gpu",
         )
     for reason in reasons:
         say(f"{reason} Skipping it.")

@@ -83,8 +83,9 @@ def check_trainable(manifest: Manifest) -> None:
     classes, splits = manifest["class_names"], manifest["splits"]
     if len(classes) < 2:
         raise InputError(
-            f"The data has only the class {listed(classes)}, and training needs two. If the "
-            "labels are in a column, name it with --column label=NAME."
+            f"The data has only the class {listed(classes)}, and training needs two.",
+            remedy="If the labels are in a column, name it with --column label=NAME.",
+            setting="data.columns.label",
         )
     if not all(splits.values()):
         raise InputError(

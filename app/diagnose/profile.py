@@ -8,10 +8,9 @@ from functools import partial
 from trainers.config import Budget
 from trainers.errors import InputError, RunFailed, StorageError
 from trainers.ray_worker import rehearsal_worker
-from trainers.runs.attempt import Attempt
 from trainers.runs.profile import Profile, profile_file, profile_run
 from trainers.runs.records import WorkerReport
-from trainers.runs.run import Run
+from trainers.runs.run import Attempt, Run
 from trainers.storage import Location
 
 from ..cluster.session import Cluster

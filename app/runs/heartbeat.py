@@ -4,9 +4,9 @@ import time
 from contextlib import suppress
 
 from trainers.errors import SketchrayError, StorageError
-from trainers.runs.attempt import Attempt
 from trainers.runs.pace import pace_of
 from trainers.runs.records import Process
+from trainers.runs.run import Attempt
 
 from ..console.capture import Capture
 from ..console.terminal import Terminal

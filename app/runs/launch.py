@@ -8,10 +8,9 @@ from dataclasses import KW_ONLY, dataclass
 from trainers.config import Config
 from trainers.errors import InputError
 from trainers.models.source import check_user_files
-from trainers.runs.attempt import Attempt
 from trainers.runs.profile import profile_run
 from trainers.runs.records import Summary
-from trainers.runs.run import Run
+from trainers.runs.run import Attempt, Run
 from trainers.runs.sweep import Sweep
 from trainers.storage import Location
 

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Protocol
 
 from trainers.ray_worker import train_worker
-from trainers.runs.attempt import Attempt
 from trainers.runs.records import Plan, Process, WorkerReport
+from trainers.runs.run import Attempt
 
 from ..cluster.session import Cluster
 from ..cluster.worker_group import on_node, run_on_workers

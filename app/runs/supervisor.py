@@ -11,8 +11,8 @@ from contextlib import suppress
 
 from trainers.config import Config
 from trainers.errors import OutOfMemory, RunFailed, SketchrayError, StorageError, WorkerLost
-from trainers.runs.attempt import Attempt
-from trainers.runs.records import TIMED_OUT, Ending, Plan, Status, Summary, WorkerReport
+from trainers.runs.records import Ending, Plan, Status, Summary, WorkerReport
+from trainers.runs.run import Attempt
 
 from ..cluster.session import SETTLE_SECONDS, Cluster
 from ..cluster.sizing import Sizing
@@ -56,11 +56,11 @@ class Supervisor:
         summary = self._summary
         with noting_signals(self._heart.signals), tracked(self._run, self._config, self._warn):
             try:
-                summary.status, summary.message = self._attempts(), None
+                summary.set_status(self._attempts())
             except Superseded:
                 raise
             except SketchrayError as error:
-                summary.status, summary.message = "failed", str(error)
+                summary.fail(error.failure)
                 self._cluster.capture.note(error)
             self._cluster.ask_for(self._sizing, 0)
             self._meter.hold(0)
@@ -122,7 +122,8 @@ class Supervisor:
             refusal = self._cluster.why_no_nodes()
             if waited > self._config.recovery.queue_timeout:
                 raise RunFailed(
-                    f"{TIMED_OUT} {waited:.0f} s for {need}{refusal} Resume it when there is more."
+                    f"Waited {waited:.0f} s for {need}{refusal} Resume it when there is more.",
+                    code="queue_timeout",
                 )
             self._summary.status, self._summary.message = "queued", f"Waiting for {need}"
             if self._cluster.can_grow:

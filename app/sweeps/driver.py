@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from trainers.config import Config
 from trainers.errors import InputError, StorageError
 from trainers.models.source import copy_user_files, with_files_in
-from trainers.runs.attempt import Attempt
 from trainers.runs.records import Summary
-from trainers.runs.run import Run
+from trainers.runs.run import Attempt, Run
 from trainers.runs.sweep import Search, Standing, Sweep, best_of
 
 from ..cluster.session import Cluster

@@ -2,8 +2,6 @@
 
 import time
 
-from trainers.runs.records import TIMED_OUT
-
 from ..cluster.session import Cluster
 from ..cluster.sizing import Sizing
 
@@ -35,7 +33,7 @@ class Slots:
             self._had_some = time.monotonic()
             return None
         if (waited := time.monotonic() - self._had_some) > self._timeout:
-            self.timed_out = f"{TIMED_OUT} {waited:.0f} s for {need} Resume it when there is room."
+            self.timed_out = f"Waited {waited:.0f} s for {need} Resume it when there is room."
             self.is_closed = True
         return f"Waiting for {need}"
 

@@ -8,9 +8,8 @@ from ray import tune
 
 from trainers.config import Config
 from trainers.errors import SketchrayError
-from trainers.runs.attempt import Attempt
 from trainers.runs.records import Summary
-from trainers.runs.run import Run
+from trainers.runs.run import Attempt, Run
 from trainers.runs.sweep import Sweep, Trial
 from trainers.storage import Location
 

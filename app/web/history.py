@@ -5,8 +5,7 @@ from itertools import pairwise
 
 import pandas as pd
 
-from trainers.runs.attempt import Attempt
-from trainers.runs.run import Run, Series
+from trainers.runs.run import Attempt, Run, Series
 from trainers.runs.series import read_series
 
 from ..config.build import flattened

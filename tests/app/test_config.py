@@ -98,7 +98,7 @@ def test_a_model_and_an_encoding_are_made_to_fit(assignments, model, encoding):
     [
         (["model=joint", "encoding=grey"], "--set encoding=both"),
         (["model=xception", "encoding=grey"], "size 71 or more"),
-        (["max_cost=5"], "needs --price"),
+        (["max_cost=5"], "--price"),
     ],
 )
 def test_settings_that_cannot_go_together(assignments, cause):

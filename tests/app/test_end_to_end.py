@@ -15,8 +15,7 @@ import psutil
 import pytest
 
 from tests.helpers import Command, as_csv, call, kaggle_rows, prepare, refusal, write
-from trainers.runs.attempt import Attempt
-from trainers.runs.run import Run
+from trainers.runs.run import Attempt, Run
 from trainers.storage import Location
 
 JOIN = "import ray, sys; print(len(ray._raylet.GcsClient(address=sys.argv[1]).get_all_node_info()))"

@@ -11,8 +11,7 @@ from tests.helpers import ROOT, Command, call, refusal, wait_until
 from trainers import gpus
 from trainers.config import Resources
 from trainers.errors import InputError
-from trainers.runs.attempt import Attempt
-from trainers.runs.run import Run
+from trainers.runs.run import Attempt, Run
 from trainers.runs.series import read_series
 
 

@@ -12,8 +12,7 @@ from nbclient import NotebookClient
 
 import sketchray
 from tests.helpers import ROOT, as_csv, call, kaggle_rows, wait_until, write
-from trainers.runs.attempt import Attempt
-from trainers.runs.run import Run
+from trainers.runs.run import Attempt, Run
 
 X = np.random.default_rng(0).normal(size=(60_001, 5)).astype("float32")  # a file of its own
 Y = X @ np.arange(5.0)[:, None]

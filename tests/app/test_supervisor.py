@@ -13,8 +13,8 @@ from tests.app.scripted import Nodes, Workers, die, supervise
 from tests.helpers import wait_until, write
 from trainers.errors import OutOfMemory, RunFailed, WorkerLost
 from trainers.runs import pace
-from trainers.runs.attempt import Attempt
 from trainers.runs.records import WorkerReport
+from trainers.runs.run import Attempt
 from trainers.runs.sweep import Standing, Trial
 
 

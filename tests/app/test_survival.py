@@ -10,8 +10,7 @@ import pytest
 
 from tests.helpers import ROOT, Command, call, serving, write
 from tests.processes import kill_tree
-from trainers.runs.attempt import Attempt
-from trainers.runs.run import Run
+from trainers.runs.run import Attempt, Run
 
 pytestmark = pytest.mark.slow
 STEPS = 400

@@ -8,8 +8,7 @@ from app.sweeps.space import Space
 from benchmarks.made_up_runs import make_up
 from tests.helpers import ROOT, Command, call, refusal, wait_until, write
 from trainers.models.source import user_file
-from trainers.runs.attempt import Attempt
-from trainers.runs.run import Run
+from trainers.runs.run import Attempt, Run
 from trainers.runs.sweep import Search, Sweep, Trial
 
 MODELS = ROOT / "tests/trainers/training/user_models.py"

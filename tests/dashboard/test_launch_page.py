@@ -37,7 +37,7 @@ def is_refused(app, cause):
         ({"recipe": "gpu"}, "needs a GPU"),
         ({"gpu_memory": "lots"}, "such as 6GB"),
         ({"price": "cheap"}, "“Dollars a worker-hour”"),
-        ({"max_cost": "5"}, "needs “Dollars a worker-hour”"),
+        ({"max_cost": "5"}, "“Dollars a worker-hour”"),
         ({"name": "taken"}, "exists"),
         ({"name": "sent"}, "is being launched"),
         ({"name": "../up"}, "t name a run"),

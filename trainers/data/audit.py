@@ -56,6 +56,8 @@ class Audit:
             if self._survey.purpose != "predict" and bad > limit * rows:
                 raise InputError(
                     f"{bad:,} of {rows:,} rows in {file} are bad, which is over the limit of "
-                    f"{100 * limit:g}%. Mend the file, or raise --max-bad-share to pass over them."
-                    + "".join(f"\n  line {row.line}: {row.reason}" for row in examples)
+                    f"{100 * limit:g}%.",
+                    remedy="Mend the file, or raise --max-bad-share to pass over them."
+                    + "".join(f"\n  line {row.line}: {row.reason}" for row in examples),
+                    setting="data.max_bad_share",
                 )

@@ -34,8 +34,10 @@ class NotDrawings(InputError):
 class UnknownColumns(InputError):
     """The user must say which column is which."""
 
-    def __init__(self, message: str, names: Sequence[str] = ()) -> None:
-        super().__init__(message)
+    def __init__(
+        self, cause: str, names: Sequence[str] = (), *, remedy: str = "", setting: str | None = None
+    ) -> None:
+        super().__init__(cause, remedy=remedy, setting=setting)
         self.names = names
 
 
@@ -74,9 +76,10 @@ def checked_roles(names: Sequence[str], options: ReadOptions, file: SourceFile) 
         if "word" in present and set(present) <= {"", "keyid", "word", "usage"}:
             raise NotDrawings(f"{file} is a submission or a list of answers, with no drawings.")
         raise UnknownColumns(
-            f"{file} has no column {options.columns.get('drawing', 'drawing')!r}. {have} "
-            "Name the column of strokes with --column drawing=NAME.",
+            f"{file} has no column {options.columns.get('drawing', 'drawing')!r}. {have}",
             names,
+            remedy="Name the column of strokes with --column drawing=NAME.",
+            setting="data.columns.drawing",
         )
     # With no key, the file is one drawing, unless a column that we don't know may be the key.
     others = {name for index, name in enumerate(present) if index not in roles.values()}
@@ -84,9 +87,10 @@ def checked_roles(names: Sequence[str], options: ReadOptions, file: SourceFile) 
     if "drawing" not in roles and (absent := sorted(needed - roles.keys())):
         raise UnknownColumns(
             f"{file} has one row for each point, but no column says which "
-            f"{'drawing' if absent[0] == 'key' else 'stroke'} a point is in. {have} "
-            f"Name it with --column {absent[0]}=NAME.",
+            f"{'drawing' if absent[0] == 'key' else 'stroke'} a point is in. {have}",
             names,
+            remedy=f"Name it with --column {absent[0]}=NAME.",
+            setting=f"data.columns.{absent[0]}",
         )
     for index in roles.values():
         if present.count(present[index]) > 1:

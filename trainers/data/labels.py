@@ -60,8 +60,9 @@ def choose_part(files: Sequence[SourceFile], one_drawing_each: bool) -> Part:
         return "folder"
     raise InputError(
         f"The files have no label column, and the class may be a folder's name "
-        f"({listed(sorted(folders), 3)}) or a file's ({listed(sorted(stems), 3)}). Say which, with "
-        "--label-from folder or --label-from file."
+        f"({listed(sorted(folders), 3)}) or a file's ({listed(sorted(stems), 3)}).",
+        remedy="Say which, with --label-from folder or --label-from file.",
+        setting="data.label_from",
     )
 
 

@@ -138,8 +138,9 @@ class Text:
                 yield text.encode()
         except UnicodeError as error:
             raise InputError(
-                f"{self.file} isn't all {self.codec} ({getattr(error, 'reason', error)}). Name "
-                "its encoding with --text-encoding, or fetch it again."
+                f"{self.file} isn't all {self.codec} ({getattr(error, 'reason', error)}).",
+                remedy="Name its encoding with --text-encoding, or fetch it again.",
+                setting="data.text_encoding",
             ) from error
 
     def _range(self, start: int, end: int) -> Iterator[bytes]:
@@ -177,8 +178,9 @@ def decode(cells: Sequence[bytes], file: SourceFile) -> list[str]:
         if not _encoding_of(b" ".join(words), ["cp1252"]):
             raise InputError(
                 f"{file} has text that doesn't read as Unicode or Windows-1252, as in "
-                f"{words[0][:20]!r}. Name its encoding with --text-encoding, such as cp1251 or "
-                "shift_jis."
+                f"{words[0][:20]!r}.",
+                remedy="Name its encoding with --text-encoding, such as cp1251 or shift_jis.",
+                setting="data.text_encoding",
             )
         texts |= {cell: cell.decode("cp1252") for cell in others}
     return [texts[cell] for cell in cells]

@@ -164,7 +164,11 @@ def _with_labels_from_paths(inputs: list[Input], options: ReadOptions) -> list[I
     part, named = options.label_from, inputs
     if part == "column":
         for item in (item for item in inputs if not item.has_label_column):
-            raise InputError(f"{item.file} has no label column. Name it with --column label=NAME.")
+            raise InputError(
+                f"{item.file} has no label column.",
+                remedy="Name it with --column label=NAME.",
+                setting="data.columns.label",
+            )
         return inputs
     if not part:
         named = [item for item in inputs if not item.has_label_column and not _is_a_test_file(item)]
@@ -209,7 +213,9 @@ def _as_points(file: SourceFile, sample: Fields, options: ReadOptions) -> bool:
     if undecided and "drawing" in options.columns:  # Quick, Draw!'s own column is always axes.
         raise InputError(
             f"The strokes at the start of {file} are so short that they could be [xs, ys] or "
-            "[[x, y], ...]. Say which, with --stroke-layout axes or --stroke-layout points."
+            "[[x, y], ...].",
+            remedy="Say which, with --stroke-layout axes or --stroke-layout points.",
+            setting="data.stroke_layout",
         )
     return votes["points"] > votes["axes"]
 
@@ -218,18 +224,25 @@ def _check_columns(item: Input, options: ReadOptions, purpose: Purpose) -> None:
     roles = item.reader.roles
     for role, name in options.columns.items():
         if role not in roles and (purpose != "predict" or role == "key"):
-            raise InputError(f"{item.file} has no column {name!r}. Check --column {role}={name}.")
+            raise InputError(
+                f"{item.file} has no column {name!r}.",
+                remedy=f"Check --column {role}={name}.",
+                setting=f"data.columns.{role}",
+            )
     if purpose == "predict":
         return
     if "number" in roles and item.label is None and not options.class_names:
         raise InputError(
-            f"{item.file} gives labels as numbers, in the column 'y'. Pass --class-names FILE, "
-            "with one name on each line, starting with the name of class 0."
+            f"{item.file} gives labels as numbers, in the column 'y'. They need a file "
+            "with one name on each line, starting with the name of class 0.",
+            remedy="Pass --class-names FILE.",
+            setting="data.class_names",
         )
     is_used = options.recognized_only or options.unrecognized_weight is not None
     if is_used and "recognized" not in roles:
         flag = "--recognized-only" if options.recognized_only else "--unrecognized-weight"
         raise InputError(
-            f"{item.file} has no column 'recognized'. Leave out {flag}, or name the column with "
-            "--column recognized=NAME."
+            f"{item.file} has no column 'recognized'.",
+            remedy=f"Leave out {flag}, or name the column with --column recognized=NAME.",
+            setting="data.columns.recognized",
         )

@@ -60,7 +60,10 @@ def check_encoding(model: str, encoding: Encoding) -> None:
     if not takes(model, encoding):
         entry, usual = BUILT_IN[model], _usual_encoding(model)
         size = f", of size {entry.smallest} or more" if entry.smallest else ""
+        usual_size = f" --set encoding.size={usual.size}" if entry.smallest else ""
         raise InputError(
-            f"The model {model} takes the encoding {listed(entry.encodings)}{size}. Try "
-            f"--set encoding={usual.name}" + f" --set encoding.size={usual.size}" * bool(size) + "."
+            f"The model {model} takes the encoding {listed(entry.encodings)}{size}.",
+            remedy=f"Try --set encoding={usual.name}{usual_size}.",
+            setting="encoding",
+            code="bad_value",
         )

@@ -1,23 +1,16 @@
-"""One group of workers of a run, from its start to its end."""
+"""The files of an attempt: one group of a run's workers, from its start to its end."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from trainers.runs.records import Claim, Ending, Plan, Result, WorkerReport
 from trainers.storage import Location
 
-if TYPE_CHECKING:
-    from trainers.runs.run import Run
-
 
 @dataclass(frozen=True)
-class Attempt:
-    run: "Run"
-    number: int
+class AttemptFolder:
+    """All that passes between a driver and its workers goes through these files."""
 
-    @property
-    def folder(self) -> Location:
-        return self.run.folder / f"attempts/{self.number:04}"
+    folder: Location
 
     @property
     def steps(self) -> Location:

@@ -14,15 +14,14 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import psutil
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from trainers.config import Config
-from trainers.errors import InputError
+from trainers.errors import Code, Failure, InputError
 from trainers.storage import Location, check_version
 
 VERSION = 1
 LOST_AFTER_SECONDS = 60
-TIMED_OUT = "Waited"  # begins the message of a run that never left the queue
 LIBRARIES = ("sketchray", "keras", "numba", "numpy", "ray", "tensorflow")
 STEP_PHASES = ("input", "compute", "sync")
 PHASES = (*STEP_PHASES, "validation", "checkpoint")
@@ -33,6 +32,8 @@ Ending = Literal["finished", "stopped", "paused"]
 
 class Damaged(InputError):
     """A file of a run can't be understood."""
+
+    code: Code = "damaged"
 
 
 class Record(BaseModel):
@@ -254,6 +255,7 @@ class Summary(Record):
     name: str
     status: Status = "queued"
     message: str | None = None  # why it failed, or what it waits for
+    failure: Failure | None = None  # the first of those as data, with its code
     created: float = 0.0
     updated: float = 0.0
     attempt: int = 0
@@ -275,6 +277,29 @@ class Summary(Record):
     sync: Literal["step"] | int | None = None
     notes: list[str] = Field(default_factory=list)  # what the workers chose, and why
 
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate_failure(cls, values: Any) -> Any:
+        """A summary from before failures had codes has only the message, as it was worded then."""
+        if not isinstance(values, dict) or values.get("status") != "failed" or "failure" in values:
+            return values
+        message = str(values.get("message") or "")
+        code: Code = "run_failed"
+        if "is not finite" in message:
+            code = "diverged"
+        elif message.startswith("Waited "):
+            code = "queue_timeout"
+        return values | {"failure": Failure(code, message)}
+
+    def set_status(self, status: Status, message: str | None = None) -> None:
+        self.status = status
+        self.message = message
+        self.failure = None
+
+    def fail(self, failure: Failure, status: Literal["failed", "lost"] = "failed") -> None:
+        self.set_status(status, failure.message)
+        self.failure = failure
+
     @property
     def is_live(self) -> bool:
         return self.status in ("queued", "running")
@@ -282,8 +307,8 @@ class Summary(Record):
     @property
     def has_diverged(self) -> bool:
         """Resuming would only repeat that."""
-        return self.status == "failed" and "is not finite" in (self.message or "")
+        return self.failure is not None and self.failure.code == "diverged"
 
     @property
     def timed_out_in_queue(self) -> bool:
-        return self.status == "failed" and (self.message or "").startswith(f"{TIMED_OUT} ")
+        return self.failure is not None and self.failure.code == "queue_timeout"

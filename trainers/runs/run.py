@@ -10,8 +10,8 @@ from typing import Any, Literal, Self
 
 from trainers.config import Config
 from trainers.data.manifest import id_at
-from trainers.errors import InputError, StorageError, did_you_mean
-from trainers.runs.attempt import Attempt
+from trainers.errors import Failure, InputError, StorageError, did_you_mean
+from trainers.runs.attempt import AttemptFolder
 from trainers.runs.checkpoints import Checkpoints
 from trainers.runs.log import Log
 from trainers.runs.model_card import ModelCard, ModelFolder
@@ -49,7 +49,8 @@ class Run:
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", name):
             raise InputError(
                 f"{name!r} can't name a run. Use up to 100 letters, digits, dots, hyphens and "
-                "underscores, starting with a letter or digit."
+                "underscores, starting with a letter or digit.",
+                code="bad_name",
             )
         return cls(storage / "runs" / name)
 
@@ -58,7 +59,10 @@ class Run:
         run = cls.named(storage, name)
         if not run.folder.exists():
             names = [other.name for other in cls.all(storage)]
-            raise InputError(f"There is no run {name!r} in {storage}. {did_you_mean(name, names)}")
+            raise InputError(
+                f"There is no run {name!r} in {storage}. {did_you_mean(name, names)}",
+                code="not_found",
+            )
         return run
 
     @classmethod
@@ -161,7 +165,12 @@ class Run:
         if self.is_created():
             raise self._taken()
         if self.folder.files():
-            raise InputError(f"{self.folder} exists, and isn't a run. Choose another --name.")
+            raise InputError(
+                f"{self.folder} exists, and isn't a run.",
+                remedy="Choose another --name.",
+                setting="name",
+                code="name_taken",
+            )
 
     def create(self, record: RunRecord) -> None:
         try:
@@ -171,18 +180,22 @@ class Run:
 
     def _taken(self) -> InputError:
         return InputError(
-            f"A run named {self.name!r} exists. Choose another --name, or continue it with "
-            f"`sketchray resume {self.name}`."
+            f"A run named {self.name!r} exists.",
+            remedy=f"Choose another --name, or continue it with `sketchray resume {self.name}`.",
+            setting="name",
+            code="name_taken",
         )
 
-    def last_attempt(self) -> Attempt:
+    def last_attempt(self) -> "Attempt":
         """Numbered 0 if there has been none."""
         for folder in reversed((self.folder / "attempts").children()):
             if folder.name.isdigit() and (folder / "claim.json").is_file():
                 return Attempt(self, int(folder.name))
         return Attempt(self, 0)
 
-    def claim_attempt(self, after: int, config: Config, dataset: Location | None = None) -> Attempt:
+    def claim_attempt(
+        self, after: int, config: Config, dataset: Location | None = None
+    ) -> "Attempt":
         """Of two commands that both saw attempt `after` end, only one gets the next."""
         attempt = Attempt(self, after + 1)
         where = dataset or self.dataset
@@ -227,12 +240,14 @@ class Run:
             summary = self._summary_without_file()
         # A driver claims its attempt first, and writes the summary a moment later.
         while claim := Attempt(self, summary.attempt + 1).claim():
-            summary.status, summary.attempt = "queued", summary.attempt + 1
-            summary.driver, summary.updated = claim.driver, claim.created
+            summary.set_status("queued")
+            summary.attempt += 1
+            summary.driver = claim.driver
+            summary.updated = claim.created
         dead = summary.driver is not None and summary.driver.is_alive() is False
         if summary.is_live and (dead or time.time() - summary.updated > LOST_AFTER_SECONDS):
-            summary.status = "lost"
-            summary.message = f"Its driver has died. Continue with `sketchray resume {self.name}`."
+            remedy = f"Continue with `sketchray resume {self.name}`."
+            summary.fail(Failure("driver_died", "Its driver has died.", remedy), "lost")
         return summary
 
     def save_summary(self, summary: Summary) -> None:
@@ -281,7 +296,9 @@ class Run:
         try:
             return Summary(name=self.name, created=self.record.created, updated=self.record.created)
         except Damaged as error:
-            return Summary(name=self.name, status="failed", message=str(error))
+            return Summary(
+                name=self.name, status="failed", message=str(error), failure=error.failure
+            )
 
     def history(self, series: Series = "steps") -> list[dict[str, Any]]:
         """The rows of the steps that count: those that the latest weights descend from."""
@@ -298,3 +315,12 @@ class Run:
             number, last_step = Checkpoints.origin(plan.checkpoint)
             attempt = Attempt(self, number)
         return rows
+
+
+class Attempt(AttemptFolder):
+    """A run's attempt of that number. They count from 1."""
+
+    def __init__(self, run: Run, number: int) -> None:
+        super().__init__(run.folder / f"attempts/{number:04}")
+        self.run = run
+        self.number = number

@@ -12,7 +12,8 @@ STEPS_BEFORE_DOUBLING = 2000
 def not_finite(what: str, step: int) -> RunFailed:
     return RunFailed(
         f"The {what} is not finite (NaN or infinite) at step {step}, so the run has stopped. "
-        "Try a lower optimizer.learning_rate, or set optimizer.clip_norm."
+        "Try a lower optimizer.learning_rate, or set optimizer.clip_norm.",
+        code="diverged",
     )
 
 

@@ -13,9 +13,9 @@ import tensorflow as tf
 
 from trainers.errors import StorageError
 from trainers.gpus import visible_gpus
-from trainers.runs.attempt import Attempt
 from trainers.runs.pace import pace_of
 from trainers.runs.records import PHASES, Ending, WorkerReport
+from trainers.runs.run import Attempt
 from trainers.runs.series import SeriesWriter
 from trainers.training.tensorboard import EventWriter
 

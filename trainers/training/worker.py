@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 from trainers.config import Config
 from trainers.errors import RunFailed
-from trainers.runs.attempt import Attempt
 from trainers.runs.records import Plan
+from trainers.runs.run import Attempt
 from trainers.training.callbacks import go_to
 from trainers.training.devices import join_replicas
 from trainers.training.faults import explained

@@ -18,8 +18,7 @@ from trainers.config import Resources
 from trainers.data import Batches
 from trainers.errors import RunFailed
 from trainers.models.factory import ModelFactory
-from trainers.runs.attempt import Attempt
-from trainers.runs.run import Run
+from trainers.runs.run import Attempt, Run
 from trainers.storage import Location, retries
 from trainers.training.classifier import Classifier
 from trainers.training.devices import join_replicas

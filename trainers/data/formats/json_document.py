@@ -26,8 +26,9 @@ def read_json_document(text: Text, options: ReadOptions) -> list[Record]:
         ) from None
     if not records:
         raise NotDrawings(
-            f"{text.file} holds no drawings in a layout that Sketchray knows. If its records "
-            "have some, name their key with --column drawing=NAME."
+            f"{text.file} holds no drawings in a layout that Sketchray knows.",
+            remedy="If its records have some, name their key with --column drawing=NAME.",
+            setting="data.columns.drawing",
         )
     return records
 
