@@ -34,6 +34,13 @@ def build(input_shape, num_classes):
     layers = [keras.layers.Flatten(), Gain(), keras.layers.Dense(num_classes)]
     return keras.Sequential([keras.Input(input_shape), *layers])
 """
+DRAW = """import numpy as np
+
+
+def draw(strokes, size=8):
+    xs, ys = np.concatenate(strokes, axis=1)
+    return np.histogram2d(xs, ys, size, [[0, 256]] * 2)[0].clip(0, 1)
+"""
 GUESS = (
     "import json, sys; from trainers.predictor import Predictor;"
     "print(json.dumps({source: Predictor(source).probabilities(json.loads(sys.argv[1])).tolist()"
@@ -45,6 +52,7 @@ SMALL += ("--set", "model_options={filters: 8, dense: 16}")
 JOINT = ("--recipe", "quick", "--batch-size", 16, "--set", "precision=float32")
 JOINT += ("--set", "model_options={filters: 8, sequence_filters: 8, dense: 16}")
 EXPORTS = {"keras": "m.keras", "saved-model": "m", "litert": "m.tflite", "onnx": "m.onnx"}
+FITS = {"fit": "arrays", "fit-dataset": "dataset"}
 
 
 class Release:
@@ -68,12 +76,29 @@ class Release:
     def run(self, *words, label=None):
         return self.finish(self.start(*words), label or words[0])
 
-    def stop_after_a_step(self, process, name, run, label):
+    def wait_for_step(self, run, step):
         summary = HOME / f"storage/runs/{run}/summary.json"
-        while not (summary.exists() and json.loads(summary.read_text())["step"]):
+        while not (summary.exists() and json.loads(summary.read_text())["step"] >= step):
             time.sleep(0.05)
+
+    def stop_after_a_step(self, process, name, run, label):
+        self.wait_for_step(run, 1)
         self.run("stop", name, label=f"stop {label}")
         return self.finish(process, label)
+
+    def history(self, name, label="runs RUN"):
+        return self.run("runs", name, "--history", label=label)["history"]
+
+
+def stop_the_fits(release):
+    """Each is stopped within its second epoch."""
+    (HOME / "slowly").touch()
+    for name, form in FITS.items():
+        process = release.python(Path(__file__).with_name("stopped_fit.py"), name, form)
+        release.wait_for_step(name, 26)
+        (HOME / f"storage/runs/{name}/attempts/0001/stop").touch()
+        assert not process.wait()
+    (HOME / "slowly").unlink()
 
 
 def make(release):
@@ -90,6 +115,13 @@ def make(release):
     )
     running = release.start("train", "dataset", "--name", "stopped", *JOINT, "--steps", 5000)
     step = release.stop_after_a_step(running, "stopped", "stopped", "train")["step"]
+    local = ("--name", "local", *SMALL, "--steps", 5000, "--workers", 2, "--set", "sync=4")
+    running = release.start("train", "dataset", *local)
+    local_step = release.stop_after_a_step(running, "local", "local", "train")["step"]
+    (HOME / "pictures.py").write_text(DRAW)
+    drawn = ("--name", "drawn", *SMALL, "--set", "encoding=pictures.py:draw", "--steps", 30)
+    release.run("train", "dataset", *drawn)
+    stop_the_fits(release)
     sweep = ("sweep", "dataset", "--name", "sweep", *SMALL, "--steps", 2000, "--trials", 2)
     (HOME / "space.yaml").write_text("optimizer.learning_rate: {log-uniform: [0.002, 0.01]}\n")
     sweep += ("--space", "space.yaml", "--concurrency", 1, "--price", 1)
@@ -99,8 +131,9 @@ def make(release):
     )
     for format, name in EXPORTS.items():
         release.run("export", "finished", "--format", format, "--out", f"exports/{name}")
-    sources = [f"storage/runs/{name}" for name in ("finished", "own", "stopped")]
-    sources += [f"exports/{name}" for name in EXPORTS.values()]
+    release.run("export", "finished", "--format", "web", "--out", "exports/web")
+    sources = [f"storage/runs/{name}" for name in ("finished", "own", "stopped", "local", "drawn")]
+    sources += [f"exports/{name}" for name in (*EXPORTS.values(), "web")]
     guesses = json.loads(
         release.python("-c", GUESS, json.dumps(DRAWINGS), *sources).communicate()[0]
     )
@@ -108,8 +141,15 @@ def make(release):
     shutil.copytree(HOME, HOME.with_name("pinned"))
 
     release.run("resume", "stopped", "--steps", step + 10)
-    history = release.run("runs", "stopped", "--history", label="runs RUN")["history"]
-    return {"drawings": DRAWINGS, "guesses": guesses, "resumed": history["steps"][step:]}
+    release.run("resume", "local", "--steps", local_step + 12)
+    expected = {
+        "drawings": DRAWINGS,
+        "guesses": guesses,
+        "resumed": release.history("stopped")["steps"][step:],
+        "resumed_local": release.history("local")["steps"][local_step:],
+    }
+    release.run("resume", "fit", label="resume FIT")
+    return expected | {"resumed_fit": release.history("fit", "runs FIT")["validations"]}
 
 
 def try_the_other_commands(release, checkout):

@@ -11,10 +11,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+import sketchray
 from app.cli.main import build_cli
 from app.config.build import recipe_names
 from tests.helpers import ROOT, Command, call
 from tests.release.interface import describe, json_keys
+from tests.release.stopped_fit import X, Y
 from trainers.data import Batches
 from trainers.predictor import Predictor
 from trainers.runs.profile import saved_profiles
@@ -23,6 +25,15 @@ from trainers.runs.sweep import Sweep
 from trainers.storage import Location
 
 RELEASES = sorted(file.parent for file in Path(__file__).parent.glob("*/interface.json"))
+FIRST_RUNS = dict.fromkeys(["finished", "own"], "finished")
+FIRST_RUNS |= dict.fromkeys(["stopped", "sweep-000", "sweep"], "stopped")
+LATER_RUNS = {"drawn": "finished"} | dict.fromkeys(["local", "fit", "fit-dataset"], "stopped")
+since_fit = pytest.mark.parametrize(
+    "release",
+    [folder for folder in RELEASES if folder.name != "d7e2254"],
+    ids=lambda folder: folder.name,
+    indirect=True,
+)
 
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
@@ -42,7 +53,12 @@ def release(request, tmp_path, monkeypatch):
 
     storage = Location.of(tmp_path / "storage")
     return SimpleNamespace(
-        home=tmp_path, storage=storage, interface=interface, keeps_keys=keeps_keys, **expected
+        home=tmp_path,
+        storage=storage,
+        interface=interface,
+        keeps_keys=keeps_keys,
+        statuses=FIRST_RUNS if request.param.name == "d7e2254" else FIRST_RUNS | LATER_RUNS,
+        **expected,
     )
 
 
@@ -66,10 +82,8 @@ def test_its_dataset_opens(release):
 def test_its_runs_sweep_and_profile_open(release):
     keeps_keys = release.keeps_keys
     listed = keeps_keys("runs", call("runs").json)
-    assert {run["name"]: run["status"] for run in listed["runs"] + listed["sweeps"]} == {
-        **dict.fromkeys(["finished", "own"], "finished"),
-        **dict.fromkeys(["stopped", "sweep-000", "sweep"], "stopped"),
-    }
+    statuses = {run["name"]: run["status"] for run in listed["runs"] + listed["sweeps"]}
+    assert statuses == release.statuses
     run = keeps_keys("runs RUN", call("runs", "stopped", "--history").json)
     assert [row["step"] for row in run["history"]["steps"]] == list(range(1, run["step"] + 1))
     assert keeps_keys("runs SWEEP", call("runs", "sweep").json)["best"] == "sweep-000"
@@ -83,7 +97,7 @@ def test_its_runs_sweep_and_profile_open(release):
 
 
 def test_its_runs_and_exports_guess_as_they_did(release):
-    assert len(release.guesses) == 7
+    assert len(release.guesses) >= 7
     for source, expected in release.guesses.items():
         found = Predictor(release.home / source).probabilities(release.drawings)
         np.testing.assert_allclose(found, expected, atol=1e-4, err_msg=source)
@@ -93,21 +107,60 @@ def test_its_runs_and_exports_guess_as_they_did(release):
     release.keeps_keys("export", exported.json)
 
 
-def test_its_checkpoint_trains_on_as_it_did(release, solo):
-    run, expected = Run.open(release.storage, "stopped"), release.resumed
+def assert_trains_on(release, members, name, expected, tolerance):
+    run = Run.open(release.storage, name)
     budget = run.config().budget.model_copy(update={"steps": expected[-1]["step"]})
     config = run.config().model_copy(update={"budget": budget})
-    solo.train(run, config=config, dataset=Location.of(release.home / "dataset"))
-    for key in ("step", "learning_rate", "loss"):
+    members.train(run, config=config, dataset=Location.of(release.home / "dataset"))
+    for key, allowed in tolerance.items():
         found = [row[key] for row in run.history()[-len(expected) :]]
-        assert found == pytest.approx([row[key] for row in expected], abs=2e-4)
+        assert found == pytest.approx([row[key] for row in expected], abs=allowed), key
+    return run
+
+
+def test_its_checkpoint_trains_on_as_it_did(release, solo):
+    tolerance = {"step": 0, "learning_rate": 1e-7, "loss": 2e-4}
+    assert_trains_on(release, solo, "stopped", release.resumed, tolerance)
+
+
+@since_fit
+def test_its_local_steps_go_on_as_they_did(release, pair):
+    """Its history has the loss of worker 0 alone."""
+    tolerance = {"step": 0, "learning_rate": 1e-7, "loss": 2e-3}
+    run = assert_trains_on(release, pair, "local", release.resumed_local, tolerance)
+    assert run.sync_choice().sync == 4
+
+
+def resumed_fit(release, pair, name):
+    """Returns the run, and the row of each epoch."""
+    run = Run.open(release.storage, name)
+    one, other = pair.train(run, dataset=run.find_dataset())
+    assert one["ending"] == "finished" and one["weights"] == other["weights"]
+    return run, {row["stage"]: row for row in run.history("validations")}
+
+
+@since_fit
+def test_its_fit_ends_as_it_did_with_its_own_layer_and_callback(release, pair):
+    run, epochs = resumed_fit(release, pair, "fit")
+    for expected in release.resumed_fit[-3:]:
+        for key in ("step", "loss", "mae", "val_loss", "val_mae"):
+            assert epochs[expected["stage"]][key] == pytest.approx(expected[key], rel=1e-4), key
+    model = sketchray.open(run.name).model
+    assert model.layers[1].factor == 0.5
+    assert np.mean((model(X[:40]) - Y[:40]) ** 2) == pytest.approx(epochs[4]["val_loss"], rel=1e-4)
+
+
+@since_fit
+def test_its_fit_of_a_pydataset_goes_on_from_the_same_batch(release, pair):
+    _, epochs = resumed_fit(release, pair, "fit-dataset")
+    assert list(epochs) == [1, 2, 3, 4] and epochs[4]["val_loss"] < epochs[1]["val_loss"]
 
 
 def test_its_folders_are_known_as_ours(release, own_cache, monkeypatch):
     keeps_keys = release.keeps_keys
     assert keeps_keys("clean", call("clean").json)["removed"] == []
-    keeps_keys("delete", call("delete", "finished", "own", "stopped", "sweep").json)
-    assert len(call("clean").json["removed"]) == 1
+    keeps_keys("delete", call("delete", *release.statuses.keys() - {"sweep-000"}).json)
+    assert call("clean").json["removed"]
     assert [file.location.name for file in release.storage.files()] == ["profile.json"]
 
     monkeypatch.setenv("SKETCHRAY_CACHE", own_cache())
