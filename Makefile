@@ -1,21 +1,47 @@
-PYTHON ?= python3
 BIN := .venv/bin
+# uv finds a supported Python, or downloads one. `make install PYTHON=3.12` chooses.
+PYTHON ?= >=3.11,<3.14
+COLAB_PYTHON ?= 3.13
+UV := $(or $(shell command -v uv),.uv/bin/uv)
+# Without bytecode, each import of TensorFlow is several times slower.
+INSTALL := $(UV) pip install --quiet --python .venv --compile-bytecode --constraint constraints.txt
 # The gpu extra brings CUDA's libraries, which are of use only with an NVIDIA driver.
-EXTRAS := dev$(shell nvidia-smi -L >/dev/null 2>&1 && echo ,gpu)
+EXTRAS := cloud,dashboard,export$(shell nvidia-smi -L >/dev/null 2>&1 && echo ,gpu)
 
-.PHONY: install demo lint test test-slow test-all constraints
+.PHONY: install dev colab demo lint test test-slow test-all constraints
 
 install: .venv/installed
+dev: .venv/dev-installed
+colab: .venv/colab/installed
+
+.uv/bin/uv:
+	python3 -m pip install --quiet --target .uv uv || \
+	    curl -LsSf https://astral.sh/uv/install.sh | UV_UNMANAGED_INSTALL=.uv/bin sh
 
 .venv/installed: pyproject.toml constraints.txt
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
+	$(MAKE) --silent $(UV)
+	test -x $(BIN)/python || $(UV) venv --quiet --python '$(PYTHON)' .venv
+	$(INSTALL) --editable '.[$(EXTRAS)]' pip
+	touch $@
+
+.venv/dev-installed: .venv/installed
+	$(MAKE) --silent $(UV)
+	$(INSTALL) --editable '.[dev]'
+	touch $@
+
+# The oldest supported set: Colab's libraries, and then Sketchray by the notebook's own pip.
+.venv/colab/installed: .venv/installed tests/colab.txt
+	$(MAKE) --silent $(UV)
+	$(UV) venv --quiet --clear --python '$(COLAB_PYTHON)' $(@D)
+	$(UV) pip install --quiet --python $(@D) --requirement tests/colab.txt
+	$(UV) pip freeze --quiet --python $(@D) > $(@D)/before.txt
+	$(@D)/bin/python -m pip install --quiet --no-compile --editable '.[export]'
 	touch $@
 
 demo: install
 	$(BIN)/sketchray demo
 
-lint: install
+lint: dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -24,10 +50,10 @@ lint: install
 # Two processes, each with whole files, since a file's tests may share a cluster.
 side_by_side = $(BIN)/pytest -m '$(1)' -n 2 --dist loadfile
 
-test: install
+test: dev
 	$(call side_by_side,not slow)
 
-test-slow: install
+test-slow: dev colab
 	$(call side_by_side,slow and not alone)
 	$(BIN)/pytest -m alone
 
