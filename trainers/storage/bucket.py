@@ -7,7 +7,7 @@ about, never the bucket itself, so Google's role `storage.objectAdmin` is enough
 import errno
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -17,13 +17,19 @@ import obstore
 from obstore import exceptions
 from obstore.store import GCSStore, S3Store
 
-from trainers.errors import StorageError
+from trainers.errors import StorageError, one_line
 from trainers.storage.backend import Entry
 from trainers.storage.retries import retried
 
 READ_AHEAD = 256 << 10
-# `Location` retries. A transfer may take long, but no silence does.
+# A download may take long, but no silence does.
 CLIENT: Any = {"connect_timeout": "5s", "read_timeout": "30s", "timeout": "1h"}
+# `read_timeout` also counts the time to send a request. A large upload sends twelve parts of 5 MiB
+# at once, which this much time allows on a link of 0.6 Mbit/s.
+LARGE_UPLOAD_CLIENT: Any = CLIENT | {"read_timeout": "15m"}
+LARGE_UPLOAD_BYTES = 256 << 10
+GOOGLE_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
+# `Location` retries.
 NO_RETRIES: Any = {
     "max_retries": 0,
     "retry_timeout": timedelta(seconds=1),
@@ -39,11 +45,17 @@ SIGN_IN = {
 }
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
+Store = GCSStore | S3Store
+OpenStore = Callable[[Any], Store]  # takes the HTTP client's options
+
 
 class Bucket:
     def __init__(self, uri: str) -> None:
-        self._uri, (self._scheme, _, name) = uri, uri.partition("://")
-        self._store = _gcs(name) if self._scheme == "gs" else _s3(name)
+        self._uri = uri
+        self._scheme, _, name = uri.partition("://")
+        open_store = _gcs(name) if self._scheme == "gs" else _s3(name)
+        self._store = open_store(CLIENT)
+        self._store_for_large_uploads = open_store(LARGE_UPLOAD_CLIENT)
 
     def file(self, uri: str) -> Entry | None:
         if key := self._key(uri):
@@ -70,7 +82,7 @@ class Bucket:
         return io.BufferedReader(_Ranges(self, entry), READ_AHEAD)
 
     def read(self, uri: str) -> bytes:
-        """In one request, so that an overwrite meanwhile can't tear it."""
+        """Read it in one request, so that an overwrite meanwhile can't tear it."""
         with self._errors():
             return obstore.get(self._store, self._key(uri)).bytes().to_bytes()
 
@@ -80,15 +92,15 @@ class Bucket:
 
     def write(self, uri: str, data: bytes) -> None:
         with self._errors():
-            obstore.put(self._store, self._key(uri), data)
+            obstore.put(self._store_to_send(len(data)), self._key(uri), data)
 
     def create(self, uri: str, data: bytes) -> None:
         with self._errors():
-            obstore.put(self._store, self._key(uri), data, mode="create")
+            obstore.put(self._store_to_send(len(data)), self._key(uri), data, mode="create")
 
     def upload(self, uri: str, source: Path) -> None:
         with self._errors():
-            obstore.put(self._store, self._key(uri), source)
+            obstore.put(self._store_to_send(source.stat().st_size), self._key(uri), source)
 
     def delete(self, uri: str) -> None:
         entries = [entry] if (entry := self.file(uri)) else self.files_below(uri)
@@ -96,6 +108,9 @@ class Bucket:
             for entry in entries:
                 with suppress(FileNotFoundError):
                     obstore.delete(self._store, self._key(entry.uri))
+
+    def _store_to_send(self, size: int) -> Store:
+        return self._store_for_large_uploads if size > LARGE_UPLOAD_BYTES else self._store
 
     def _below(self, uri: str) -> Iterator[Entry]:
         with self._errors():
@@ -124,17 +139,16 @@ class Bucket:
                 f"others. {SIGN_IN[self._scheme]}"
             ) from error
         except exceptions.BaseError as error:
-            cause = str(error).splitlines()[0]
-            if "token request" in cause:
-                cause = f"found no credentials. {SIGN_IN[self._scheme].rstrip('.')}"
-            raise OSError(cause) from error
+            raise OSError(str(error).splitlines()[0]) from error
 
 
 class _Ranges(io.RawIOBase):
     """An object as a seekable stream. It never asks for bytes past the end, which GCS refuses."""
 
     def __init__(self, bucket: Bucket, entry: Entry) -> None:
-        self._bucket, self._entry, self._at = bucket, entry, 0
+        self._bucket = bucket
+        self._entry = entry
+        self._at = 0
 
     def readable(self) -> bool:
         return True
@@ -158,7 +172,8 @@ class _Ranges(io.RawIOBase):
         return self._take(self._entry.size)
 
     def _take(self, most: int) -> bytes:
-        start, end = self._at, min(self._at + most, self._entry.size)
+        start = self._at
+        end = min(start + most, self._entry.size)
         if start >= end:
             return b""
         data = retried(self._bucket.read_range)(self._entry.uri, start, end)
@@ -166,16 +181,41 @@ class _Ranges(io.RawIOBase):
         return data
 
 
-def _gcs(name: str) -> GCSStore:
-    options: dict[str, Any] = {}
-    if server := os.environ.get("STORAGE_EMULATOR_HOST"):
-        server = server if "://" in server else f"http://{server}"
-        options = {"base_url": server.rstrip("/"), "bearer_token": "emulated"}
-    client = CLIENT | {"allow_http": bool(server)}
-    return GCSStore(name, client_options=client, retry_config=NO_RETRIES, **options)
+def _gcs(name: str) -> OpenStore:
+    server = os.environ.get("STORAGE_EMULATOR_HOST")
+    options: dict[str, Any] = {"retry_config": NO_RETRIES}
+    if server:
+        options["base_url"] = (server if "://" in server else f"http://{server}").rstrip("/")
+    if server and "GOOGLE_APPLICATION_CREDENTIALS" not in os.environ:
+        options["bearer_token"] = "emulated"
+    else:
+        options["credential_provider"] = _google_credentials(name)
+    return lambda client: GCSStore(
+        name, client_options=client | {"allow_http": bool(server)}, **options
+    )
 
 
-def _s3(name: str) -> S3Store:
+def _google_credentials(bucket: str) -> Callable[[], Any]:
+    """google-auth knows federated and impersonated credentials, which obstore itself refuses."""
+    import google.auth
+    from google.auth.exceptions import DefaultCredentialsError, RefreshError, TransportError
+    from obstore.auth.google import GoogleCredentialProvider
+
+    try:
+        credentials, _ = google.auth.default(scopes=[GOOGLE_SCOPE])
+        provider = GoogleCredentialProvider(credentials)
+        provider()
+    except (DefaultCredentialsError, RefreshError) as error:
+        raise StorageError(
+            f"Found no valid credentials for gs://{bucket}: {one_line(error.args[0])}",
+            remedy=SIGN_IN["gs"],
+        ) from error
+    except TransportError as error:
+        raise OSError(str(error)) from error
+    return provider
+
+
+def _s3(name: str) -> OpenStore:
     """boto3 knows profiles, SSO and roles, and asks in which region the bucket is."""
     import boto3
     from botocore.config import Config
@@ -198,14 +238,16 @@ def _s3(name: str) -> S3Store:
         answer = refusal.response
     except BotoCoreError as error:
         raise OSError(str(error)) from error
-    headers, server = answer["ResponseMetadata"]["HTTPHeaders"], client.meta.endpoint_url
-    credentials.config["region"] = headers.get("x-amz-bucket-region") or client.meta.region_name
+    headers = answer["ResponseMetadata"]["HTTPHeaders"]
+    region = headers.get("x-amz-bucket-region") or client.meta.region_name
+    credentials.config["region"] = region
+    server = client.meta.endpoint_url
     options: dict[str, Any] = {} if ".amazonaws.com" in server else {"endpoint": server}
-    return S3Store(
+    return lambda http_client: S3Store(
         name,
-        region=credentials.config["region"],
+        region=region,
         credential_provider=credentials,
-        client_options=CLIENT | {"allow_http": server.startswith("http://")},
+        client_options=http_client | {"allow_http": server.startswith("http://")},
         retry_config=NO_RETRIES,
         **options,
     )
