@@ -29,9 +29,27 @@ def source_digest(trainers: Path = Path(__file__).parents[1]) -> str:
     return hashlib.sha256(b"".join(map(Path.read_bytes, files)) + options).hexdigest()[:16]
 
 
-class _Locator(caching.InTreeCacheLocator):
+class _Locator(caching._CacheLocator):
+    """Where a kernel is cached. Numba's own locators differ between its releases."""
+
+    def __init__(self, function: Callable[..., Any], file: str) -> None:
+        self._line = function.__code__.co_firstlineno
+        self._py_file = file  # Numba's warnings read it.
+
+    @classmethod
+    def from_function(cls, function: Callable[..., Any], file: str) -> "_Locator":
+        locator = cls(function, file)
+        locator.ensure_cache_path()
+        return locator
+
     def get_cache_path(self) -> str:
         return str(cache_folder() / "kernels" / source_digest())
+
+    def get_source_stamp(self) -> str:
+        return source_digest()
+
+    def get_disambiguator(self) -> str:
+        return str(self._line)
 
 
 class _CacheImpl(caching.CompileResultCacheImpl):
@@ -50,7 +68,7 @@ class _Cache(caching.FunctionCache):
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first use. The kernel releases the GIL and checks no array bounds."""
     compiled = numba.njit(function, nogil=True, error_model="numpy")
-    with suppress(RuntimeError):  # No writable cache folder: compile in each process.
+    with suppress(OSError):  # No writable cache folder: compile in each process.
         compiled._cache = _Cache(function)
     return compiled
 
