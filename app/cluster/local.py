@@ -14,6 +14,7 @@ import psutil
 
 from trainers import scratch
 from trainers.errors import SketchrayError, one_line
+from trainers.limits import available_memory
 
 from ..console.signals import kill_all, noting_signals
 from . import fork_server, own_code, ray_compat
@@ -125,7 +126,7 @@ def _patiently() -> Iterator[None]:
     except Exception as error:
         raise SketchrayError(
             f"Ray didn't start: {one_line(error)} The machine's load is {os.getloadavg()[0]:.0f} "
-            f"on {usable_cpus()} CPUs, with {psutil.virtual_memory().available >> 20:,} MiB free."
+            f"on {usable_cpus()} CPUs, with {available_memory() >> 20:,} MiB free."
         ) from error
 
 

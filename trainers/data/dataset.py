@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-import psutil
 from numba import carray
 
 from trainers import scratch
 from trainers.data.arrays import copy_bytes
 from trainers.data.manifest import SPLITS, Checksum, Manifest, Split, damaged, read_manifest
 from trainers.errors import InputError
+from trainers.limits import available_memory
 from trainers.scratch import cache_folder
 from trainers.storage import Location
 from trainers.strokes.jit import kernel
@@ -58,7 +58,7 @@ class Dataset:
             self._check(folder := self.location.path, sums)
         else:
             folder = self._copy_on_this_machine(size, sums)
-        fits = size < psutil.virtual_memory().available
+        fits = size < available_memory()
         self._shards = tuple(_map(folder / name, fits) for name in self.manifest["shards"])
         self._extents = np.array([(shard.ctypes.data, len(shard)) for shard in self._shards])
         self._index = {split: _map(folder / f"{split}.index", fits).view("<u8") for split in SPLITS}
