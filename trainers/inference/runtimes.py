@@ -38,9 +38,9 @@ def from_keras(model: Any, card: ModelCard) -> Forward:
 
 
 def from_keras_file(path: Path, card: ModelCard) -> Forward:
-    import keras
+    from trainers.models.keras_files import load_model
 
-    return from_keras(keras.saving.load_model(path, compile=False), card)
+    return from_keras(load_model(path, compile=False), card)
 
 
 def from_saved_model(path: Path, _: ModelCard) -> Forward:

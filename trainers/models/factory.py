@@ -10,6 +10,7 @@ from trainers.config import Config
 from trainers.errors import RunFailed, one_line
 from trainers.models import portable
 from trainers.models.catalogue import BUILT_IN
+from trainers.models.keras_files import load_model
 from trainers.models.source import SAVED_MODELS, user_files, with_files_in
 from trainers.storage import Location
 from trainers.strokes.encode import Inputs
@@ -91,9 +92,9 @@ class ModelFactory:
             model = self._target.load()
         else:
             try:
-                model = keras.saving.load_model(file)
+                model = load_model(file)
             except (TypeError, ValueError) as error:
-                model = keras.saving.load_model(file, compile=False)
+                model = load_model(file, compile=False)
                 cause = one_line(error, 200)
                 self.notes[f"The loss and metrics in {file.name} can't be loaded: {cause}"] = None
         for layer in model._flatten_layers():

@@ -10,6 +10,7 @@ from typing import Any
 import keras
 
 from trainers import scratch
+from trainers.models.keras_files import load_model
 
 _LIBRARIES = ("builtins", "keras", "numpy", "tensorflow")
 
@@ -73,7 +74,7 @@ def as_bytes(model: keras.Model) -> bytes:
 def load_bytes(data: bytes, custom_objects: dict[str, Any], **options: bool) -> keras.Model:
     with scratch.folder("saved") as folder:
         (folder / "saved.keras").write_bytes(data)
-        return keras.saving.load_model(folder / "saved.keras", custom_objects, **options)
+        return load_model(folder / "saved.keras", custom_objects, **options)
 
 
 def load_weights(model: keras.Model, data: bytes) -> None:
