@@ -22,6 +22,7 @@ def new_prediction(run: Run, input: str) -> Location:
     """Where `predict` is to write."""
     card, folder = run.model_card(), run.predictions / str(time.time_ns())
     Prediction(input=input, step=card.step, file_sha256=card.file_sha256).write(folder / ABOUT)
+    (folder / SUBMISSION).record()  # A job writes it, and knows only its path.
     return folder / SUBMISSION
 
 

@@ -18,13 +18,25 @@ from trainers.runs.checkpoints import Arrays, Position
 from trainers.runs.records import RunRecord
 from trainers.runs.run import Run
 from trainers.runs.sweep import Sweep
-from trainers.storage import Location, retries
+from trainers.storage import Location, disk, retries
 
 
-@pytest.fixture(params=["disk", "s3", "gcs"])
+@pytest.fixture
+def no_hard_links(monkeypatch):
+    """link(2) answers as it does on exFAT."""
+
+    def link(*_):
+        raise OSError(errno.EPERM, os.strerror(errno.EPERM))
+
+    monkeypatch.setattr(os, "link", link)
+
+
+@pytest.fixture(params=["disk", "disk without links", "s3", "gcs"])
 def folder(request, tmp_path):
     """The tests that take it are the contract that each kind of storage keeps."""
-    if request.param == "disk":
+    if request.param == "disk without links":
+        request.getfixturevalue("no_hard_links")
+    if request.param.startswith("disk"):
         return Location.of(tmp_path / "files")
     request.getfixturevalue({"s3": "bucket", "gcs": "gcs"}[request.param])
     return Location.of(f"{'gs' if request.param == 'gcs' else 's3'}://doodles/{tmp_path.name}")
@@ -111,12 +123,44 @@ def test_create_never_replaces(folder):
     assert (folder / "claim").read() == b"first"
 
 
-def test_one_of_many_racers_creates_the_file(tmp_path):
-    file = Location.of(tmp_path / "claim")
+@pytest.mark.parametrize("folder", ["disk", "disk without links"], indirect=True)
+def test_one_of_many_racers_creates_the_file(folder):
+    file = folder / "claim"
     with ThreadPoolExecutor(16) as pool:
         racers = [pool.submit(file.create, bytes([racer])) for racer in range(16)]
     winners = [racer for racer, future in enumerate(racers) if not future.exception()]
-    assert list(file.read()) == winners
+    assert list(file.read()) == winners and folder.children(hidden=True) == [file]
+
+
+def test_a_lock_that_a_killed_process_left_is_broken(tmp_path, no_hard_links, monkeypatch):
+    monkeypatch.setattr(disk, "STALE_LOCK_SECONDS", 0.05)
+    (tmp_path / ".claim.lock").mkdir()
+    Location.of(tmp_path / "claim").create(b"ours")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"ours"]
+
+
+def test_a_run_trains_and_resumes_without_hard_links(no_hard_links, new_run, solo):
+    run = new_run("dense", budget__steps=6)
+    assert solo.train(run, pause_after=3)[0]["ending"] == "paused"
+    assert solo.train(run)[0]["ending"] == "finished"
+    assert [row["step"] for row in run.history()] == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_run_deletes_what_it_wrote_under_any_name_and_nothing_else(folder):
+    run = Run.named(folder, "run")
+    run.create(RunRecord(config=Config(), dataset="/nowhere", dataset_id="", classes=[]))
+    (run.code / "new/kind.bin").write(b"ours")
+    with (run.model.folder / "new.txt").writing() as file:
+        file.write("ours")
+    run.checkpoints.save(1, Position(step=1), Arrays([], []))
+    names = ("code/mine.py", "out_of_fold.csv", "model/model.json", "checkpoints/0001-0000000001/a")
+    theirs = [folder / "runs/run" / name for name in sorted(names)]
+    for file in theirs:
+        file.write(b"theirs")
+    for step in (2, 3, 4):  # The first checkpoint is pruned.
+        run.checkpoints.save(1, Position(step=step), Arrays([], []))
+    Run.named(folder, "run").delete()
+    assert [file.location for file in folder.files()] == theirs
 
 
 def test_zip_and_parquet_files(folder):

@@ -32,6 +32,8 @@ def export(run: Run, format: str, out: Location, best: bool = False) -> float:
     """Returns the largest difference from the Keras model's outputs."""
     card = classifier_card(run).model_copy(update={"format": format})
     _check(card, out)
+    if out.uri.startswith(f"{run.exports(card)}/"):  # The dashboard's exports go with their run.
+        out = run.exports(card).at(out.uri)
     if best and (name := run.checkpoints.best()):
         card.step = run.checkpoints.origin(name)[1]
 

@@ -65,7 +65,7 @@ class ModelFolder:
 
 
 def card_beside(export: Location) -> Location:
-    return Location(f"{export}.json")
+    return export.at(f"{export}.json")
 
 
 def weights_sha256(model: Any) -> str:

@@ -15,6 +15,7 @@ from trainers.runs.attempt import AttemptFolder
 from trainers.runs.checkpoints import Checkpoints
 from trainers.runs.log import Log
 from trainers.runs.model_card import ModelCard, ModelFolder
+from trainers.runs.older_files import OLDER_FILES
 from trainers.runs.records import (
     LOST_AFTER_SECONDS,
     Claim,
@@ -28,21 +29,21 @@ from trainers.runs.records import (
 )
 from trainers.runs.series import read_series
 from trainers.storage import Location
+from trainers.storage.ledger import Ledger
 
 Series = Literal["steps", "validations"]
-# At the top of a run's or a sweep's folder. run.json goes last, so that a delete can be repeated.
-OWN_NAMES = (
-    *("checkpoints", "code", "model", "parent", "tensorboard", "validation.json", "log.txt", "log"),
-    *("out_of_fold.csv", "callbacks.pkl", "best.yaml", "search.json", "trials", "subset.json"),
-    *("sync.json", "summary.json", "attempts", "run.json"),
-)
-MADE_BY_THE_DASHBOARD = ("exports", "submission.csv")
 RECORD_START = b'{\n "version": 1,\n "created": '
 
 
 @dataclass(frozen=True)
 class Run:
+    """Whatever is written through `folder`, or a location derived from it, is the run's own."""
+
     folder: Location
+
+    def __post_init__(self) -> None:
+        ledger = Ledger(self.folder.uri, anchor="run.json", older_files=OLDER_FILES)
+        object.__setattr__(self, "folder", Location(self.folder.uri, ledger))
 
     @classmethod
     def named(cls, storage: Location, name: str) -> Self:
@@ -148,23 +149,22 @@ class Run:
 
     def needs(self, file: Location) -> bool:
         """Whether writing there would harm the run."""
-        inside = file.uri.removeprefix(f"{Location.of(self.folder)}/")
-        return inside != file.uri and inside.partition("/")[0] in OWN_NAMES
+        run = Run(Location.of(self.folder))  # `file` has its links resolved too.
+        is_a_prediction = file.uri.startswith(f"{run.predictions}/")
+        return run.folder.at(file.uri).is_recorded() and not is_a_prediction
 
     def delete(self) -> None:
-        """What others have put into the folder stays. A link to a run is only unlinked."""
+        """Remove the files that the run wrote, and no others. A link to a run is only unlinked."""
         if self.folder.is_link:
-            self.folder.delete()
+            Location(self.folder.uri).delete()
             return
         self.folder.remove_partial_files()
-        for name in (*MADE_BY_THE_DASHBOARD, *OWN_NAMES):
-            (self.folder / name).delete()
-        self.folder.delete_if_empty()
+        self.folder.delete()
 
     def check_free(self) -> None:
         if self.is_created():
             raise self._taken()
-        if self.folder.files():
+        if any(not file.location.is_ledger_entry for file in self.folder.files()):
             raise InputError(
                 f"{self.folder} exists, and isn't a run.",
                 remedy="Choose another --name.",
@@ -262,7 +262,8 @@ class Run:
     def validation_subset(self, proposed: int) -> int:
         """The first size that is proposed holds: for the run, or for all trials of its sweep."""
         sweep = self.record.sweep
-        file = (self.storage / f"sweeps/{sweep}" if sweep else self.folder) / "subset.json"
+        owner = Run(self.storage / f"sweeps/{sweep}") if sweep else self
+        file = owner.folder / "subset.json"
         with suppress(FileExistsError):
             file.create(ValidationSubset(drawings=proposed).encode())
         return settled.drawings if (settled := ValidationSubset.find(file)) else proposed

@@ -1,4 +1,4 @@
-"""What a disk and a bucket both do. They raise OSError, and `Location` retries what may pass."""
+"""What a disk and a bucket both do. They raise OSError, and `Location` retries transient ones."""
 
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Protocol
@@ -11,7 +11,8 @@ class Entry(NamedTuple):
 
 
 class Backend(Protocol):
-    def file(self, uri: str) -> Entry | None: ...
+    def file(self, uri: str) -> Entry | None:
+        """Return the file's size and time, or None if there is no such file."""
 
     def is_folder(self, uri: str) -> bool: ...
 
@@ -23,9 +24,11 @@ class Backend(Protocol):
 
     def read(self, uri: str) -> bytes: ...
 
-    def write(self, uri: str, data: bytes) -> None: ...
+    def write(self, uri: str, data: bytes) -> None:
+        """Create or replace a file in one step."""
 
-    def create(self, uri: str, data: bytes) -> None: ...
+    def create(self, uri: str, data: bytes) -> None:
+        """Create a file in one step, or raise FileExistsError."""
 
     def upload(self, uri: str, source: Path) -> None: ...
 

@@ -1,9 +1,11 @@
 """A local or mounted disk. A file is written beside its place, and then renamed into it."""
 
+import errno
 import os
 import re
 import shutil
 import stat
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +16,7 @@ from trainers.errors import InputError
 from trainers.storage.backend import Entry
 
 PARTIAL = re.compile(r"\..+\.[0-9a-f]{8}\.partial")  # the name of a file on its way
+STALE_LOCK_SECONDS = 10  # A live process holds a lock only for one rename.
 
 
 class Disk:
@@ -22,9 +25,9 @@ class Disk:
             status = Path(uri).stat()
         except (FileNotFoundError, NotADirectoryError):
             return None
-        return (
-            Entry(uri, status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
-        )
+        if not stat.S_ISREG(status.st_mode):
+            return None
+        return Entry(uri, status.st_size, status.st_mtime_ns)
 
     def is_folder(self, uri: str) -> bool:
         return Path(uri).is_dir()
@@ -56,21 +59,27 @@ class Disk:
 
     def create(self, uri: str, data: bytes) -> None:
         with _staged(Path(uri), data) as staged:
-            os.link(staged, uri)
+            try:
+                os.link(staged, uri)
+            except FileExistsError:
+                raise
+            except OSError:  # exFAT, a mounted Google Drive and many shares have no hard links.
+                _rename_if_absent(staged, Path(uri))
 
     def upload(self, uri: str, source: Path) -> None:
         self.write(uri, source.read_bytes())
 
     def delete(self, uri: str) -> None:
         with suppress(FileNotFoundError, NotADirectoryError):
-            if (path := Path(uri)).is_dir() and not path.is_symlink():
+            path = Path(uri)
+            if path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path)
             else:
                 path.unlink()
 
 
 def beside(path: Path, kind: str = "") -> Path:
-    """A new hidden name in the same folder, which is made if need be."""
+    """Return a new hidden name in the same folder, which is made if need be."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except (FileExistsError, FileNotFoundError, NotADirectoryError, PermissionError) as error:
@@ -80,8 +89,52 @@ def beside(path: Path, kind: str = "") -> Path:
     return path.with_name(f".{path.name}.{kind}{uuid.uuid4().hex[:8]}.partial")
 
 
+def files_without_following_links(folder: Path) -> list[str]:
+    """Return the regular files below a folder, or the folder's own path if it is a file."""
+    if folder.is_symlink():
+        return []
+    if folder.is_dir():
+        return [file for path in folder.iterdir() for file in files_without_following_links(path)]
+    return [str(folder)] if folder.is_file() else []
+
+
+def remove_empty_folders(folder: Path) -> None:
+    """Remove the folders at and below `folder` that hold no file."""
+    if not folder.is_symlink():
+        for parent, _, _ in os.walk(folder, topdown=False):
+            with suppress(OSError):
+                Path(parent).rmdir()
+
+
+def _rename_if_absent(staged: Path, path: Path) -> None:
+    """Raises FileExistsError if `path` exists.
+
+    Making a folder is exclusive on every file system, so one serves as the lock. Creating the file
+    itself exclusively would let readers see it empty.
+    """
+    lock = path.with_name(f".{path.name}.lock")
+    stale_at = time.monotonic() + STALE_LOCK_SECONDS
+    while True:
+        with suppress(FileExistsError):
+            lock.mkdir()
+            break
+        if time.monotonic() > stale_at:  # Its holder was killed.
+            with suppress(FileNotFoundError):
+                lock.rmdir()
+            stale_at = time.monotonic() + STALE_LOCK_SECONDS
+        time.sleep(0.01)
+    try:
+        if path.exists():
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(path))
+        staged.replace(path)
+    finally:
+        with suppress(FileNotFoundError):
+            lock.rmdir()
+
+
 @contextmanager
 def _staged(path: Path, data: bytes) -> Iterator[Path]:
+    """Yield a hidden file beside `path` that holds `data`, flushed to the disk."""
     staged = beside(path)
     try:
         with staged.open("wb") as file:

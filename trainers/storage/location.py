@@ -8,7 +8,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
@@ -18,10 +18,11 @@ from trainers import scratch
 from trainers.errors import InputError
 from trainers.storage import disk
 from trainers.storage.backend import Backend
+from trainers.storage.ledger import Ledger
 from trainers.storage.retries import retried
 
 SCHEMES = ("s3://", "gs://")
-ABANDONED_SECONDS = 3
+ABANDONED_SECONDS = 3  # after which a partial file's writer is taken to be dead
 
 
 @functools.cache
@@ -40,25 +41,36 @@ class FileInfo:
 
 @dataclass(frozen=True, order=True)
 class Location:
-    """An absolute path or a URI. Readers never see a half-written file."""
+    """An absolute path or a URI. Readers never see a half-written file.
+
+    A location with a `ledger`, as every one inside a run's folder has, records each file that it
+    writes, and deletes only recorded files. Locations that are derived from it keep the ledger.
+    """
 
     uri: str
+    ledger: Ledger | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def of(cls, text: "str | os.PathLike[str] | Location") -> "Location":
-        text = str(text)
-        if text.startswith(SCHEMES):
-            return cls(text.rstrip("/"))
-        text = text.removeprefix("file://")
-        if "://" in text:
-            raise InputError(f"Can't open {text}. Give a local path, or an s3:// or gs:// URI.")
-        return cls(str(Path(text).expanduser().resolve()))
+        """Return the location that a user's text names, with `~` and links resolved."""
+        uri = str(text).removeprefix("file://")
+        if uri.startswith(SCHEMES):
+            uri = uri.rstrip("/")
+        elif "://" in uri:
+            raise InputError(f"Can't open {uri}. Give a local path, or an s3:// or gs:// URI.")
+        else:
+            uri = str(Path(uri).expanduser().resolve())
+        return text.at(uri) if isinstance(text, Location) else cls(uri)
+
+    def at(self, uri: str) -> "Location":
+        """Return another location, which shares this one's ledger if it lies in that folder."""
+        return Location(uri, self.ledger if self.ledger and self.ledger.covers(uri) else None)
 
     def __str__(self) -> str:
         return self.uri
 
     def __truediv__(self, name: str) -> "Location":
-        return Location(f"{self.uri.rstrip('/')}/{name}")
+        return Location(f"{self.uri.rstrip('/')}/{name}", self.ledger)
 
     @property
     def name(self) -> str:
@@ -66,7 +78,7 @@ class Location:
 
     @property
     def parent(self) -> "Location":
-        return Location(self.uri.rpartition("/")[0] or "/")
+        return self.at(self.uri.rpartition("/")[0] or "/")
 
     @property
     def is_local(self) -> bool:
@@ -83,6 +95,10 @@ class Location:
         return self.is_local and self.path.is_symlink()
 
     @property
+    def is_ledger_entry(self) -> bool:
+        return self.ledger is not None and self.parent.uri == self.ledger.uri
+
+    @property
     def _backend(self) -> Backend:
         return disk.Disk() if self.is_local else _bucket("/".join(self.uri.split("/")[:3]))
 
@@ -97,20 +113,20 @@ class Location:
 
     @retried
     def children(self, hidden: bool = False) -> list["Location"]:
-        """What is directly in this folder, by name."""
+        """Return what is directly in this folder, sorted by name."""
         names = sorted(self._backend.names_in(self.uri))
         return [self / name for name in names if hidden or not name.startswith(".")]
 
     @retried
     def files(self) -> list[FileInfo]:
-        """This file, or every file below this folder, by path."""
+        """Return this file, or every file below this folder, sorted by path."""
         file = self._backend.file(self.uri)
         entries = [file] if file else sorted(self._backend.files_below(self.uri))
-        return [FileInfo(Location(uri), size, modified) for uri, size, modified in entries]
+        return [FileInfo(self.at(each.uri), each.size, each.modified_ns) for each in entries]
 
     @retried
     def open(self) -> BinaryIO:
-        """A seekable stream of the file's bytes."""
+        """Return a seekable stream of the file's bytes."""
         return self._backend.open(self.uri)
 
     @retried
@@ -122,6 +138,7 @@ class Location:
 
     @retried
     def write(self, data: bytes) -> None:
+        self._record()
         self._backend.write(self.uri, data)
 
     def write_json(self, value: Any) -> None:
@@ -142,6 +159,20 @@ class Location:
                     raise
 
         retried(attempt)(self)
+        self.record()  # Only now is it known to be ours.
+
+    @retried
+    def record(self) -> None:
+        """Enter this file in the ledger. Call it for a file that a library writes by its path."""
+        self._record()
+
+    def _record(self) -> None:
+        if self.ledger:
+            self.ledger.add(self._backend, self.uri)
+
+    @retried
+    def is_recorded(self) -> bool:
+        return bool(self.ledger and self.ledger.ours_among(self._backend, [self.uri]))
 
     @retried
     def append(self, data: bytes) -> None:
@@ -156,6 +187,7 @@ class Location:
 
     @retried
     def upload(self, source: Path) -> None:
+        self._record()
         self._backend.upload(self.uri, source)
 
     @retried
@@ -166,7 +198,7 @@ class Location:
     def copy_to(self, target: "Location") -> None:
         """Copy this file, or every file below this folder. Each passes through memory."""
         for file in (info.location for info in self.files()):
-            Location(target.uri + file.uri.removeprefix(self.uri)).write(file.read())
+            target.at(target.uri + file.uri.removeprefix(self.uri)).write(file.read())
 
     @contextmanager
     def writing(self) -> Iterator[TextIO]:
@@ -177,14 +209,15 @@ class Location:
             with xopen(staged, "wt", threads=0, newline="", format=packing) as file:
                 yield file
             if self.is_local:
+                self.record()
                 staged.replace(self.path)
             else:
                 self.upload(staged)
 
     @contextmanager
     def scratch_folder(self, kind: str) -> Iterator["Location"]:
-        """A hidden folder in this one, for as long as the block lasts."""
-        folder = self / f".{kind}-{uuid.uuid4().hex[:8]}"
+        """Yield a hidden folder in this one, which is removed when the block ends."""
+        folder = Location(self.uri) / f".{kind}-{uuid.uuid4().hex[:8]}"
         with ExitStack() as stack:
             if folder.is_local:
                 stack.enter_context(scratch.claimed(folder.path))
@@ -193,16 +226,34 @@ class Location:
             yield folder
 
     def remove_partial_files(self) -> None:
-        """Below this folder, those of a `write` or a `create` whose process was killed."""
+        """Remove what a killed `write` or `create` left below this folder."""
         for file in self.files() if self.is_local else ():
             abandoned = time.time() - file.modified_ns / 1e9 > ABANDONED_SECONDS
             if abandoned and disk.PARTIAL.fullmatch(file.location.name):
-                file.location.delete()
+                self._backend.delete(file.location.uri)
 
     @retried
     def delete(self) -> None:
-        """Remove this file or folder, if it is there. A link is only unlinked."""
-        self._backend.delete(self.uri)
+        """Remove this file or folder, if it is there. A link is only unlinked.
+
+        With a ledger, only recorded files go, and the folders that this leaves empty.
+        """
+        if self.ledger:
+            self._delete_recorded(self.ledger)
+        else:
+            self._backend.delete(self.uri)
+
+    def _delete_recorded(self, ledger: Ledger) -> None:
+        if self.is_local:
+            files = disk.files_without_following_links(self.path)
+        else:
+            files = [file.location.uri for file in self.files()]
+        for uri in ledger.ours_among(self._backend, files):
+            self._backend.delete(uri)
+        if self.uri == ledger.folder:
+            ledger.delete(self._backend)
+        if self.is_local:
+            disk.remove_empty_folders(self.path)
 
     def delete_if_empty(self) -> None:
         """In a bucket, a folder goes with its last file."""
@@ -215,6 +266,7 @@ def default_storage() -> Location:
 
 
 def check_version(record: dict[str, Any], newest: int, what: str) -> None:
+    """Refuse a stored record whose format is newer than this release knows."""
     if record["version"] > newest:
         raise InputError(
             f"{what} has format version {record['version']}, and this Sketchray reads up to "

@@ -14,29 +14,35 @@ from tenacity import (
 
 from trainers.errors import InputError, StorageError
 
-TRIES, FIRST_PAUSE = 6, 0.5  # The pauses double, to 15 s in all.
+TRIES = 6
+FIRST_PAUSE = 0.5  # The pauses double, to 15 s in all.
 MOST_SECONDS = 40  # where each try takes long, as with no network
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_ANSWERS = (FileNotFoundError, FileExistsError)
+_ANSWERS = (FileNotFoundError, FileExistsError)  # Callers expect these, so they pass through.
 _BAD_PATHS = (PermissionError, NotADirectoryError, IsADirectoryError)
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     return isinstance(error, OSError) and not isinstance(error, _ANSWERS + _BAD_PATHS)
 
 
 def retried(operation: Callable[P, T]) -> Callable[P, T]:
-    """The operation's first argument says where it works."""
+    """Decorate an operation to retry on OSError, and to raise our own errors in the end.
+
+    Its first argument is named in messages, as the place where it works.
+    """
 
     @functools.wraps(operation)
     def retry(*args: P.args, **kwargs: P.kwargs) -> T:
+        # Even a slow first try, such as a long upload, gets a second.
+        out_of_time = stop_after_delay(MOST_SECONDS) & stop_after_attempt(2)
         retrying = Retrying(
-            retry=retry_if_exception(_may_pass),
+            retry=retry_if_exception(_is_transient),
             wait=wait_exponential(multiplier=FIRST_PAUSE),
-            stop=stop_after_attempt(TRIES) | stop_after_delay(MOST_SECONDS),
+            stop=stop_after_attempt(TRIES) | out_of_time,
             reraise=True,
         )
         try:
