@@ -32,8 +32,8 @@ def generate(real: Dataset, drawings: int, folder: Path) -> Path:
     folder.mkdir()
     writer, rng = DatasetWriter(folder, ReadOptions()), np.random.default_rng(0)
     for done in range(0, drawings, len(labels)):
-        sides = rng.integers(0, 2**64, len(labels), np.uint64)
-        table = pa.table({"strokes": to_arrow(*packed), "key": keys, "side": sides})
+        hashes = rng.integers(0, 2**64, len(labels), np.uint64)
+        table = pa.table({"strokes": to_arrow(*packed), "key": keys, "hash": hashes})
         writer.add(table[: drawings - done], labels[: drawings - done], is_validation=False)
     layout = writer.finish(np.arange(len(real.classes)))
     manifest = {**real.manifest, **layout, "id": content_id(real.classes, layout)}

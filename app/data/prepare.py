@@ -1,5 +1,6 @@
 """Get a prepared dataset for the DATA of a command."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
@@ -25,6 +26,7 @@ from . import builtin, doodles
 from .cache import pinned
 from .download import DRAWINGS_PER_CLASS, resolve_classes
 
+MOST_NOTES = 10
 MOST_THREADS = 4  # Beyond these, they mostly wait for the GIL.
 RAY_PAYS_ABOVE = 10_000_000  # drawings: fewer are read before Ray has started
 
@@ -36,14 +38,17 @@ def obtain(
     cluster: Cluster,
     terminal: Terminal,
 ) -> tuple[Location, Manifest]:
-    """The dataset and its manifest. Sources are prepared on first use, and kept in `storage`.
+    """Return the dataset and its manifest, and say what reading its sources found.
 
-    It is pinned for as long as the command works on the cluster.
+    Sources are prepared on first use, and kept in `storage`. The dataset is pinned for as long as
+    the command works on the cluster.
     """
     if location := _given_dataset(data, options):
         cluster.hold(pinned(location))
         require_visible(cluster, [location])
-        return location, dataset.intact_manifest(location)
+        manifest = dataset.intact_manifest(location)
+        _warn_about_dataset(location, manifest, terminal)
+        return location, manifest
     data = [builtin.provide(source, options, storage, terminal) for source in data]
     fingerprint = prepare.fingerprint(data, options)
     location = prepare.cached_at(storage, fingerprint)
@@ -64,15 +69,14 @@ def check_data(data: Sequence[str], options: ReadOptions) -> None:
 
 
 def count_drawings(data: Sequence[str], options: ReadOptions) -> int:
-    """Roughly, from the start of a few files."""
+    """Return a rough count, from the start of a few files."""
     if location := _given_dataset(data, options):
         return read_manifest(location)["drawings"]
     files = [source for source in data if source not in builtin.NAMES]
     count = guess_drawings(files, options) if files else 0
     if builtin.DOODLES in data:
-        count += len(doodles.FIGURES) * min(
-            options.per_class or doodles.PER_CLASS, doodles.PER_CLASS
-        )
+        each = min(options.per_class or doodles.PER_CLASS, doodles.PER_CLASS)
+        count += each * len(doodles.FIGURES)
     if builtin.QUICKDRAW in data:
         each = min(options.per_class or DRAWINGS_PER_CLASS, DRAWINGS_PER_CLASS)
         count += each * len(resolve_classes(options.classes))
@@ -80,7 +84,8 @@ def count_drawings(data: Sequence[str], options: ReadOptions) -> int:
 
 
 def check_trainable(manifest: Manifest) -> None:
-    classes, splits = manifest["class_names"], manifest["splits"]
+    classes = manifest["class_names"]
+    splits = manifest["splits"]
     if len(classes) < 2:
         raise InputError(
             f"The data has only the class {listed(classes)}, and training needs two.",
@@ -95,7 +100,7 @@ def check_trainable(manifest: Manifest) -> None:
 
 
 def how_little_a_score_means(held_out: int) -> str:
-    """The widest 95% interval of a share."""
+    """Return a warning with the widest 95% interval that an accuracy can have."""
     return (
         f"Only {counted(held_out, 'drawing')} can be validated on, so top-1 may be off by "
         f"{min(98 / held_out**0.5, 100):.0f} points either way. More drawings, a larger validation "
@@ -104,7 +109,9 @@ def how_little_a_score_means(held_out: int) -> str:
 
 
 def _given_dataset(data: Sequence[str], options: ReadOptions) -> Location | None:
-    if len(data) != 1 or not is_dataset(location := Location.of(data[0])):
+    """Return DATA's location if it is a prepared dataset, and None if it is sources."""
+    location = Location.of(data[0])
+    if len(data) != 1 or not is_dataset(location):
         return None
     if changed := list(options.model_dump(exclude_defaults=True)):
         raise InputError(
@@ -122,23 +129,24 @@ def prepare_at(
     cluster: Cluster,
     terminal: Terminal,
 ) -> Manifest:
+    """Prepare the sources at `out`, unless that has been done. Returns the manifest."""
     if prepare.is_prepared(out, fingerprint):
-        return dataset.intact_manifest(out)
-    with terminal.progress("Looking at the files"):
-        found = survey(sources, options)
-    prepare.check_space(found, out)
-    chunks = with_progress(_read(found, cluster), found, "Preparing", terminal)
-    manifest = prepare.write_dataset(found, chunks, out, fingerprint)
-    warn_about(manifest, prepare.read_bad_rows(out), terminal)
-    if manifest["rejected"]:
-        terminal.note(f"The bad rows are listed in {out / REJECTED}.")
+        manifest = dataset.intact_manifest(out)
+    else:
+        with terminal.progress("Looking at the files"):
+            found = survey(sources, options)
+        prepare.check_space(found, out)
+        chunks = with_progress(_read(found, cluster), found, "Preparing", terminal)
+        manifest = prepare.write_dataset(found, chunks, out, fingerprint)
+    _warn_about_dataset(out, manifest, terminal)
     return manifest
 
 
 def _read(found: Survey, cluster: Cluster) -> Iterator[Chunk]:
-    """On one machine, this process reads alone, or else while Ray starts."""
-    tasks, cpus = plan_tasks(found), usable_cpus()
-    own = 0
+    """Return the chunks. On one machine this process reads them, or the first while Ray starts."""
+    tasks = plan_tasks(found)
+    cpus = usable_cpus()
+    own = 0  # how many of the tasks this process takes
     if cluster.is_private:
         ray_pays = cpus > MOST_THREADS and found.expected_drawings() > RAY_PAYS_ABOVE
         own = MOST_THREADS + 1 if ray_pays else len(tasks)
@@ -153,7 +161,7 @@ def _read(found: Survey, cluster: Cluster) -> Iterator[Chunk]:
 
 
 def first_files(found: Survey) -> list[Location]:
-    """One from each folder."""
+    """Return one file from each folder."""
     files = (item.file.location for item in found.inputs)
     return list({file.parent: file for file in files}.values())
 
@@ -162,18 +170,43 @@ def with_progress(
     chunks: Iterable[Chunk], found: Survey, title: str, terminal: Terminal
 ) -> Iterator[Chunk]:
     with terminal.progress(title) as update:
-        rows = in_file = current = 0
+        rows = 0
+        rows_by_input: Counter[int] = Counter()
         for chunk in chunks:
-            in_file = chunk.row_count + (in_file if chunk.input == current else 0)
-            rows, current = rows + chunk.row_count, chunk.input
-            of_file = min(1.0, in_file / max(1, found.inputs[current].drawings))
-            update(f"{rows:,} rows", (current + of_file) / len(found.inputs))
+            rows += chunk.row_count
+            rows_by_input[chunk.input] += chunk.row_count
+            expected = max(1, found.inputs[chunk.input].drawings)
+            share_of_file = min(1.0, rows_by_input[chunk.input] / expected)
+            update(f"{rows:,} rows", (chunk.input + share_of_file) / len(found.inputs))
             yield chunk
 
 
+def _warn_about_dataset(location: Location, manifest: Manifest, terminal: Terminal) -> None:
+    has_list = manifest["rejected"] and (location / REJECTED).is_file()
+    warn_about(manifest, prepare.read_bad_rows(location) if has_list else [], terminal)
+    if has_list:
+        terminal.note(f"The bad rows are listed in {location / REJECTED}.")
+    if manifest.get("split_by") == "writer":
+        terminal.note("The data names its writers, so each stays on one side of the split.")
+
+
 def warn_about(report: Report, bad_rows: Sequence[BadRow], terminal: Terminal) -> None:
-    for reason in report["skipped"]:
+    """Say what was left out of the data, and what looks wrong in it."""
+    for reason in report["skipped"][:MOST_NOTES]:
         terminal.note(f"Skipped: {reason}")
+    if len(report["skipped"]) > MOST_NOTES:
+        terminal.note(f"Skipped {len(report['skipped']) - MOST_NOTES:,} more.")
+    if places := report.get("validation_files"):
+        terminal.note(f"For validation and not for training, by name: {listed(places, most=3)}.")
+    if conflicts := report.get("label_conflicts"):
+        terminal.warn(
+            f"{counted(conflicts, 'duplicate')} had another label than the first row with the "
+            "same key and strokes. That first label is kept:"
+        )
+        for each in report["conflicting_rows"][:5]:
+            terminal.warn(
+                f"  {each['file']}, key {each['key']}: {each['kept']!r}, not {each['dropped']!r}"
+            )
     if report["absent_classes"]:
         terminal.warn(f"There are no drawings of {listed(report['absent_classes'])}.")
     for names in look_alikes(report["class_counts"])[:5]:

@@ -1,9 +1,18 @@
 """Between Arrow's arrays of bytes and the (data, offsets) pairs that kernels take."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
 
 from trainers.strokes.jit import inline, kernel
+
+
+class Cells(NamedTuple):
+    """Cell i is `data[offsets[i]:offsets[i + 1]]`."""
+
+    data: np.ndarray
+    offsets: np.ndarray
 
 
 def to_arrow(data: np.ndarray, offsets: np.ndarray) -> pa.Array:
@@ -11,25 +20,25 @@ def to_arrow(data: np.ndarray, offsets: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
 
 
-def from_arrow(array: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
+def from_arrow(array: pa.Array | pa.ChunkedArray) -> Cells:
     if isinstance(array, pa.ChunkedArray):
         array = array.combine_chunks()
     if array.type not in (pa.large_binary(), pa.large_string()):
         array = array.cast(pa.large_binary())
     _, offsets, data = array.buffers()
     spans = read_only(offsets, np.int64)[array.offset : array.offset + len(array) + 1]
-    return read_only(data or b""), spans
+    return Cells(read_only(data or b""), spans)
 
 
 def read_only(buffer: bytes | pa.Buffer, dtype: type = np.uint8) -> np.ndarray:
-    """Numba compiles a kernel again for writable arrays, so kernels always get read-only ones."""
+    """Return a read-only view. Numba would compile a kernel again for a writable array."""
     array: np.ndarray = np.frombuffer(buffer, dtype)
     array.flags.writeable = False
     return array
 
 
 def cut(text: np.ndarray, spans: np.ndarray) -> pa.Array:
-    """Copy out each (start, end) span."""
+    """Return a copy of each (start, end) span of `text`."""
     return to_arrow(*_cut(text, np.ascontiguousarray(spans)))
 
 
@@ -46,6 +55,7 @@ def _cut(text: np.ndarray, spans: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @inline
 def copy_bytes(source: np.ndarray, start: int, end: int, target: np.ndarray, at: int) -> int:
+    """Copy `source[start:end]` to `target[at:]`. Returns where the copy ends."""
     # Unsigned indices spare Numba's handling of negative ones, which lets the loop vectorise.
     for i in range(end - start):
         target[np.uint64(at + i)] = source[np.uint64(start + i)]

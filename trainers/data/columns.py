@@ -7,23 +7,27 @@ from trainers.data.options import ReadOptions
 from trainers.data.sources import SourceFile
 from trainers.errors import InputError, listed
 
-# `number` is a label given as a line number of the class-names file.
+# For each role, the names that it is found by, as `plain` spells them. The first one there wins.
 USUAL_NAMES = {
     "drawing": ("drawing", "strokes"),
     "label": ("word", "label", "class", "category"),
-    "number": ("y",),
+    "number": ("y",),  # a label that is a line number of the class-names file
     "key": ("keyid", "key", "drawingid", "sampleid", "id"),
     "recognized": ("recognized", "recognised"),
     "country": ("countrycode",),
     "timestamp": ("timestamp",),
-    "writer": (),
+    "writer": (
+        *("writer", "writerid", "author", "authorid", "user", "userid", "username"),
+        *("participant", "participantid", "subjectid"),
+    ),
     "weight": (),
     "x": ("x",),
     "y": ("y",),
     "stroke": ("stroke", "strokeid", "strokeindex", "strokenumber"),
     "order": ("point", "pointindex", "order", "t", "time"),
+    "index": ("idx", "index", "i", "n", "no", "row", "unnamed0", ""),  # It only numbers the points.
 }
-POINT_ROLES = ("x", "y", "stroke", "order")
+POINT_ROLES = ("x", "y", "stroke", "order", "index")
 ABOUT_A_POINT = {"", "pressure", "force", "p", "z", "color", "colour", "width", "tiltx", "tilty"}
 
 
@@ -42,24 +46,28 @@ class UnknownColumns(InputError):
 
 
 def plain(name: str) -> str:
+    """Return a column's name in lower case, with only its letters and digits."""
     return re.sub(r"[\W_]+", "", name.lower())
 
 
 def find_roles(names: Sequence[str], options: ReadOptions) -> dict[str, int]:
-    """The index of the column for each role that one plays."""
+    """Return the index of the column for each role that one plays."""
     present = [plain(name) for name in names]
     chosen = {str(role): plain(name) for role, name in options.columns.items()}
     roles = {}
     for role, usual in USUAL_NAMES.items():
-        free = [name for name in usual if name not in chosen.values()]
-        wanted = [chosen[role]] if role in chosen else free
+        unclaimed = [name for name in usual if name not in chosen.values()]
+        wanted = [chosen[role]] if role in chosen else unclaimed
         if found := [name for name in wanted if name in present]:
             roles[role] = present.index(found[0])
 
-    unused = ["number"] if "drawing" not in roles else list(POINT_ROLES)
-    if "label" in roles and "number" in roles and "drawing" in roles:
-        by_name = "label" in chosen or present[roles["label"]] == "word"
-        unused.append("number" if by_name or not options.class_names else "label")
+    # `y` is a numbered label beside a column of strokes, and else a coordinate.
+    unused = list(POINT_ROLES) if "drawing" in roles else ["number"]
+    if {"drawing", "label", "number"} <= roles.keys():
+        label_has_names = "label" in chosen or present[roles["label"]] == "word"
+        unused.append("number" if label_has_names or not options.class_names else "label")
+    if not options.split_by_writer:
+        unused.append("writer")
     return {role: index for role, index in roles.items() if role not in unused}
 
 
@@ -67,32 +75,45 @@ def has_strokes(roles: dict[str, int]) -> bool:
     return "drawing" in roles or {"x", "y"} <= roles.keys()
 
 
+def unknown_columns(names: Sequence[str], roles: dict[str, int]) -> set[str]:
+    """Return the columns of a table of points that might tell drawings or strokes apart."""
+    unused = {plain(name) for index, name in enumerate(names) if index not in roles.values()}
+    return unused - ABOUT_A_POINT - set(USUAL_NAMES["writer"])
+
+
 def checked_roles(names: Sequence[str], options: ReadOptions, file: SourceFile) -> dict[str, int]:
-    """`find_roles`, with a clear error if the columns can't be read as drawings."""
+    """Return `find_roles`, or raise a clear error if the columns can't be read as drawings."""
     roles = find_roles(names, options)
     present = [plain(name) for name in names]
-    have = f"Its columns are {listed(names, most=12)}."
     if not has_strokes(roles):
         if "word" in present and set(present) <= {"", "keyid", "word", "usage"}:
             raise NotDrawings(f"{file} is a submission or a list of answers, with no drawings.")
         raise UnknownColumns(
-            f"{file} has no column {options.columns.get('drawing', 'drawing')!r}. {have}",
+            f"{file} has no column {options.columns.get('drawing', 'drawing')!r}. "
+            f"Its columns are {listed(names, most=12)}.",
             names,
             remedy="Name the column of strokes with --column drawing=NAME.",
             setting="data.columns.drawing",
         )
-    # With no key, the file is one drawing, unless a column that we don't know may be the key.
-    others = {name for index, name in enumerate(present) if index not in roles.values()}
-    needed = {"key", "stroke"} if others - ABOUT_A_POINT else {"stroke"}
-    if "drawing" not in roles and (absent := sorted(needed - roles.keys())):
-        raise UnknownColumns(
-            f"{file} has one row for each point, but no column says which "
-            f"{'drawing' if absent[0] == 'key' else 'stroke'} a point is in. {have}",
-            names,
-            remedy=f"Name it with --column {absent[0]}=NAME.",
-            setting=f"data.columns.{absent[0]}",
-        )
+    # Points with no key are one drawing, and with no stroke column one stroke. That holds only if
+    # no column that we don't know might say otherwise.
+    if "drawing" not in roles and unknown_columns(names, roles):
+        for role in ("key", "stroke"):
+            if role not in roles:
+                raise missing_point_column(role, names, file)
     for index in roles.values():
-        if present.count(present[index]) > 1:
+        if present[index] and present.count(present[index]) > 1:
             raise InputError(f"{file} has two columns named {names[index]!r}. Remove one.")
     return roles
+
+
+def missing_point_column(role: str, names: Sequence[str], file: SourceFile) -> UnknownColumns:
+    """Return the error for a table of points that needs a `key` or a `stroke` column."""
+    return UnknownColumns(
+        f"{file} has one row for each point, but no column says which "
+        f"{'drawing' if role == 'key' else 'stroke'} a point is in. "
+        f"Its columns are {listed(names, most=12)}.",
+        names,
+        remedy=f"Name it with --column {role}=NAME.",
+        setting=f"data.columns.{role}",
+    )

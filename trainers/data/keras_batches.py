@@ -1,16 +1,27 @@
-"""`Batches` for `model.fit`."""
+"""An epoch of batches as a `keras.utils.PyDataset`, for `model.fit`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol, Self
 
 import keras
 import numpy as np
 
-if TYPE_CHECKING:
-    from trainers.data.batches import Batches
+
+class Epoch(Protocol):
+    """What this module needs of `Batches`."""
+
+    epoch: int
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int) -> tuple[Any, np.ndarray]: ...
+
+    def at_epoch(self, epoch: int) -> Self: ...
 
 
 class KerasBatches(keras.utils.PyDataset):
-    def __init__(self, batches: "Batches", **options: Any) -> None:
+    """Moves on to the next epoch's order and augmentation whenever Keras ends an epoch."""
+
+    def __init__(self, batches: Epoch, **options: Any) -> None:
         super().__init__(**options)
         self.batches = batches
 

@@ -12,11 +12,22 @@ from trainers.errors import InputError
 from trainers.storage import Location, check_version
 
 VERSION = 1
-READERS = 2  # Raise it when some file gives other drawings or labels than before.
-MANIFEST, REJECTED = "sketchray-dataset.json", "rejected.csv"
+READERS = 3  # Raise it when some file gives other drawings, labels or splits than before.
+MANIFEST = "sketchray-dataset.json"
+REJECTED = "rejected.csv"
 
 Split = Literal["train", "validation"]
 SPLITS: tuple[Split, Split] = ("train", "validation")
+SplitBy = Literal["strokes", "writer", "files"]
+
+
+class LabelConflict(TypedDict):
+    """A row that repeats an earlier one's key and strokes, with another label."""
+
+    file: str
+    key: str
+    kept: str
+    dropped: str
 
 
 class Report(TypedDict):
@@ -32,6 +43,10 @@ class Report(TypedDict):
     formats: dict[str, int]  # how many files of each
     skipped: list[str]  # a sentence for each file that was passed over
     absent_classes: list[str]
+    # Datasets from earlier releases lack these.
+    label_conflicts: NotRequired[int]  # among the duplicates
+    conflicting_rows: NotRequired[list[LabelConflict]]  # the first of them
+    validation_files: NotRequired[list[str]]  # files and folders that are named for that split
 
 
 class Checksum(TypedDict):
@@ -52,7 +67,8 @@ class Manifest(Report, Layout):
     options: dict[str, Any]
     fingerprint: str  # of the sources and the options
     sources: NotRequired[list[str]]
-    readers: NotRequired[int]  # absent in 0.1.0
+    readers: NotRequired[int]
+    split_by: NotRequired[SplitBy]
 
 
 _CHECKER = TypeAdapter(Manifest)
@@ -70,7 +86,7 @@ def is_dataset_file(name: str) -> bool:
 
 
 def id_at(location: Location) -> str | None:
-    """None unless there is a dataset, or the data of `fit`, whose manifest is whole."""
+    """Return the id of the dataset, or the data of `fit`, that is there. Else None."""
     try:
         return read_manifest(location)["id"]
     except InputError:
@@ -99,6 +115,6 @@ def read_manifest(location: Location) -> Manifest:
 
 
 def content_id(class_names: list[str], layout: Layout) -> str:
-    """Equal for two datasets only if they give the same batches."""
+    """Return an id that two datasets share only if they give the same batches."""
     content = [class_names, layout["splits"], layout["shards"], layout["files"]]
     return hashlib.sha256(ascii(content).encode()).hexdigest()[:32]

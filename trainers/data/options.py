@@ -28,6 +28,8 @@ class ReadOptions(Settings):
     unrecognized_weight: float | None = Field(None, ge=0)
     label_from: Literal["folder", "file", "column"] | None = None
     text_encoding: str | None = None
+    split_by_name: bool = True  # Files named for a test or validation split are not trained on.
+    split_by_writer: bool = True  # if there is a writer column
 
     @field_validator("fold")
     @classmethod
@@ -50,6 +52,8 @@ class ReadOptions(Settings):
     def _one_split(self) -> Self:
         if self.fold and self.validation:
             raise ValueError("--fold chooses the validation part, so leave out --validation")
+        if "writer" in self.columns and not self.split_by_writer:
+            raise ValueError("a writer column is only for splitting by, so leave one of them out")
         return self
 
     @property

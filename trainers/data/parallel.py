@@ -26,7 +26,10 @@ def read_with_ray(survey: Survey, tasks: list[Task]) -> Iterator[Chunk]:
 
 
 def as_ray_dataset(survey: Survey, tasks: list[Task]) -> ray.data.Dataset:
-    """Its tasks ask for no CPU, so they wait for no run, and give the autoscaler no reason."""
+    """Return a dataset of wrapped chunks.
+
+    Its tasks ask for no CPU, so they never wait for a run, nor make the autoscaler add a node.
+    """
     configure()
     return ray.data.read_datasource(
         _Pieces(survey, tasks),
@@ -54,7 +57,7 @@ def wrap(item: object) -> pa.Table:
 
 
 def unwrap(block: pa.Table) -> Iterator[Any]:
-    """What `wrap` took. An error is raised."""
+    """Yield the items that `wrap` was given. One that is an error is raised."""
     for cell in block["chunk"] if len(block) else ():
         item = pickle.loads(cell.as_buffer())  # Only ever our own objects, never a user's file.
         if isinstance(item, SketchrayError):
@@ -63,6 +66,7 @@ def unwrap(block: pa.Table) -> Iterator[Any]:
 
 
 def _read(survey: Survey, first: int, task: Task) -> Iterator[pa.Table]:
+    """Run one task. `survey` has only the inputs from the index `first` on."""
     keep_freed_memory()
     try:
         for index, piece in task:
@@ -75,7 +79,8 @@ def _read(survey: Survey, first: int, task: Task) -> Iterator[pa.Table]:
 class _Pieces(ray.data.Datasource):
     def __init__(self, survey: Survey, tasks: list[Task]) -> None:
         super().__init__()
-        self._survey, self._tasks = survey, tasks
+        self._survey = survey
+        self._tasks = tasks
 
     def estimate_inmemory_data_size(self) -> None:
         return None
@@ -84,7 +89,9 @@ class _Pieces(ray.data.Datasource):
         unknown = BlockMetadata(num_rows=None, size_bytes=None, exec_stats=None, input_files=None)
         read_tasks = []
         for task in self._tasks:
-            first, last = task[0][0], task[-1][0]  # A task carries only its own inputs.
+            # A task carries only its own inputs.
+            first = task[0].input
+            last = task[-1].input
             part = replace(self._survey, inputs=self._survey.inputs[first : last + 1])
             read_tasks.append(ray.data.ReadTask(partial(_read, part, first, task), unknown))
         return read_tasks

@@ -13,7 +13,6 @@ import numpy as np
 from trainers import scratch
 from trainers.data import dataset
 from trainers.data.audit import BadRow
-from trainers.data.categories import google_classes, spelled_plainly
 from trainers.data.chunks import Chunk
 from trainers.data.manifest import (
     MANIFEST,
@@ -36,46 +35,48 @@ from trainers.scratch import cache_folder
 from trainers.storage import Location
 
 BYTES_PER_DRAWING = 150
-# Unless they are set, these leave a fingerprint as 0.1.0 made it.
-LATER_OPTIONS = ("fold", "unrecognized_weight", "label_from", "text_encoding")
+# At their defaults, these leave a fingerprint as the releases before them made it.
+LATER_OPTIONS = {
+    "fold",
+    "unrecognized_weight",
+    "label_from",
+    "text_encoding",
+    "split_by_name",
+    "split_by_writer",
+}
 
 
 def fingerprint(sources: Sequence[str], options: ReadOptions) -> str:
-    """Changes whenever the files or the options do."""
+    """Return a hash that changes whenever the files or the options do."""
     names = [options.class_names] if options.class_names else []
     files = [
         [(str(file), file.size, file.modified_ns) for file in find_files(group)]
         for group in (sources, options.validation, names)
     ]
-    unset = {key for key in LATER_OPTIONS if getattr(options, key) is None}
+    unset = LATER_OPTIONS - options.model_dump(exclude_defaults=True).keys()
     settings = options.model_dump(exclude={"validation", "class_names", *unset})
     return hashlib.sha256(json.dumps([VERSION, files, settings]).encode()).hexdigest()[:24]
 
 
 def cached_at(storage: Location, fingerprint: str) -> Location:
-    """Where its dataset belongs. One that may have been misread is left to its runs."""
-    name = fingerprint
-    if is_dataset(old := storage / "datasets" / name) and _may_be_misread(read_manifest(old)):
-        name = hashlib.sha256(f"{name} {READERS}".encode()).hexdigest()[: len(name)]
+    """Return where the dataset belongs. One that older readers made is left to its runs."""
+    first = storage / "datasets" / fingerprint
+    if not is_dataset(first) or read_manifest(first).get("readers") == READERS:
+        return first
+    name = hashlib.sha256(f"{fingerprint} {READERS}".encode()).hexdigest()[: len(fingerprint)]
     return storage / "datasets" / name
-
-
-def _may_be_misread(manifest: Manifest) -> bool:
-    """Google's own files, which are the large ones, have always been read right."""
-    is_googles = set(map(spelled_plainly, manifest["class_names"])) <= set(google_classes())
-    has_points = any(kind.endswith("of points") for kind in manifest["formats"])
-    is_plain = is_googles and not has_points and not manifest["options"]["class_names"]
-    return manifest.get("readers") != READERS and not is_plain
 
 
 def is_prepared(out: Location, source_fingerprint: str) -> bool:
     """Whether `out` already holds this dataset. It is an error if it holds anything else."""
-    if is_dataset(out):
-        if read_manifest(out)["fingerprint"] == source_fingerprint:
-            return True
-    elif not out.is_file() and not (out.is_local and out.exists() and any(out.path.iterdir())):
-        return False
-    raise InputError(f"{out} exists, and holds something else. Delete it, or choose another --out.")
+    if is_dataset(out) and read_manifest(out)["fingerprint"] == source_fingerprint:
+        return True
+    is_full_folder = out.is_local and out.path.is_dir() and any(out.path.iterdir())
+    if is_dataset(out) or out.is_file() or is_full_folder:
+        raise InputError(
+            f"{out} exists, and holds something else. Delete it, or choose another --out."
+        )
+    return False
 
 
 def check_space(survey: Survey, out: Location) -> None:
@@ -85,7 +86,10 @@ def check_space(survey: Survey, out: Location) -> None:
 def write_dataset(
     survey: Survey, chunks: Iterable[Chunk], out: Location, source_fingerprint: str
 ) -> Manifest:
-    """Returns the manifest. If another command is preparing `out`, this waits and shares it."""
+    """Write the dataset and return its manifest.
+
+    If another command is preparing `out`, this waits for it and shares the result.
+    """
     try:
         with _building(out) as folder:
             if not is_prepared(out, source_fingerprint):
@@ -106,26 +110,34 @@ def read_bad_rows(location: Location) -> list[BadRow]:
 def _write_files(
     survey: Survey, chunks: Iterable[Chunk], folder: Path, source_fingerprint: str
 ) -> Manifest:
-    is_split = any(item.is_validation for item in survey.inputs)
-    selection, writer = Selection(survey), DatasetWriter(folder, survey.options, is_split)
+    selection = Selection(survey)
+    writer = DatasetWriter(
+        folder,
+        survey.options,
+        has_validation_files=bool(survey.validation_files),
+        has_writers=any("writer" in item.reader.roles for item in survey.inputs),
+    )
     for chunk, labels in selection.select(chunks):
         writer.add(chunk.table, labels, survey.inputs[chunk.input].is_validation)
 
-    place = {name: number for number, name in enumerate(selection.class_counts)}
-    layout = writer.finish(np.array([place.get(name, 0) for name in selection.classes], np.uint16))
+    class_names = list(selection.class_counts)
+    numbers = {name: number for number, name in enumerate(class_names)}
+    renumbered = np.array([numbers.get(name, 0) for name in selection.classes], np.uint16)
+    layout = writer.finish(renumbered)
     with (folder / REJECTED).open("w", newline="", encoding="utf-8", errors="replace") as file:
         rows = ((protect(row.file), row.line, row.reason) for row in selection.audit.bad_rows)
         csv.writer(file).writerows([BadRow._fields, *rows])
     return {
         "version": VERSION,
-        "class_names": list(place),
+        "class_names": class_names,
         **layout,
         **selection.report(),
-        "id": content_id(list(place), layout),
+        "id": content_id(class_names, layout),
         "options": survey.options.model_dump(),
         "fingerprint": source_fingerprint,
         "sources": survey.sources,
         "readers": READERS,
+        "split_by": writer.split_by,
     }
 
 
@@ -137,7 +149,7 @@ def _work_folder(out: Location) -> Path:
 
 @contextmanager
 def _building(out: Location) -> Iterator[Path]:
-    """A hidden folder to build in. Whatever a killed `prepare` left there is cleared first."""
+    """Yield a hidden folder to build in, cleared of whatever a killed `prepare` left."""
     folder = _work_folder(out)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with scratch.claimed(folder):
@@ -147,7 +159,7 @@ def _building(out: Location) -> Iterator[Path]:
 
 
 def _publish(folder: Path, manifest: Manifest, out: Location) -> None:
-    """The manifest, which marks a dataset as finished, appears last."""
+    """Move the files to `out`. The manifest, which marks them as finished, appears last."""
     if out.is_local:
         (Location.of(folder) / MANIFEST).write_json(manifest)
         folder.rename(out.path)

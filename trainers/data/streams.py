@@ -5,13 +5,12 @@ import errno
 import gzip
 import io
 import lzma
-import re
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import IO, Any, Self
+from typing import IO, Any, NamedTuple, Self
 
 from charset_normalizer import from_bytes
 from isal import isal_zlib
@@ -24,7 +23,7 @@ BLOCK_BYTES = 4 << 20
 HEAD_BYTES = 32 << 10
 PIECE_BYTES = 32 << 20
 MAX_ROW_BYTES = 4 << 20
-ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 
 _DAMAGE: tuple[Any, ...] = (
     EOFError,
@@ -36,6 +35,16 @@ _DAMAGE: tuple[Any, ...] = (
 )
 
 
+class Range(NamedTuple):
+    """A piece of a file, in bytes or, for Parquet, in row groups."""
+
+    start: int
+    end: int | None
+
+
+WHOLE_FILE = Range(0, None)
+
+
 def row_too_long(file: SourceFile) -> InputError:
     return InputError(
         f"{file} has a row of more than {MAX_ROW_BYTES >> 20} MiB. Real drawings are far "
@@ -44,6 +53,7 @@ def row_too_long(file: SourceFile) -> InputError:
 
 
 def unpacked_blocks(file: SourceFile, size: int = BLOCK_BYTES) -> Iterator[bytes]:
+    """Yield the file's bytes, out of any zip or gzip."""
     unpacked = 0
     try:
         with ExitStack() as stack:
@@ -79,9 +89,9 @@ def _unpacked(stream: Any) -> IO[bytes]:
 
 @dataclass(frozen=True)
 class Text:
-    """How to read a text file.
+    """A text file, read as blocks of UTF-8 with a line feed at the end of each line.
 
-    UTF-8 and Windows-1252 pass through as bytes, since they agree on all the punctuation.
+    UTF-8 passes through as it is. Only the cells that are used as text are decoded, later.
     """
 
     file: SourceFile
@@ -97,15 +107,16 @@ class Text:
                 packed = not isinstance(_unpacked(stream), _Unnamed)
         head = next(unpacked_blocks(file, HEAD_BYTES), b"")
         if not codec and b"\0" in head:
-            codec = _encoding_of(head, ENCODINGS)
-            codec = None if codec in ENCODINGS[:2] else codec
-        return cls(file, packed, codec, b"\r" in head[:-4] and b"\n" not in head)
+            match = from_bytes(head, cp_isolation=WIDE_ENCODINGS, preemptive_behaviour=False).best()
+            codec = match.encoding if match else None
+        bare_returns = b"\r" in head[:-4] and b"\n" not in head
+        return cls(file, packed, codec, bare_returns)
 
     def whole(self) -> str:
-        return decode([b"".join(self.blocks())], self.file)[0]
+        return decode(b"".join(self.blocks()), self.file)
 
     def head(self) -> bytes:
-        """The first whole lines."""
+        """Return the first whole lines."""
         head = b""
         for block in self.blocks(size=HEAD_BYTES):
             head += block
@@ -115,20 +126,21 @@ class Text:
                 break
         return head
 
-    def pieces(self) -> list[tuple[int, int | None]]:
-        """Byte ranges that can be read side by side."""
+    def pieces(self) -> list[Range]:
+        """Return byte ranges that can be read side by side."""
         if self.packed or self.codec or self.bare_returns:
-            return [(0, None)]
+            return [WHOLE_FILE]
         starts = range(0, self.file.size, PIECE_BYTES)
-        return [(start, start + PIECE_BYTES) for start in starts]
+        return [Range(start, start + PIECE_BYTES) for start in starts]
 
-    def blocks(
-        self, start: int = 0, end: int | None = None, size: int = BLOCK_BYTES
-    ) -> Iterator[bytes]:
-        """The lines that begin in a range from `pieces`."""
-        blocks = unpacked_blocks(self.file, size) if end is None else self._range(start, end)
+    def blocks(self, piece: Range = WHOLE_FILE, size: int = BLOCK_BYTES) -> Iterator[bytes]:
+        """Yield the bytes of the lines that begin in a range from `pieces`."""
+        if piece.end is None:
+            blocks = unpacked_blocks(self.file, size)
+        else:
+            blocks = self._range(piece.start, piece.end)
         for index, block in enumerate(self._as_utf8(blocks) if self.codec else blocks):
-            if index == 0 and start == 0:
+            if index == 0 and piece.start == 0:
                 block = block.removeprefix(codecs.BOM_UTF8)
             yield block.replace(b"\r", b"\n") if self.bare_returns else block
 
@@ -145,13 +157,14 @@ class Text:
 
     def _range(self, start: int, end: int) -> Iterator[bytes]:
         with self.file.location.open() as stream:
-            start, end = self._next_line(stream, start), self._next_line(stream, end)
+            start = self._next_line(stream, start)
+            end = self._next_line(stream, end)
             stream.seek(start)
             for at in range(start, end, BLOCK_BYTES):
                 yield stream.read(min(BLOCK_BYTES, end - at))
 
     def _next_line(self, stream: IO[bytes], offset: int) -> int:
-        """Where the first line at or after `offset` begins."""
+        """Return where the first line at or after `offset` begins."""
         if offset == 0 or offset >= self.file.size:
             return min(offset, self.file.size)
         stream.seek(offset - 1)
@@ -162,38 +175,15 @@ class Text:
         raise row_too_long(self.file)
 
 
-def decode(cells: Sequence[bytes], file: SourceFile) -> list[str]:
-    """Strictly, so that no label is ever changed in silence."""
-    texts: dict[bytes, str] = {}
-    for cell in cells:
-        with suppress(UnicodeDecodeError):
-            texts[cell] = cell.decode()
-    if others := [cell for cell in cells if cell not in texts]:
-        # Only the words that matter are judged: among digits, any would pass for Western.
-        words = [
-            word
-            for word in re.findall(rb"[A-Za-z\x80-\xff]+", b" ".join(others))
-            if not word.isascii()
-        ]
-        if not _encoding_of(b" ".join(words), ["cp1252"]):
-            raise InputError(
-                f"{file} has text that doesn't read as Unicode or Windows-1252, as in "
-                f"{words[0][:20]!r}.",
-                remedy="Name its encoding with --text-encoding, such as cp1251 or shift_jis.",
-                setting="data.text_encoding",
-            )
-        texts |= {cell: cell.decode("cp1252") for cell in others}
-    return [texts[cell] for cell in cells]
-
-
-def _encoding_of(sample: bytes, candidates: list[str]) -> str | None:
-    best = from_bytes(sample, cp_isolation=candidates, preemptive_behaviour=False).best()
-    return best.encoding if best else None
-
-
-def head_lines(head: bytes, file: SourceFile) -> list[str]:
-    """To find the columns by. The cells that are used are decoded later, and strictly."""
+def decode(data: bytes, file: SourceFile) -> str:
+    """Decode UTF-8. Nothing else is guessed, since a few labels look alike in many encodings."""
     try:
-        return decode([head], file)[0].split("\n")
-    except InputError:
-        return head.decode(errors="replace").split("\n")
+        return data.decode()
+    except UnicodeDecodeError as error:
+        around = data[max(0, error.start - 12) : error.end + 12]
+        raise InputError(
+            f"{file} has text that isn't UTF-8, as in {around!r}.",
+            remedy="Save it as UTF-8, or name its encoding with --text-encoding. Excel's plain "
+            "CSV is cp1252 in Western Europe and the Americas.",
+            setting="data.text_encoding",
+        ) from error

@@ -10,131 +10,145 @@ import pyarrow as pa
 
 from trainers.data.arrays import copy_bytes, from_arrow
 from trainers.data.dataset import ENTRY, SHARD_HEADER, WEIGHTS, checksum
-from trainers.data.manifest import SPLITS, Layout
+from trainers.data.holdout import HashSplit, WritersOfClasses
+from trainers.data.manifest import SPLITS, Layout, SplitBy
 from trainers.data.options import ReadOptions
 from trainers.strokes.jit import kernel
 
 SHARD_BYTES = 256 << 20
-_PENDING = np.dtype([("entry", ENTRY), ("side", "<u8"), ("weight", "<f4")])
-_LAST_SIDE = np.uint64(2**64 - 1)
+_ENTRIES_PER_BLOCK = 1 << 17
 
 
 class DatasetWriter:
-    """Rows whose `side` is below a threshold go to validation, so equal sides stay together.
+    """The split depends on all rows, so their index entries wait in a file until `finish`."""
 
-    The threshold depends on how many rows there are, so entries wait in a file until the end.
-    """
-
-    def __init__(self, folder: Path, options: ReadOptions, is_split: bool = False) -> None:
-        """With `is_split`, the files say which drawings are for validation."""
-        self._is_split = is_split or bool(options.validation)
+    def __init__(
+        self,
+        folder: Path,
+        options: ReadOptions,
+        has_validation_files: bool = False,
+        has_writers: bool = False,
+    ) -> None:
         self._folder = folder
         self._options = options
-        self._pending = folder / "pending"
-        self._shards: dict[str, Any] = {}  # name: running checksum
-        self._shard_bytes = SHARD_BYTES
-        self._lowest_sides = np.empty(0, np.uint64)
-        self._highest_side = 0
+        self._has_validation_files = has_validation_files or bool(options.validation)
+        # By the chunks' column of split keys. Which one decides is known only at the end.
+        self._splits = {"hash": HashSplit(options)}
+        if has_writers:
+            self._splits["writer_hash"] = HashSplit(options)
+        self._writers = WritersOfClasses()
+        self._pending_file = folder / "pending"
+        self._pending_type = np.dtype(
+            [("entry", ENTRY), ("weight", "<f4"), ("is_validation", "?")]
+            + [(column, "<u8") for column in self._splits]
+        )
+        self._shard_checksums: dict[str, Any] = {}
+        self._shard_bytes = SHARD_BYTES  # in the current shard; as if full, to begin the first
+
+    @property
+    def split_by(self) -> SplitBy:
+        if self._has_validation_files:
+            return "files"
+        is_asked_for = "writer" in self._options.columns and "writer_hash" in self._splits
+        return "writer" if is_asked_for or self._writers.any_class_has_two else "strokes"
 
     def add(self, table: pa.Table, labels: np.ndarray, is_validation: bool) -> None:
-        """`table` has a Chunk's columns `strokes`, `key` and `side`."""
+        """Append the rows of a Chunk's table."""
         if not len(table):
             return
         records, starts = _join(*from_arrow(table["strokes"]), *from_arrow(table["key"]))
-        pending = np.empty(len(table), _PENDING)
+        pending = np.empty(len(table), self._pending_type)
         pending["entry"]["label"] = labels
         pending["weight"] = table["weight"].to_numpy() if self._options.has_weights else 1
+        pending["is_validation"] = is_validation
         self._write_records(records, starts, pending["entry"])
-        if self._is_split:
-            pending["side"] = 0 if is_validation else _LAST_SIDE
-        elif self._options.fold:
-            fold, folds = map(int, self._options.fold.split("/"))
-            pending["side"] = table["side"].to_numpy() % np.uint64(folds) != fold - 1
-        else:
-            pending["side"] = table["side"].to_numpy()
-            self._note_sides(pending["side"])
-        with self._pending.open("ab") as file:
+        for column, split in self._splits.items():
+            keys = table[column].to_numpy()
+            pending[column] = keys
+            split.observe(keys)
+        if "writer_hash" in self._splits:
+            has_writer = pending["writer_hash"] != pending["hash"]
+            self._writers.observe(pending["writer_hash"][has_writer], labels[has_writer])
+        with self._pending_file.open("ab") as file:
             file.write(pending.tobytes())
 
     def finish(self, renumbered: np.ndarray) -> Layout:
         """Write the indexes, with label n as `renumbered[n]`. Returns our part of the manifest."""
-        threshold = np.uint64(self._threshold())
-        paths = [self._folder / f"{split}.index" for split in SPLITS]
-        weights = self._folder / WEIGHTS
-        with (
-            weights.open("wb") as of_train,
-            self._pending.open("rb") as file,
-            paths[0].open("wb") as train,
-            paths[1].open("wb") as validation,
-        ):
-            while block := file.read(_PENDING.itemsize << 17):
-                pending = np.frombuffer(block, _PENDING)
-                entries, held_out = pending["entry"].copy(), pending["side"] < threshold
-                entries["label"] = renumbered[entries["label"]]
-                train.write(entries.view("<u8")[~held_out].tobytes())
-                validation.write(entries.view("<u8")[held_out].tobytes())
-                if self._options.has_weights:
-                    of_train.write(pending["weight"][~held_out].tobytes())
-        self._pending.unlink()
+        self._write_indexes(renumbered)
+        self._pending_file.unlink()
+        names = [f"{split}.index" for split in SPLITS]
         if self._options.has_weights:
-            paths.append(weights)
+            names.append(WEIGHTS)
         else:
-            weights.unlink()
+            (self._folder / WEIGHTS).unlink()
 
-        files = {path.name: checksum(path) for path in paths}
-        for name, digest in self._shards.items():
+        files = {name: checksum(self._folder / name) for name in names}
+        for name, digest in self._shard_checksums.items():
             size = (self._folder / name).stat().st_size
             files[name] = {"bytes": size, "sha256": digest.hexdigest()}
         for name in files:
             with (self._folder / name).open("rb") as file:
                 os.fsync(file.fileno())
         splits = {split: files[f"{split}.index"]["bytes"] // ENTRY.itemsize for split in SPLITS}
-        return {"splits": splits, "shards": list(self._shards), "files": files}
+        return {"splits": splits, "shards": list(self._shard_checksums), "files": files}
+
+    def _write_indexes(self, renumbered: np.ndarray) -> None:
+        with (
+            self._pending_file.open("rb") as file,
+            (self._folder / "train.index").open("wb") as train,
+            (self._folder / "validation.index").open("wb") as validation,
+            (self._folder / WEIGHTS).open("wb") as weights,
+        ):
+            while block := file.read(self._pending_type.itemsize * _ENTRIES_PER_BLOCK):
+                pending = np.frombuffer(block, self._pending_type)
+                is_held_out = self._is_held_out(pending)
+                entries = pending["entry"].copy()
+                entries["label"] = renumbered[entries["label"]]
+                train.write(entries.view("<u8")[~is_held_out].tobytes())
+                validation.write(entries.view("<u8")[is_held_out].tobytes())
+                if self._options.has_weights:
+                    weights.write(pending["weight"][~is_held_out].tobytes())
+
+    def _is_held_out(self, pending: np.ndarray) -> np.ndarray:
+        if self.split_by == "files":
+            return pending["is_validation"]
+        column = "writer_hash" if self.split_by == "writer" else "hash"
+        return self._splits[column].holds_out(pending[column])
 
     def _write_records(self, records: np.ndarray, starts: np.ndarray, entries: np.ndarray) -> None:
-        """A shard takes records until it reaches SHARD_BYTES, however they come in chunks."""
+        """Append records to the shards, and note in `entries` where each one lies.
+
+        A shard takes records until it reaches SHARD_BYTES, however they come in chunks.
+        """
         row = 0
         while row < len(entries):
             if self._shard_bytes >= SHARD_BYTES:
-                self._shards[f"{len(self._shards):05}.shard"] = hashlib.sha256()
+                self._shard_checksums[f"{len(self._shard_checksums):05}.shard"] = hashlib.sha256()
                 self._shard_bytes = 0
                 self._append(memoryview(SHARD_HEADER))
             offsets = starts[row:-1] - starts[row] + self._shard_bytes
             end = row + int(np.searchsorted(offsets, SHARD_BYTES))
             entries["offset"][row:end] = offsets[: end - row]
-            entries["shard"][row:end] = len(self._shards) - 1
+            entries["shard"][row:end] = len(self._shard_checksums) - 1
             self._append(records[starts[row] : starts[end]].data)
             row = end
 
     def _append(self, data: memoryview) -> None:
-        name = next(reversed(self._shards))
+        name = next(reversed(self._shard_checksums))
         with (self._folder / name).open("ab") as file:
             file.write(data)
-        self._shards[name].update(data)
+        self._shard_checksums[name].update(data)
         self._shard_bytes += len(data)
-
-    def _note_sides(self, sides: np.ndarray) -> None:
-        cap = self._options.validation_cap
-        bound = self._lowest_sides[cap] if len(self._lowest_sides) > cap else _LAST_SIDE
-        lowest = np.concatenate([self._lowest_sides, sides[sides <= bound]])
-        self._lowest_sides = lowest if len(lowest) <= cap else np.partition(lowest, cap)[: cap + 1]
-        self._highest_side = max(self._highest_side, int(sides.max()))
-
-    def _threshold(self) -> int:
-        if self._is_split or self._options.fold:
-            return 1
-        threshold = int(self._options.validation_share * 2**64)
-        if len(self._lowest_sides) > self._options.validation_cap:
-            threshold = min(threshold, int(self._lowest_sides.max()))
-        # However few the drawings or writers, each part gets some. Training comes first.
-        return min(max(threshold, int(self._lowest_sides.min()) + 1), self._highest_side)
 
 
 @kernel
 def _join(
     strokes: np.ndarray, stroke_offsets: np.ndarray, keys: np.ndarray, key_offsets: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A record is the drawing, the key's length in one byte, and the key."""
+    """Return the records' bytes, and where each starts.
+
+    A record is the drawing, the key's length in one byte, and the key.
+    """
     rows = len(stroke_offsets) - 1
     records = np.empty(len(strokes) + len(keys) + rows, np.uint8)
     starts = np.zeros(rows + 1, np.int64)

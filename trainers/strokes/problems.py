@@ -36,7 +36,9 @@ REASONS = {
     Problem.SHAPE: "a stroke is laid out differently from the rest of the file",
     Problem.UNEQUAL: "a stroke has unequal numbers of x and y",
     Problem.NO_STROKES: "no strokes",
-    Problem.TOO_LARGE: f"more than {MAX_POINTS:,} points or {MAX_STROKES:,} strokes",
+    Problem.TOO_LARGE: (
+        f"more than {MAX_POINTS:,} points or {MAX_STROKES:,} strokes, or too many SVG elements"
+    ),
     Problem.FIELDS: "the row's fields don't match the columns",
     Problem.NO_LABEL: "no label",
     Problem.BAD_LABEL: "the label is too long, holds control characters, or has no class name",
@@ -44,6 +46,6 @@ REASONS = {
     Problem.RECOGNIZED: "`recognized` is neither true nor false",
     Problem.NO_WRITER: "no writer",
     Problem.BAD_WEIGHT: "the weight is not a number from 0 up",
-    Problem.LAYOUT: "the strokes hold objects, but not with `x` and `y`, or with `points`",
+    Problem.LAYOUT: "the strokes hold objects, but not with `x` and `y`, `points` or `paths`",
     Problem.NO_PLACE: "a point has an empty cell for its stroke or its order",
 }

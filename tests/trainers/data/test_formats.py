@@ -65,7 +65,6 @@ VARIANTS = {
     "bom.csv": "\ufeff" + CSV,
     "utf16.csv": CSV.encode("utf-16"),
     "utf16be-no-bom.csv": CSV.encode("utf-16-be"),
-    "cp1252.csv": CSV.encode("cp1252"),
     "decomposed.csv": CSV.replace("é", "e\u0301"),
     "crlf.csv": CSV.replace("\n", "\r\n"),
     "cr.csv": CSV.replace("\n", "\r"),

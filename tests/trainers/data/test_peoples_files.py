@@ -11,11 +11,13 @@ import pytest
 
 from app.predict.kaggle_csv import as_words
 from tests.helpers import as_csv, call, contents, kaggle_rows, prepare, refusal, write
+from tests.trainers.data.reading import failure_of, peak_bytes, problems_in, report_of, strokes_in
 from tests.trainers.data.test_formats import same, zipped
 from trainers.data import sources
 from trainers.data.options import ReadOptions
 from trainers.data.prepare import cached_at, fingerprint
 from trainers.inference.predictor import pack_raw
+from trainers.strokes.problems import Problem
 
 FILES = Path(__file__).with_name("files")
 LINE = [[[0, 255], [0, 10]]]
@@ -64,10 +66,51 @@ def test_an_empty_stroke_cell_spoils_only_its_own_drawing(tmp_path):
     assert row["drawing"] == [[[7], [8]], [[5], [6]]]
 
 
-def test_an_accent_far_down_a_windows_file_is_read(tmp_path):
-    rows = [*kaggle_rows(900, words=["cat"]), *kaggle_rows(3, words=["crème brûlée"], seed=1)]
-    file = write(tmp_path / "a.csv", as_csv(rows).encode("cp1252"))
-    assert call("inspect", file).json["class_counts"] == {"cat": 900, "crème brûlée": 3}
+@pytest.mark.parametrize(
+    ("label", "encoding"), [("crème", "cp1252"), ("kočka", "cp1250"), ("café", "mac_roman")]
+)
+def test_an_encoding_other_than_unicode_is_never_guessed(label, encoding, tmp_path):
+    rows = [*kaggle_rows(900, words=["cat"]), *kaggle_rows(3, words=[label], seed=1)]
+    file = write(tmp_path / "a.csv", as_csv(rows).encode(encoding))
+    assert failure_of(file).setting == "data.text_encoding"
+    assert report_of(file, text_encoding=encoding)["class_counts"] == {"cat": 900, label: 3}
+
+
+def test_a_key_with_two_labels_is_refused_and_a_label_given_once_holds(tmp_path):
+    cause = failure_of(FILES / "point_rows/label_differs_in_a_row.csv").cause
+    assert all(value in cause for value in ("'1'", "'cat'", "'CAT'"))
+    rows = "key,word,stroke,x,y\n1,,0,1,2\n1,cat,0,3,4\n1,,0,5,6\n"
+    assert strokes_in(write(tmp_path / "a.csv", rows)) == [[[[1, 3, 5], [2, 4, 6]]]]
+
+
+def test_two_writers_may_use_one_key(tmp_path):
+    rows = "user,id,stroke,x,y\nann,1,0,1,2\nann,1,0,3,4\nbob,1,0,5,6\nbob,1,0,7,8\n"
+    assert strokes_in(write(tmp_path / "a.csv", rows)) == [[[[1, 3], [2, 4]]], [[[5, 7], [6, 8]]]]
+
+
+@pytest.mark.parametrize("index", ["idx", "id", "", "Unnamed: 0"])
+def test_numbered_points_are_one_drawing_unless_something_starts_again(index, tmp_path):
+    def table(numbers, labels="aaaa"):
+        rows = [
+            f"{n},{label},{x},9\n" for x, (n, label) in enumerate(zip(numbers, labels, strict=True))
+        ]
+        return write(tmp_path / "a.csv", f"{index},label,x,y\n" + "".join(rows))
+
+    assert strokes_in(table("0123")) == [[[[0, 1, 2, 3], [9] * 4]]]
+    for several in (("0101",), ("0011",), ("0123", "aabb")):
+        assert failure_of(table(*several)).setting in ("data.columns.key", "data.columns.stroke")
+
+
+def test_points_beside_a_column_that_may_mark_strokes_are_refused(tmp_path):
+    file = write(tmp_path / "a.csv", "id,x,y,pen_up\n1,1,2,0\n1,3,4,1\n")
+    assert failure_of(file).setting == "data.columns.stroke"
+
+
+@pytest.mark.parametrize("file", sorted((FILES / "one_stroke").iterdir()), ids=lambda f: f.name)
+def test_it_holds_one_stroke(file):
+    stroke = [[10, 100, 30], [10, 50, 200]]
+    simplified = [[0, 121, 27], [0, 54, 255]]
+    assert strokes_in(file) == [[simplified if file.name == "em_width.svg" else stroke]]
 
 
 @pytest.mark.parametrize(
@@ -180,6 +223,19 @@ def test_an_npz_that_holds_any_other_object_is_refused_unrun(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def test_an_npz_is_refused_before_it_is_expanded(tmp_path):
+    file = tmp_path / "cat.npz"
+    np.savez_compressed(file, train=np.zeros((3_000_000, 1, 3), np.int8))
+    zeros = peak_bytes(lambda: failure_of(file))
+    repeated = np.empty(100_000, object)
+    repeated.fill(np.random.default_rng(0).integers(0, 9, (1000, 3)))
+    np.savez_compressed(file, train=repeated)
+    assert max(zeros, peak_bytes(lambda: failure_of(file))) < 20 << 20
+
+    np.savez(file, train=ragged([[1, 1, 1]], np.ones((70_000, 3))))
+    assert problems_in(file) == [Problem.NONE, Problem.TOO_LARGE]
+
+
 def test_svg_and_inkml(tmp_path):
     svg = """<svg xmlns="http://www.w3.org/2000/svg"><rect width="300" height="300" fill="white"/>
     <g stroke="black" transform="translate(10 0)"><path d="M0 0 l20 5 M1 2 H9"/>
@@ -198,22 +254,22 @@ def test_svg_and_inkml(tmp_path):
 
 def test_the_predictor_takes_what_a_canvas_gives():
     stroke = [{"x": 0, "y": 0, "time": 5}, {"x": 255, "y": 10, "time": 9}]
-    packed = pack_raw([[stroke], [{"points": stroke}], [{"x": [0, 255], "y": [0, 10]}]])
-    assert [packed.drawing(row) for row in range(3)] == [LINE] * 3
+    erased = [{"drawMode": True, "paths": stroke}, {"drawMode": False, "paths": stroke[:1]}]
+    packed = pack_raw([[stroke], [{"points": stroke}], [{"x": [0, 255], "y": [0, 10]}], erased])
+    assert [packed.drawing(row) for row in range(4)] == [LINE] * 4
 
 
 def test_a_submission_keeps_all_classes_apart():
     assert as_words(["a b", "a_b", "c d"]) == ["a%20b", "a_b", "c_d"]
 
 
-@pytest.mark.parametrize(("label", "is_reused"), [("cat", True), ("1", False)])
-def test_a_cached_dataset_that_older_readers_may_have_misread_is_made_anew(
-    label, is_reused, tmp_path, storage
-):
-    files, options = [str(write(tmp_path / f"{label}.ndjson", json.dumps(LINE)))], ReadOptions()
-    first = cached_at(storage, fingerprint(files, options))
-    manifest = dict(prepare(files[0], first.path).manifest)
-    assert cached_at(storage, fingerprint(files, options)) == first
+@pytest.mark.parametrize("older", [{}, {"readers": 2}])
+def test_a_cached_dataset_that_older_readers_made_is_made_anew(older, tmp_path, storage):
+    file = write(tmp_path / "cat.ndjson", json.dumps(LINE))
+    name = fingerprint([str(file)], ReadOptions())
+    first = cached_at(storage, name)
+    manifest = dict(prepare(file, first.path).manifest)
+    assert cached_at(storage, name) == first
     del manifest["readers"]
-    write(first.path / "sketchray-dataset.json", json.dumps(manifest))
-    assert (cached_at(storage, fingerprint(files, options)) == first) == is_reused
+    write(first.path / "sketchray-dataset.json", json.dumps(manifest | older))
+    assert cached_at(storage, name) != first

@@ -9,21 +9,20 @@ import pyarrow as pa
 
 from trainers.data.arrays import cut, read_only
 from trainers.data.sources import SourceFile
-from trainers.data.streams import BLOCK_BYTES, MAX_ROW_BYTES, row_too_long
-
-Range = tuple[int, int | None]
+from trainers.data.streams import BLOCK_BYTES, MAX_ROW_BYTES, WHOLE_FILE, Range, row_too_long
 
 
 @dataclass
 class Fields:
-    """Consecutive rows of a file, split into columns of bytes but not yet understood."""
+    """Consecutive rows of a file, split into columns of bytes that are yet to be parsed."""
 
     columns: dict[str, pa.Array]  # by role; `strokes` stands for a `drawing` already packed
     lines: np.ndarray  # of each row, counting from 0 where this stretch of the file begins
-    problems: np.ndarray
+    problems: np.ndarray  # a Problem for each row
     line_count: int
 
     def only(self, keep: np.ndarray) -> "Fields":
+        """Return the rows where `keep` is true."""
         dropped = len(keep) - int(keep.sum())
         is_tail = keep[dropped:].all()  # as after a header, and then nothing needs copying
         columns = {
@@ -34,31 +33,41 @@ class Fields:
 
 
 class Reader(Protocol):
+    """Splits one file into rows and columns."""
+
     @property
     def file(self) -> SourceFile: ...
 
     @property
-    def kind(self) -> str: ...
+    def kind(self) -> str:
+        """The format's name, as reports give it."""
 
     @property
-    def roles(self) -> dict[str, int]: ...
+    def names(self) -> list[str]:
+        """The file's own names for its columns."""
+
+    @property
+    def roles(self) -> dict[str, int]:
+        """For each role that a column plays, that column's index in `names`."""
 
     def pieces(self) -> list[Range]:
-        """Parts of the file that can be read side by side."""
+        """Return parts of the file that can be read side by side."""
 
-    def read(self, piece: Range = (0, None), size: int = BLOCK_BYTES) -> Iterator[Fields]: ...
+    def read(self, piece: Range = WHOLE_FILE, size: int = BLOCK_BYTES) -> Iterator[Fields]:
+        """Yield the rows of a piece, about `size` bytes of them at a time."""
 
-    def unescape(self, text: str) -> str: ...
+    def unescape(self, text: str) -> str:
+        """Undo the format's quoting in a cell."""
 
 
 class Scan(NamedTuple):
-    """What a scanner found at the front of a buffer."""
+    """The whole rows that a scanner found at the front of a buffer."""
 
-    spans: np.ndarray  # (rows, roles, 2)
+    spans: np.ndarray  # the start and end of each cell, with the shape (rows, roles, 2)
     lines: np.ndarray
     problems: np.ndarray
     line_count: int
-    consumed: int
+    consumed: int  # bytes
 
 
 def scan_blocks(
@@ -68,14 +77,16 @@ def scan_blocks(
     scan: Callable[[np.ndarray, bool], Scan],
 ) -> Iterator[Fields]:
     """Feed blocks to `scan(buffer, is_last)`, carrying over the row that a block's end cuts."""
-    rest, blocks = b"", filter(None, blocks)
+    blocks = filter(None, blocks)
+    rest = b""
     while True:
         block = next(blocks, b"")
         buffer = rest + block
         text = read_only(buffer)
-        found = Scan(*scan(text, not block))
+        found = scan(text, not block)
         rest = buffer[found.consumed :]
-        if max(len(rest), np.diff(found.spans).max(initial=0)) > MAX_ROW_BYTES:
+        longest_cell = np.diff(found.spans).max(initial=0)
+        if max(len(rest), longest_cell) > MAX_ROW_BYTES:
             raise row_too_long(file)
         if found.consumed:
             columns = {role: cut(text, found.spans[:, slot]) for slot, role in enumerate(roles)}

@@ -1,4 +1,4 @@
-"""Which reader a file gets. What none can read is called by its name."""
+"""Which reader a file gets. A file that none can read is refused, saying what it is."""
 
 from functools import partial
 
@@ -35,11 +35,12 @@ def choose_reader(file: SourceFile, options: ReadOptions) -> Reader:
         raise NotDrawings(f"{file} is a link to a file that doesn't exist.")
     if file.sketch_rnn_part:
         return Document.detect(file, "npz", partial(read_sketch_rnn, file), options)
-    for what in (what for endings, what in NOT_READ.items() if file.suffix in endings):
-        raise InputError(
-            f"{file} is {what}. Sketchray doesn't read {file.suffix} files: save the drawings as "
-            "CSV or ndjson."
-        )
+    for suffixes, what in NOT_READ.items():
+        if file.suffix in suffixes:
+            raise InputError(
+                f"{file} is {what}. Sketchray doesn't read {file.suffix} files: save the drawings "
+                "as CSV or ndjson."
+            )
     if file.member and file.suffix in (".zip", ".npz"):
         raise NotDrawings(f"{file} is a zip file inside another. Unpack it to use it.")
     if file.suffix == ".npz":
@@ -52,20 +53,19 @@ def choose_reader(file: SourceFile, options: ReadOptions) -> Reader:
 
 
 def _reader_of_text(text: Text, options: ReadOptions) -> Reader:
-    file, head = text.file, text.head()
-    if not (start := head.lstrip()):
+    file = text.file
+    head = text.head()
+    start = head.lstrip()
+    if not start:
         raise NotDrawings(f"{file} is empty.")
-    if file.suffix in (".svg", ".inkml", ".xml") or start.startswith(
-        (b"<?xml", b"<svg", b"<ink", b"<!")
-    ):
-        return Document.detect(
-            file, "svg" if b"<svg" in head else "inkml", partial(read_xml, file), options
-        )
-    if file.suffix in (".json", ".ndjson", ".jsonl") or start.startswith(b"{"):
-        whole = partial(read_json_document, text, options)
-        return JsonRecords.detect(text, head, options) or Document.detect(
-            file, "json", whole, options
-        )
+    starts_as_xml = start.startswith((b"<?xml", b"<svg", b"<ink", b"<!"))
+    if starts_as_xml or file.suffix in (".svg", ".inkml", ".xml"):
+        kind = "svg" if b"<svg" in head else "inkml"
+        return Document.detect(file, kind, partial(read_xml, file), options)
+    if start.startswith(b"{") or file.suffix in (".json", ".ndjson", ".jsonl"):
+        if streaming := JsonRecords.detect(text, head, options):
+            return streaming
+        return Document.detect(file, "json", partial(read_json_document, text, options), options)
     if len(head) > MAX_ROW_BYTES and b"\n" not in head:
         raise row_too_long(file)
     if b"\0" in head[:1024]:

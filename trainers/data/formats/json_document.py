@@ -12,17 +12,23 @@ from trainers.errors import InputError, listed
 from trainers.strokes.layouts import is_drawing
 
 
+class _SeveralLists(Exception):
+    """An object has drawings under more than one key, which may be classes or splits."""
+
+
 def read_json_document(text: Text, options: ReadOptions) -> list[Record]:
+    """Return a record for each drawing, or for each point, wherever they lie in the file."""
     whole = text.whole()
     try:
         records = [record for value in values_in(whole) for record in _records(value, options)]
     except (ValueError, RecursionError) as error:
-        kind = InputError if "[[[" in "".join(whole[:4096].split()) else NotDrawings
+        has_strokes_at_start = "[[[" in "".join(whole[:4096].split())
+        kind = InputError if has_strokes_at_start else NotDrawings
         raise kind(f"{text.file} is truncated, or isn't JSON ({error}).") from error
-    except LookupError as several:
+    except _SeveralLists as keys:
         raise InputError(
-            f"{text.file} has drawings under several keys: {several.args[0]}. Put them into one "
-            "list, with a label in each, or into a file each."
+            f"{text.file} has drawings under several keys: {keys}. Put them into one list, with a "
+            "label in each, or into a file each."
         ) from None
     if not records:
         raise NotDrawings(
@@ -34,8 +40,9 @@ def read_json_document(text: Text, options: ReadOptions) -> list[Record]:
 
 
 def values_in(text: str) -> Iterator[Any]:
-    """JSON values that follow each other."""
-    decoder, at = json.JSONDecoder(), 0
+    """Yield JSON values that follow each other."""
+    decoder = json.JSONDecoder()
+    at = 0
     while at < len(text):
         if text[at] in " \t\r\n,":
             at += 1
@@ -45,56 +52,66 @@ def values_in(text: str) -> Iterator[Any]:
 
 
 def _records(value: Any, options: ReadOptions) -> list[Record]:
+    """Return the records in any JSON value, which may be none."""
     if is_drawing(value):
         return [{"drawing": value}]
     if isinstance(value, list):
         found = [_records(each, options) for each in value if isinstance(each, dict | list)]
-        # Beside good ones, a record without strokes is a bad row.
-        return [record for some in found for record in some or [{}]] if any(found) else []
+        if not any(found):
+            return []
+        # Beside good ones, an item without strokes becomes an empty record, and so a bad row.
+        return [record for records in found for record in records or [{}]]
     if not isinstance(value, dict):
         return []
-    if value.keys() >= {"columns", "data"}:  # pandas's `split`
-        return _records(
-            [dict(zip(map(str, value["columns"]), row, strict=False)) for row in value["data"]],
-            options,
-        )
+    if value.keys() >= {"columns", "data"}:  # pandas's orient="split"
+        names = list(map(str, value["columns"]))
+        return _records([dict(zip(names, row, strict=False)) for row in value["data"]], options)
     roles = find_roles(list(value), options)
-    if has_strokes(roles):
-        return _rows(
-            value, list(value.values())[roles.get("drawing", roles.get("x", 0))], "x" in roles
-        )
-    return _unwrapped(value, options)
+    if not has_strokes(roles):
+        return _unwrap(value, options)
+    of_points = "drawing" not in roles
+    strokes = list(value.values())[roles["x" if of_points else "drawing"]]
+    return _rows_of_table(value, strokes) if _is_a_column(strokes, of_points) else [value]
 
 
-def _rows(value: Record, strokes: Any, of_points: bool) -> list[Record]:
-    """One record, or a table with a list or an object for each column, as pandas writes it."""
-    first = (
-        next(iter(strokes.values() if isinstance(strokes, dict) else strokes), None)
-        if isinstance(strokes, dict | list)
-        else None
-    )
-    if is_drawing(strokes) or not (
-        is_drawing(first) or isinstance(first, str) or (of_points and first is not None)
-    ):
-        return [value]
-    columns = {name: dict(enumerate(c)) if isinstance(c, list) else c for name, c in value.items()}
+def _is_a_column(strokes: Any, of_points: bool) -> bool:
+    """Whether the value holds many rows' strokes or x, rather than one row's."""
+    if is_drawing(strokes) or not isinstance(strokes, dict | list):
+        return False
+    first = next(iter(strokes.values() if isinstance(strokes, dict) else strokes), None)
+    return is_drawing(first) or isinstance(first, str) or (of_points and first is not None)
+
+
+def _rows_of_table(table: Record, strokes: Any) -> list[Record]:
+    """Return the rows of a table with a list or an object for each column, as pandas writes it."""
+    columns = {
+        name: dict(enumerate(cells)) if isinstance(cells, list) else cells
+        for name, cells in table.items()
+    }
     rows = strokes if isinstance(strokes, dict) else range(len(strokes))
     return [
-        {name: c.get(row) if isinstance(c, dict) else c for name, c in columns.items()}
+        {
+            name: cells.get(row) if isinstance(cells, dict) else cells
+            for name, cells in columns.items()
+        }
         for row in rows
     ]
 
 
-def _unwrapped(value: Record, options: ReadOptions) -> list[Record]:
-    """What lies under one key inherits a label from beside it. Else each key has one record."""
-    found = {key: some for key, inner in value.items() if (some := _records(inner, options))}
-    if len(found) > 1 and not all(isinstance(value[key], dict) for key in found):
-        raise LookupError(listed(list(found)))
-    roles, names = find_roles(list(value), options), list(value)
-    is_one = sum(map(len, found.values())) == 1
-    beside = {
-        names[index]: value[names[index]]
-        for role, index in roles.items()
-        if (is_one or role in ("label", "writer")) and names[index] not in found
+def _unwrap(wrapper: Record, options: ReadOptions) -> list[Record]:
+    """Return the records under one key of an object, or the one record under each of its keys.
+
+    They inherit a label and a writer from beside them. A single record inherits any column.
+    """
+    by_key = {key: _records(inner, options) for key, inner in wrapper.items()}
+    by_key = {key: records for key, records in by_key.items() if records}
+    if len(by_key) > 1 and not all(isinstance(wrapper[key], dict) for key in by_key):
+        raise _SeveralLists(listed(list(by_key)))
+    records = [record for records in by_key.values() for record in records]
+    names = list(wrapper)
+    inherited = {
+        names[index]: wrapper[names[index]]
+        for role, index in find_roles(names, options).items()
+        if (len(records) == 1 or role in ("label", "writer")) and names[index] not in by_key
     }
-    return [beside | record for some in found.values() for record in some]
+    return [inherited | record for record in records]

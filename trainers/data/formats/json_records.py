@@ -13,14 +13,16 @@ import pyarrow as pa
 
 from trainers.data.arrays import from_arrow
 from trainers.data.columns import checked_roles, find_roles, has_strokes
-from trainers.data.formats.base import Fields, Range, Scan, scan_blocks
+from trainers.data.formats.base import Fields, Scan, scan_blocks
 from trainers.data.formats.json_document import values_in
 from trainers.data.formats.json_scan import scan_json
 from trainers.data.options import ReadOptions
 from trainers.data.sources import SourceFile
-from trainers.data.streams import BLOCK_BYTES, HEAD_BYTES, Text, head_lines
+from trainers.data.streams import BLOCK_BYTES, HEAD_BYTES, WHOLE_FILE, Range, Text
 from trainers.errors import InputError
 from trainers.strokes.layouts import is_drawing
+
+SAMPLED_RECORDS = 20
 
 
 @dataclass(frozen=True)
@@ -32,48 +34,38 @@ class JsonRecords:
 
     @classmethod
     def detect(cls, text: Text, head: bytes, options: ReadOptions) -> Self | None:
-        """None if the file must be read whole."""
-        start = "\n".join(head_lines(head, text.file)).lstrip()
-        lines = [line.strip() for line in start.split("\n", 20)[:20] if line.strip()]
-        by_line = [
-            value
-            for line in lines
-            for value in _some_values(line, 1)
-            if isinstance(value, dict | list)
-        ]
-        items = _some_values(start[1:], 20) if start.startswith("[") else []
+        """Return a reader that streams the file, or None if it must be read whole."""
+        start = head.decode(errors="replace").lstrip()
+        lines = [line.strip() for line in start.split("\n", SAMPLED_RECORDS)[:SAMPLED_RECORDS]]
+        lines = [line for line in lines if line] or [""]
+        line_values = [value for line in lines for value in _first_values(line, 1)]
+        line_values = [value for value in line_values if isinstance(value, dict | list)]
+        items = _first_values(start[1:], SAMPLED_RECORDS) if start.startswith("[") else []
 
-        def is_record(value: Any) -> bool:
-            has_them = isinstance(value, dict) and has_strokes(find_roles(list(value), options))
-            return has_them or is_drawing(value)
-
-        if any(map(is_record, items)) and not is_drawing(items):
-            kind, records = "json", items
-        elif (text.file.suffix != ".json" and (by_line or len(lines[0]) > 1)) or (
-            len(lines) > 1
-            and len(lines[0]) > 1
-            and any(map(is_record, by_line[:2]))
-            and by_line[1:]
-        ):
-            kind, records = "ndjson", by_line
+        if any(_is_record(item, options) for item in items) and not is_drawing(items):
+            kind = "json"
+            records = items
+        elif _is_ndjson(text.file, lines, line_values, options):
+            kind = "ndjson"
+            records = line_values
         else:
             return None
         keys = [key for record in records if isinstance(record, dict) for key in record]
         if not records:  # The first is cut off, or very long.
             keys = re.findall(r'"([^"\\]+)"\s*:', start[: 4 * HEAD_BYTES])
-        names = list(dict.fromkeys(keys)) or ["drawing"]
-        return cls(
-            text, names, checked_roles(names, options, text.file) if keys else {"drawing": 0}, kind
-        )
+        if not keys:
+            return cls(text, ["drawing"], {"drawing": 0}, kind)
+        names = list(dict.fromkeys(keys))
+        return cls(text, names, checked_roles(names, options, text.file), kind)
 
     @property
     def file(self) -> SourceFile:
         return self.text.file
 
     def pieces(self) -> list[Range]:
-        return self.text.pieces() if self.kind == "ndjson" else [(0, None)]
+        return self.text.pieces() if self.kind == "ndjson" else [WHOLE_FILE]
 
-    def read(self, piece: Range = (0, None), size: int = BLOCK_BYTES) -> Iterator[Fields]:
+    def read(self, piece: Range = WHOLE_FILE, size: int = BLOCK_BYTES) -> Iterator[Fields]:
         keys = from_arrow(pa.array([self.names[index] for index in self.roles.values()]))
         by_line = self.kind == "ndjson"
 
@@ -86,8 +78,10 @@ class JsonRecords:
                 )
             return found
 
-        blocks = self.text.blocks(*piece, size)
-        return scan_blocks(self.text.file, blocks if by_line else _inside(blocks), self.roles, scan)
+        blocks = self.text.blocks(piece, size)
+        if not by_line:
+            blocks = _without_opening_bracket(blocks)
+        return scan_blocks(self.file, blocks, self.roles, scan)
 
     def unescape(self, text: str) -> str:
         try:
@@ -96,13 +90,29 @@ class JsonRecords:
             return text
 
 
-def _some_values(text: str, most: int) -> list[Any]:
+def _is_record(value: Any, options: ReadOptions) -> bool:
+    if isinstance(value, dict) and has_strokes(find_roles(list(value), options)):
+        return True
+    return is_drawing(value)
+
+
+def _is_ndjson(file: SourceFile, lines: list[str], values: list[Any], options: ReadOptions) -> bool:
+    """Whether each line is a record. `values` are the lines that parse on their own."""
+    is_indented = len(lines[0]) == 1  # Such JSON begins with a lone bracket.
+    if file.suffix != ".json" and (values or not is_indented):
+        return True
+    starts_with_a_record = any(_is_record(value, options) for value in values[:2])
+    return not is_indented and len(values) > 1 and starts_with_a_record
+
+
+def _first_values(text: str, most: int) -> list[Any]:
+    """Return the JSON values at the start of a text that may be cut off."""
     found: list[Any] = []
     with suppress(ValueError, RecursionError):
         found.extend(islice(values_in(text), most))
     return found
 
 
-def _inside(blocks: Iterator[bytes]) -> Iterator[bytes]:
+def _without_opening_bracket(blocks: Iterator[bytes]) -> Iterator[bytes]:
     yield next(blocks, b"").replace(b"[", b" ", 1)
     yield from blocks

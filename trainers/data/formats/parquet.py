@@ -12,13 +12,15 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from trainers.data.columns import checked_roles
-from trainers.data.formats.base import Fields, Range
+from trainers.data.formats.base import Fields
 from trainers.data.options import ReadOptions
 from trainers.data.sources import SourceFile
 from trainers.data.streams import (
     BLOCK_BYTES,
     MAX_ROW_BYTES,
     PIECE_BYTES,
+    WHOLE_FILE,
+    Range,
     row_too_long,
 )
 from trainers.errors import InputError
@@ -37,33 +39,33 @@ class Parquet:
         if file.member:
             raise InputError(f"{file} is Parquet inside a zip file. Unpack it first.")
         with _opened(file) as parquet:
-            names, metadata = parquet.schema_arrow.names, parquet.metadata
+            names = parquet.schema_arrow.names
+            metadata = parquet.metadata
             sizes = [metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups)]
         file.check_unpacked_size(sum(sizes))
         return cls(file, names, checked_roles(names, options, file), sizes)
 
     def pieces(self) -> list[Range]:
-        """Ranges of row groups."""
-        _, starts = np.unique(np.cumsum([0, *self.group_bytes])[:-1] // PIECE_BYTES, True)
-        return list(zip(starts.tolist(), [*starts[1:].tolist(), None], strict=False))
+        """Return ranges of row groups, of about PIECE_BYTES each."""
+        group_offsets = np.cumsum([0, *self.group_bytes])[:-1]
+        _, first_groups = np.unique(group_offsets // PIECE_BYTES, return_index=True)
+        starts = first_groups.tolist()
+        return [Range(start, end) for start, end in zip(starts, [*starts[1:], None], strict=False)]
 
-    def read(self, piece: Range = (0, None), size: int = BLOCK_BYTES) -> Iterator[Fields]:
-        groups = range(len(self.group_bytes))[slice(*piece)]
+    def read(self, piece: Range = WHOLE_FILE, size: int = BLOCK_BYTES) -> Iterator[Fields]:
+        groups = range(len(self.group_bytes))[piece.start : piece.end]
         wanted = {role: self.names[index] for role, index in self.roles.items()}
         with _opened(self.file) as parquet:
             class_names = _hugging_face_classes(parquet.schema_arrow)
             for batch in parquet.iter_batches(
                 size // 1024, groups, list(set(wanted.values())), use_threads=False
             ):
-                columns = {
-                    role: _as_text(_named(batch[name], class_names.get(name))).cast(
-                        pa.large_binary()
-                    )
-                    for role, name in wanted.items()
-                }
-                for cells in columns.values():
+                columns = {}
+                for role, name in wanted.items():
+                    cells = _as_text(_named(batch[name], class_names.get(name)))
                     if (pc.max(pc.binary_length(cells)).as_py() or 0) > MAX_ROW_BYTES:
                         raise row_too_long(self.file)
+                    columns[role] = cells.cast(pa.large_binary())
                 rows = len(batch)
                 yield Fields(columns, np.arange(rows), np.zeros(rows, np.uint8), rows)
 
@@ -85,7 +87,7 @@ def _opened(file: SourceFile) -> Iterator[pq.ParquetFile]:
 
 
 def _as_text(cells: pa.Array, null: str = "") -> pa.Array:
-    """Nested lists become JSON, so that one parser checks the strokes of every format."""
+    """Return cells as strings. Lists become JSON, so that one parser checks every format."""
     if isinstance(cells, pa.ExtensionArray):  # Only the stored values: never a library's own types.
         cells = cells.storage
     if pa.types.is_struct(cells.type):
@@ -97,27 +99,35 @@ def _as_text(cells: pa.Array, null: str = "") -> pa.Array:
 
 
 def _joined(offsets: pa.Array, items: pa.Array) -> pa.Array:
-    comma, opening, closing, nothing = pa.array([",", "[", "]", ""], pa.large_string())
-    inside = pc.binary_join(pa.LargeListArray.from_arrays(offsets, items), comma)
-    return pc.binary_join_element_wise(opening, inside, closing, nothing)
+    """Return "[a,b,...]" for each list of items."""
+    lists = pa.LargeListArray.from_arrays(offsets, items)
+    return _concatenated("[", pc.binary_join(lists, pa.scalar(",", pa.large_string())), "]")
+
+
+def _concatenated(*parts: str | pa.Array) -> pa.Array:
+    """Concatenate strings row by row."""
+    separator = ""
+    values = [
+        pa.scalar(part, pa.large_string()) if isinstance(part, str) else part
+        for part in (*parts, separator)
+    ]
+    return pc.binary_join_element_wise(*values)
 
 
 def _struct_as_text(cells: pa.StructArray) -> pa.Array:
     """{x: [xs, ...], y: [ys, ...]}, as on Hugging Face, stays in Arrow. Others need Python."""
     with suppress(KeyError, IndexError, pa.ArrowException):
-        xs, ys = (pc.struct_field(cells, side) for side in ("x", "y"))
+        xs, ys = (pc.struct_field(cells, axis) for axis in ("x", "y"))
         xs, ys = (each.cast(pa.large_list(each.type.field(0).type)) for each in (xs, ys))
         if pa.types.is_nested(xs.type.value_type) and xs.offsets.equals(ys.offsets):
-            comma, opening, closing, nothing = pa.array([",", "[", "]", ""], pa.large_string())
-            parts = opening, _as_text(xs.values), comma, _as_text(ys.values), closing
-            return _joined(xs.offsets, pc.binary_join_element_wise(*parts, nothing))
-    return pa.array(
-        [json.dumps(each, default=str) for each in cells.to_pylist()], pa.large_string()
-    )
+            strokes = _concatenated("[", _as_text(xs.values), ",", _as_text(ys.values), "]")
+            return _joined(xs.offsets, strokes)
+    texts = [json.dumps(each, default=str) for each in cells.to_pylist()]
+    return pa.array(texts, pa.large_string())
 
 
 def _hugging_face_classes(schema: pa.Schema) -> dict[str, list[str]]:
-    """Its label columns hold numbers, whose names are in the file's metadata."""
+    """Return the class names of each label column, which Hugging Face keeps as metadata."""
     with suppress(KeyError, TypeError, ValueError, AttributeError):
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
         return {name: each["names"] for name, each in features.items() if "names" in each}
@@ -125,6 +135,7 @@ def _hugging_face_classes(schema: pa.Schema) -> dict[str, list[str]]:
 
 
 def _named(cells: pa.Array, names: list[str] | None) -> pa.Array:
+    """Replace class numbers by their names."""
     if not names or not pa.types.is_integer(cells.type):
         return cells
     return pa.array(names).take(pc.if_else(pc.less(cells, 0), None, cells))  # -1 is no label.

@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trainers.data.columns import POINT_ROLES
-from trainers.data.formats.base import Fields, Range, Reader
+from trainers.data.columns import POINT_ROLES, missing_point_column, unknown_columns
+from trainers.data.formats.base import Fields, Reader
 from trainers.data.sources import SourceFile
 from trainers.data.spreadsheet import RUINED_KEY
-from trainers.data.streams import BLOCK_BYTES
+from trainers.data.streams import BLOCK_BYTES, WHOLE_FILE, Range
 from trainers.errors import InputError
 from trainers.strokes.problems import Problem
 
@@ -20,6 +21,8 @@ _NUMBER = r"^[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?$"
 
 @dataclass(frozen=True)
 class PointRows:
+    """Wraps the reader of such a table, and yields a row for each drawing."""
+
     table: Reader
 
     @property
@@ -31,116 +34,198 @@ class PointRows:
         return f"{self.table.kind} of points"
 
     @property
+    def names(self) -> list[str]:
+        return self.table.names
+
+    @property
     def roles(self) -> dict[str, int]:
         return self.table.roles
 
     def pieces(self) -> list[Range]:
-        return [(0, None)]
+        return [WHOLE_FILE]
 
     def unescape(self, text: str) -> str:
         return self.table.unescape(text)
 
-    def read(self, piece: Range = (0, None), size: int = BLOCK_BYTES) -> Iterator[Fields]:
+    def read(self, piece: Range = WHOLE_FILE, size: int = BLOCK_BYTES) -> Iterator[Fields]:
         blocks = list(self.table.read())
-        if not any(len(fields.lines) for fields in blocks):
-            return
-        cells = {role: pa.concat_arrays([f.columns[role] for f in blocks]) for role in self.roles}
-        starts = np.cumsum([0, *(fields.line_count for fields in blocks)])
-        lines = np.concatenate([f.lines + start for f, start in zip(blocks, starts, strict=False)])
-        problems = np.concatenate([fields.problems for fields in blocks])
+        if any(len(fields.lines) for fields in blocks):
+            yield _Points(self.table, blocks).as_drawings()
 
-        places = np.stack(
-            [_places(cells[role], role) for role in ("stroke", "order") if role in cells]
-        )
-        problems[np.isnan(places).any(axis=0) & (problems == 0)] = Problem.NO_PLACE
-        points = np.stack([_numbers(cells["x"]), _numbers(cells["y"])])
-        drawings = self._drawing_numbers(cells, lines, problems, places[0])
 
-        by_drawing = np.argsort(drawings, kind="stable")
-        groups = np.split(by_drawing, np.flatnonzero(np.diff(drawings[by_drawing])) + 1)
-        groups = [
-            copy
-            for rows in groups
-            for copy in _copies(rows, np.vstack([places[:, rows], points[:, rows]]))
-        ]
-        firsts = np.array([rows[0] for rows in groups])
-        columns = {role: cells[role].take(firsts) for role in cells if role not in POINT_ROLES}
-        texts = [_as_text(places[:, rows], points[:, rows]) for rows in groups]
-        columns["drawing"] = pa.array(texts, pa.large_binary())
-        worst = np.array([problems[rows].max() for rows in groups], np.uint8)
-        yield Fields(columns, lines[firsts], worst, int(starts[-1]))
+class _Points:
+    """All rows of one table."""
 
-    def _drawing_numbers(
-        self,
-        cells: dict[str, pa.Array],
-        lines: np.ndarray,
-        problems: np.ndarray,
-        strokes: np.ndarray,
-    ) -> np.ndarray:
-        """In the order of their first rows. Keys that would merge or split drawings are refused."""
-        drawings, ask = (
-            np.zeros(len(lines), np.int64),
-            "Name the right column with --column key=NAME.",
-        )
-        for role in cells.keys() & {"key", "label", "writer"}:
-            pairs = drawings * len(lines) + np.asarray(cells[role].dictionary_encode().indices)
-            drawings = np.asarray(pa.array(pairs).dictionary_encode().indices, np.int64)
-        about = f"{self.file} has one row for each point"
-        if "key" not in cells:
-            if drawings.any() or (np.diff(strokes) < 0).any():
-                raise InputError(f"{about}, but no column says which drawing a point is in. {ask}")
-            return drawings
+    def __init__(self, table: Reader, blocks: list[Fields]) -> None:
+        self._table = table
+        self._cells = {
+            role: pa.concat_arrays([block.columns[role] for block in blocks])
+            for role in table.roles
+        }
+        self._line_count = 0
+        lines = []
+        for block in blocks:
+            lines.append(block.lines + self._line_count)
+            self._line_count += block.line_count
+        self._lines = np.concatenate(lines)
+        self._xs = _numbers(self._cells["x"])
+        self._ys = _numbers(self._cells["y"])
+        self._strokes = self._sort_keys("stroke")
+        self._order = self._sort_keys("order")
+        self._problems = np.concatenate([block.problems for block in blocks])
+        has_no_place = np.isnan(self._strokes) | np.isnan(self._order)
+        self._problems[has_no_place & (self._problems == Problem.NONE)] = Problem.NO_PLACE
+
+    def as_drawings(self) -> Fields:
+        """Return a row for each drawing, in the order of their first points."""
+        drawing_of_row = self._number_drawings()
+        by_drawing = np.argsort(drawing_of_row, kind="stable")
+        starts = np.flatnonzero(np.diff(drawing_of_row[by_drawing])) + 1
+        drawings = [copy for rows in np.split(by_drawing, starts) for copy in self._copies(rows)]
+
+        labelled_rows = np.array([self._labelled_row(rows) for rows in drawings])
+        columns = {
+            role: cells.take(labelled_rows)
+            for role, cells in self._cells.items()
+            if role not in POINT_ROLES
+        }
+        columns["drawing"] = pa.array(map(self._as_json, drawings), pa.large_binary())
+        lines = self._lines[[rows[0] for rows in drawings]]
+        problems = np.array([self._problems[rows].max() for rows in drawings], np.uint8)
+        return Fields(columns, lines, problems, self._line_count)
+
+    def _number_drawings(self) -> np.ndarray:
+        """Return each row's drawing. Keys that would merge or split drawings are refused."""
+        if "key" in self._cells:
+            self._check_keys_are_whole()
+            drawings = _codes(self._cells["key"])
+            if "writer" in self._cells and not _is_empty(self._cells["writer"]).any():
+                # Each writer may number their drawings from 1.
+                pairs = drawings * len(drawings) + _codes(self._cells["writer"])
+                drawings = _codes(pa.array(pairs))
+            only_numbers_the_rows = 1 < len(drawings) == drawings.max() + 1
+            if not only_numbers_the_rows:
+                if "stroke" not in self._cells:
+                    raise missing_point_column("stroke", self._table.names, self._table.file)
+                return drawings
+            del self._cells["key"]
+        if unknown_columns(self._table.names, self._table.roles) or not self._is_one_drawing():
+            raise missing_point_column("key", self._table.names, self._table.file)
+        return np.zeros(len(self._lines), np.int64)
+
+    def _is_one_drawing(self) -> bool:
+        """Whether nothing in a table without keys changes or restarts, as in a new drawing."""
+        for role in self._cells.keys() & {"label", "writer"}:
+            cells = self._cells[role]
+            if len(cells.filter(~_is_empty(cells)).unique()) > 1:
+                return False
+        stroke_steps = np.diff(self._strokes)
+        if (stroke_steps < 0).any():
+            return False
+        if "index" in self._cells:
+            index_steps = np.diff(_numbers(self._cells["index"]))
+            if (index_steps[stroke_steps == 0] <= 0).any():
+                return False
+        return "stroke" in self._cells or not (np.diff(self._order) < 0).any()
+
+    def _check_keys_are_whole(self) -> None:
         faults = {"^$": "is empty", RUINED_KEY: "has been rounded by a spreadsheet"}
         for pattern, fault in faults.items():
-            is_faulty = np.asarray(pc.match_substring_regex(cells["key"], pattern))
-            for row in np.flatnonzero(is_faulty & (problems == 0))[:1]:
+            is_faulty = np.asarray(pc.match_substring_regex(self._cells["key"], pattern))
+            rows = np.flatnonzero(is_faulty & (self._problems == Problem.NONE))
+            if len(rows):
                 raise InputError(
-                    f"{about}, and the key in line {lines[row] + 1} {fault}, so drawings would be "
-                    "merged. Give every row its drawing's whole key."
+                    f"{self._table.file} has one row for each point, and the key in line "
+                    f"{self._lines[rows[0]] + 1} {fault}, so drawings would be merged. Give every "
+                    "row its drawing's whole key."
                 )
-        if 1 < len(lines) == drawings.max() + 1:
+
+    @cached_property
+    def _label_codes(self) -> np.ndarray:
+        """A number for each row's label, or -1 if the row has none or is bad."""
+        if "label" not in self._cells:
+            return np.full(len(self._lines), -1)
+        is_absent = _is_empty(self._cells["label"]) | (self._problems != Problem.NONE)
+        return np.where(is_absent, -1, _codes(self._cells["label"]))
+
+    def _labelled_row(self, rows: np.ndarray) -> int:
+        """Return the first of a drawing's rows that has a label. All that have one must agree."""
+        labelled = rows[self._label_codes[rows] >= 0]
+        if not len(labelled):
+            return rows[0]
+        first = labelled[0]
+        others = labelled[self._label_codes[labelled] != self._label_codes[first]]
+        if len(others):
             raise InputError(
-                f"{about}, and its key differs in each, as a row's number would. {ask}"
+                f"In {self._table.file}, the key {self._text('key', first)!r} has the label "
+                f"{self._text('label', first)!r} in line {self._lines[first] + 1} and "
+                f"{self._text('label', others[0])!r} in line {self._lines[others[0]] + 1}. If "
+                "that is one drawing, give it one label. If it is two, give each its own key."
             )
-        return drawings
+        return first
+
+    def _text(self, role: str, row: int) -> str:
+        return self._table.unescape(self._cells[role][row].as_py().decode(errors="replace"))
+
+    def _sort_keys(self, role: str) -> np.ndarray:
+        """Return what to sort by: numbers, or times, or else the order in the file.
+
+        An empty cell gives NaN.
+        """
+        if role not in self._cells:
+            return np.zeros(len(self._lines))
+        cells = self._cells[role]
+        is_empty = _is_empty(cells)
+        if role == "order" and is_empty.all():
+            return np.zeros(len(cells))
+        keys = _numbers(cells)
+        if np.isnan(keys[~is_empty]).any():
+            keys = _ranks_of_times(cells) if role == "order" else _codes(cells)
+        return np.where(is_empty, np.nan, keys)
+
+    def _copies(self, rows: np.ndarray) -> list[np.ndarray]:
+        """Cut a drawing's rows where all of them begin again, as in a file appended twice."""
+        values = np.stack([self._strokes[rows], self._order[rows], self._xs[rows], self._ys[rows]])
+        equals_first = (values == values[:, :1]).all(axis=0)
+        if equals_first.all():
+            return [rows]
+        for length in np.flatnonzero(equals_first)[1:].tolist():
+            if len(rows) % length == 0 and np.array_equal(values[:, length:], values[:, :-length]):
+                return np.split(rows, len(rows) // length)
+        return [rows]
+
+    def _as_json(self, rows: np.ndarray) -> bytes:
+        """Return one drawing's rows as the text of [[xs, ys], ...]."""
+        rows = rows[np.lexsort([self._order[rows], self._strokes[rows]])]
+        starts = np.flatnonzero(np.diff(self._strokes[rows])) + 1
+        strokes = np.split(np.stack([self._xs[rows], self._ys[rows]]), starts, axis=1)
+        return str([stroke.tolist() for stroke in strokes]).encode()
+
+
+def _is_empty(cells: pa.Array) -> np.ndarray:
+    return np.asarray(pc.binary_length(cells)) == 0
+
+
+def _codes(cells: pa.Array) -> np.ndarray:
+    """Number the distinct values in the order in which they first appear."""
+    return np.asarray(cells.dictionary_encode().indices, np.int64)
 
 
 def _numbers(cells: pa.Array) -> np.ndarray:
-    numbers = pc.if_else(
-        pc.match_substring_regex(cells, _NUMBER), cells, pa.scalar(b"nan", cells.type)
-    )
-    text = pc.replace_substring_regex(pc.replace_substring(numbers, ",", "."), r"^\+", "")
+    """Parse cells with a decimal point or comma. Any other gives NaN."""
+    is_number = pc.match_substring_regex(cells, _NUMBER)
+    text = pc.if_else(is_number, cells, pa.scalar(b"nan", cells.type))
+    text = pc.replace_substring_regex(pc.replace_substring(text, ",", "."), r"^\+", "")
     return np.array(text.cast(pa.large_string()).cast(pa.float64()))
 
 
-def _places(cells: pa.Array, role: str) -> np.ndarray:
-    """What to sort by: numbers, or times, or else the order in the file. NaN for an empty cell."""
-    is_empty, places = np.asarray(pc.binary_length(cells)) == 0, _numbers(cells)
-    if np.isnan(places[~is_empty]).any():
-        places = np.asarray(cells.dictionary_encode().indices, float)
-        if role == "order":
-            import pandas as pd  # Slow to import, and no other format needs it.
+def _ranks_of_times(cells: pa.Array) -> np.ndarray:
+    """Rank ISO times. If some cell is none, all get the same rank."""
+    import pandas as pd  # Slow to import, and no other format needs it.
 
-            texts = pd.Series([cell.decode(errors="replace") for cell in cells.to_pylist()])
-            texts = texts.str.replace(r"^(?=\d+:\d\d)", "2000-01-01T", regex=True)
-            times = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True)
-            are_times = times[~is_empty].notna().all()
-            places = np.array(times.rank(method="dense")) if are_times else np.zeros(len(cells))
-    if role == "order" and is_empty.all():
+    texts = pd.Series([cell.decode(errors="replace") for cell in cells.to_pylist()])
+    texts = texts.str.replace(r"^(?=\d+:\d\d)", "2000-01-01T", regex=True)
+    times = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True)
+    if times[~_is_empty(cells)].isna().any():
         return np.zeros(len(cells))
-    return np.where(is_empty, np.nan, places)
-
-
-def _copies(rows: np.ndarray, values: np.ndarray) -> list[np.ndarray]:
-    """A drawing's rows, cut where all of them begin again, as in a file that was appended twice."""
-    is_first = (values == values[:, :1]).all(axis=0)
-    for length in [] if is_first.all() else np.flatnonzero(is_first)[1:].tolist():
-        if len(rows) % length == 0 and np.array_equal(values[:, length:], values[:, :-length]):
-            return np.split(rows, len(rows) // length)
-    return [rows]
-
-
-def _as_text(places: np.ndarray, points: np.ndarray) -> bytes:
-    order = np.lexsort(places[::-1])
-    strokes = np.split(points[:, order], np.flatnonzero(np.diff(places[0, order])) + 1, axis=1)
-    return str([stroke.tolist() for stroke in strokes]).encode()
+    return np.array(times.rank(method="dense"))

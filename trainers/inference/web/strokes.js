@@ -5,7 +5,7 @@ const TOLERANCE = 2;
 const MAX_SAMPLES = 30000;
 
 export function readStrokes(given) {
-  const strokes = given.map(pointsOf).filter((stroke) => stroke.length);
+  const strokes = given.filter((stroke) => stroke.drawMode !== false).map(pointsOf).filter((stroke) => stroke.length);
   const points = strokes.flat();
   if (!points.length) throw new Error("The drawing has no strokes.");
   if (!points.every(([x, y]) => Number.isFinite(x) && Number.isFinite(y))) {
@@ -17,7 +17,7 @@ export function readStrokes(given) {
 }
 
 function pointsOf(stroke) {
-  const items = stroke.points ?? stroke;
+  const items = stroke.points ?? stroke.paths ?? stroke;
   if (!Array.isArray(items[0])) return items.map((point) => [point.x, point.y]);
   const [xs, ys, times] = items;
   if (items.length > 3 || xs.length !== ys?.length) throw new Error("A stroke needs as many xs as ys.");

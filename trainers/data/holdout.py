@@ -1,0 +1,58 @@
+"""Decide which drawings are held out for validation.
+
+Each drawing has a 64-bit split key: a hash of its writer, or else of its strokes. Drawings with
+equal keys land on the same side, whatever the order of the rows.
+"""
+
+import numpy as np
+
+from trainers.data.dataset import MAX_CLASSES
+from trainers.data.options import ReadOptions
+
+_LARGEST_KEY = np.uint64(2**64 - 1)
+
+
+class HashSplit:
+    """Holds out one fold, or else the keys below a threshold that is known once all are seen."""
+
+    def __init__(self, options: ReadOptions) -> None:
+        self._options = options
+        self._lowest_keys = np.empty(0, np.uint64)  # as many as the cap allows, and one more
+        self._highest_key = 0
+
+    def observe(self, keys: np.ndarray) -> None:
+        cap = self._options.validation_cap
+        bound = self._lowest_keys[cap] if len(self._lowest_keys) > cap else _LARGEST_KEY
+        lowest = np.concatenate([self._lowest_keys, keys[keys <= bound]])
+        self._lowest_keys = lowest if len(lowest) <= cap else np.partition(lowest, cap)[: cap + 1]
+        self._highest_key = max(self._highest_key, int(keys.max()))
+
+    def holds_out(self, keys: np.ndarray) -> np.ndarray:
+        """Return for each key whether it is for validation. All keys must have been observed."""
+        if self._options.fold:
+            fold, folds = map(int, self._options.fold.split("/"))
+            return keys % np.uint64(folds) == fold - 1
+        return keys < np.uint64(self._threshold())
+
+    def _threshold(self) -> int:
+        threshold = int(self._options.validation_share * 2**64)
+        if len(self._lowest_keys) > self._options.validation_cap:
+            threshold = min(threshold, int(self._lowest_keys.max()))
+        # However few the drawings or writers, each part gets some. Training comes first.
+        return min(max(threshold, int(self._lowest_keys.min()) + 1), self._highest_key)
+
+
+class WritersOfClasses:
+    """Finds out whether any class has two writers.
+
+    If none has, then a held-out writer would take whole classes out of training.
+    """
+
+    def __init__(self) -> None:
+        self.any_class_has_two = False
+        self._one_writer = np.zeros(MAX_CLASSES, np.uint64)
+
+    def observe(self, writers: np.ndarray, labels: np.ndarray) -> None:
+        is_new = self._one_writer[labels] == 0
+        self._one_writer[labels[is_new]] = writers[is_new]
+        self.any_class_has_two |= bool((self._one_writer[labels] != writers).any())
