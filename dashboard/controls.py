@@ -2,6 +2,7 @@
 
 import streamlit as st
 
+from app.requests.kinds import ResumeRequest
 from app.runs import manage
 from app.web import form, launch_check
 from dashboard import jobs
@@ -43,11 +44,16 @@ def _resume_form(run: Run, summary: Summary) -> None:
         for k, v in st.session_state.items()
         if isinstance(k, str) and k.startswith(prefix)
     }
-    words = form.resume_words(run, fields)
-    is_ready = guarded(launch_check.check_resume, "info")(run, words, workspace())
-    if st.button("Resume now", type="primary", disabled=not is_ready):
-        jobs.start(_resuming(run, summary), words)
+    request = guarded(_checked_request, "info")(run, fields)
+    if st.button("Resume now", type="primary", disabled=not request) and request:
+        jobs.start(_resuming(run, summary), request)
         st.rerun()
+
+
+def _checked_request(run: Run, fields: form.Fields) -> ResumeRequest:
+    request = form.resume_request(run, fields)
+    launch_check.check_resume(run, request, workspace())
+    return request
 
 
 def resuming(run: Run, summary: Summary) -> None:

@@ -18,7 +18,7 @@ import streamlit as st
 from app.cli.dashboard_server import ADDRESS
 from app.cluster.address import Address
 from app.web.gallery import as_data_uri
-from app.web.wording import in_page_words
+from app.web.wording import failure_on_a_page
 from app.web.workspace import Workspace
 from trainers.errors import SketchrayError
 from trainers.storage import default_storage
@@ -47,7 +47,7 @@ def guarded(function: Callable[P, T], tone: Tone = "error") -> Callable[P, T | N
         try:
             return function(*args, **kwargs)
         except SketchrayError as error:
-            notice(str(error), tone)
+            notice(failure_on_a_page(error.failure), tone)
         except OSError as error:
             notice(f"This part can't be shown. A file may be missing or damaged: {error}", "error")
         return None
@@ -73,7 +73,7 @@ def notice(text: str, tone: Tone = "info") -> None:
 
 
 def _message(text: str) -> str:
-    return re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(in_page_words(text)))
+    return re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text))
 
 
 def picture(pixels: np.ndarray, about: str, captions: Sequence[str] = ()) -> None:

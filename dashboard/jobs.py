@@ -5,11 +5,11 @@ A slot names a place on a page. Its jobs' ids begin alike, so a reload finds the
 
 import hashlib
 import time
-from collections.abc import Sequence
-from typing import Any
 
 import streamlit as st
 
+from app.requests.kinds import Request
+from app.requests.results import Result
 from app.web.workspace import JobState
 from dashboard.frame import bars, live, notice, quiet, workspace
 
@@ -27,10 +27,10 @@ def progress(id: str, state: JobState) -> None:
     )
 
 
-def start(slot: str, words: Sequence[str]) -> None:
+def start(slot: str, request: Request) -> None:
     """While the slot's job works, it takes no other."""
     if not is_working(slot):
-        workspace().launch(new_id(_prefix(slot)), words)
+        workspace().launch(new_id(_prefix(slot)), request)
 
 
 def is_working(slot: str) -> bool:
@@ -38,8 +38,8 @@ def is_working(slot: str) -> bool:
     return id is not None and workspace().job(id).status == "working"
 
 
-def outcome(slot: str) -> dict[str, Any] | None:
-    """Show how the slot's job is doing. Once it has succeeded, give its JSON."""
+def outcome(slot: str) -> Result | None:
+    """Show how the slot's job is doing. Once it has succeeded, return its result."""
     if not (id := workspace().latest_job(_prefix(slot))):
         return None
     state = workspace().job(id)

@@ -20,7 +20,7 @@ def main() -> None:
     if clash := sketchray.name_clash():
         print(f"Error: {clash}", file=sys.stderr)
         if "--json" in sys.argv:
-            print(json.dumps({"error": clash}))
+            print(json.dumps({"error": clash, "code": "bad_input"}))
         sys.exit(2)
     importlib.import_module("sketchray.app.cli.main").main()
 

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import shlex
 import socket
 import subprocess
 import sys
@@ -18,8 +19,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import psutil
+import typer
 from typer.testing import CliRunner
 
+from app.cli import words
 from app.cli.main import build_cli
 from tests.processes import running
 from tests.release.keys import check_keys
@@ -41,6 +44,20 @@ def call(*arguments):
     return SimpleNamespace(
         status=result.exit_code, json=json.loads(result.stdout), said=result.stderr
     )
+
+
+PROGRAM = typer.main.get_group(build_cli())
+
+
+def parse(line):
+    """The request that a command line stands for."""
+    return words.parse(PROGRAM, shlex.split(line))
+
+
+def refusal_code(*arguments):
+    result = call(*arguments)
+    assert result.status == 2, result
+    return result.json["code"]
 
 
 def refusal(*arguments):

@@ -1,17 +1,15 @@
 """Keras's `fit`, on several workers."""
 
-import json
 import math
 import pickle
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Unpack
 
 import keras
 import tensorflow as tf
 
-from trainers import scratch
 from trainers.data.fit_data import FitData, FitManifest, write_fit_data
 from trainers.errors import InputError, RunFailed
 from trainers.models import portable
@@ -21,8 +19,9 @@ from trainers.training.fit_batches import Batch, rows_in, standardized, take
 from trainers.training.fit_check import check_fit
 
 from ..data.cache import pinned
-from .command import words_for
+from ..requests.kinds import TrainRequest
 from .handles import Run
+from .keywords import RunOptions, spelled_out
 from .launch import with_name_and_storage
 from .pickling import pickled, pickled_code
 from .progress import Display
@@ -30,6 +29,7 @@ from .progress import Display
 LARGE_BYTES = 1 << 20  # Such an array gets a file of its own.
 
 
+@spelled_out
 def fit(
     model: keras.Model,
     x: Any = None,
@@ -38,24 +38,48 @@ def fit(
     epochs: int = 1,
     verbose: int | str = "auto",
     callbacks: Sequence[keras.callbacks.Callback] | None = None,
-    **more: Any,
+    validation_split: float = 0.0,
+    validation_data: Any = None,
+    shuffle: bool = True,
+    class_weight: dict[int, float] | None = None,
+    sample_weight: Any = None,
+    initial_epoch: int = 0,
+    steps_per_epoch: int | None = None,
+    validation_steps: int | None = None,
+    validation_batch_size: int | None = None,
+    validation_freq: int | list[int] = 1,
+    **options: Unpack[RunOptions],
 ) -> keras.callbacks.History:
     """Train a compiled model as `model.fit` would, and put the weights back into it.
 
-    It takes the rest of Keras's arguments by name, and the flags of `sketchray train`, such as
-    `workers`, `name`, `price` and `address`. The History that it returns also has the `run`.
+    After Keras's arguments it takes flags of `sketchray train` as keywords, such as `workers`,
+    `name`, `price` and `address`. The History that it returns also has the `run`.
     """
-    history, flags = keras.callbacks.History(), with_name_and_storage(more, "fit")
+    history = keras.callbacks.History()
     history.on_train_begin()
-    if epochs <= flags.get("initial_epoch", 0):
+    if epochs <= initial_epoch:
         return history
+    keywords = with_name_and_storage(options, "fit")
     callbacks = [*keras.tree.flatten(callbacks or []), history]
-    stored = stored_run.Run.named(flags["storage"], flags["name"])
-    run = Run(stored, flags.get("address"), bool(verbose))
+    stored = stored_run.Run.named(keywords["storage"], keywords["name"])
+    run = Run(stored, options.get("address"), bool(verbose))
     run.callbacks = callbacks
-    with staged(model, x, y, batch_size, epochs, callbacks, **flags) as (folder, flags):
+    with staged(
+        *(model, x, y, batch_size, epochs, callbacks),
+        validation_split=validation_split,
+        validation_data=validation_data,
+        shuffle=shuffle,
+        class_weight=class_weight,
+        sample_weight=sample_weight,
+        initial_epoch=initial_epoch,
+        steps_per_epoch=steps_per_epoch,
+        validation_steps=validation_steps,
+        validation_batch_size=validation_batch_size,
+        validation_freq=validation_freq,
+        **keywords,
+    ) as (folder, keywords):
         try:
-            run.launch(words_for("train", data=folder, **flags), wait=False)
+            run.launch(TrainRequest.of(data=folder, **keywords), wait=False)
             run.wait(_EpochLines(stored, epochs))
         finally:
             is_ours = stored.is_created() and stored.record.dataset == folder.uri
@@ -89,7 +113,7 @@ def staged(
     validation_freq: int | list[int] = 1,
     **flags: Any,
 ) -> Iterator[tuple[Location, dict[str, Any]]]:
-    """Check it all, and put it into storage. Gives that folder, and the flags for a command."""
+    """Check it all, and put it into storage. Gives that folder, and a request's keywords."""
     if owned := sorted(flags.keys() & {"minutes", "steps", "recipe"}):
         raise TypeError(f"fit() takes no {owned[0]!r}. The model and `epochs` say how to train.")
     training = _given(x, y, sample_weight, "x", steps_per_epoch)
@@ -139,12 +163,11 @@ def staged(
         "sync": "step",  # With these two, the workers compute what one would.
         "sync_bits": 32,
     }
-    with pinned(folder), scratch.folder("fit") as temporary:
+    with pinned(folder):
         for key, value in code.items():
             (folder / f"{key}.pkl").write(value)
         write_fit_data(folder, blob, arrays, manifest)
-        (temporary / "fit.yaml").write_text(json.dumps(recipe, ensure_ascii=False))
-        yield folder, flags | {"recipe": temporary / "fit.yaml"}
+        yield folder, flags | {"recipe": recipe}
 
 
 def _given(x: Any, y: Any, weights: Any, name: str, steps: int | None) -> Any:

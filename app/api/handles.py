@@ -3,10 +3,10 @@
 import os
 import pickle
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import pandas as pd
 from rich.console import Console
@@ -19,24 +19,23 @@ from trainers.runs.pace import pace_of
 from trainers.runs.records import Status
 
 from ..cli import reports
-from ..cli.result import Result
+from ..requests import results
+from ..requests.kinds import EvaluateRequest, ExportRequest, PredictRequest, Request, ResumeRequest
 from ..runs import manage
-from .command import Command, words_for
-from .progress import Display
-
-Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+from .call import Call, Watcher, error_from
+from .keywords import EvaluateOptions, Paths, PredictOptions, ResumeOptions, spelled_out
 
 
 class _Shown:
     """As the command line shows it."""
 
-    def _report(self) -> Result:
+    def _result(self) -> results.Result:
         raise NotImplementedError
 
     def __repr__(self) -> str:
         console = Console(width=100, markup=False, color_system=None, force_jupyter=False)
         with console.capture() as captured:
-            console.print(self._report().view, crop=False)
+            console.print(reports.view_of(self._result()), crop=False)
         return captured.get().rstrip()
 
     def _repr_html_(self) -> str:
@@ -45,8 +44,10 @@ class _Shown:
 
 class _Controlled(_Shown):
     def __init__(self, stored: run.Run, address: str | None = None, verbose: bool = True) -> None:
-        self._run, self._address, self._verbose = stored, address, verbose
-        self._command: Command | None = None
+        self._run = stored
+        self._address = address
+        self._verbose = verbose
+        self._call: Call | None = None
         self.callbacks: Sequence[Any] = ()  # the caller's, which get back their state
 
     @property
@@ -65,44 +66,46 @@ class _Controlled(_Shown):
     def cost(self) -> float | None:
         return self._run.summary().cost
 
-    def wait(self, watch: Callable[[Display], object] = lambda _: False) -> Self:
+    def wait(self, watch: Watcher = lambda _: False) -> Self:
         """Raises RunFailed if it fails. An interrupt stops a run that this process started."""
-        if command := self._command:
+        if call := self._call:
             try:
-                command.follow(watch)
+                call.follow(watch)
             finally:
                 self._hand_back_states()
-            self._command = None
-            command.result()
+            self._call = None
+            call.result(results.Result)
         while (summary := self._run.summary()).is_live:
             time.sleep(pace_of(self._run.folder).look)
-        if summary.status in ("failed", "lost"):
-            raise RunFailed(summary.message or "")
+        if summary.failure:
+            raise error_from(summary.failure, RunFailed)
         return self
 
     def stop(self) -> Self:
         """It saves first."""
         manage.stop(self._run)
-        if self._command:
+        if self._call:
             self.wait()
         return self
 
-    def resume(self, wait: bool = True, **flags: Any) -> Self:
-        return self.launch(self._words("resume", name=self.name, **flags), wait)
+    @spelled_out
+    def resume(self, wait: bool = True, **options: Unpack[ResumeOptions]) -> Self:
+        """Do what `sketchray resume` does."""
+        return self.launch(ResumeRequest.of(name=self.name, **self._where(options)), wait)
 
-    def launch(self, words: list[str], wait: bool) -> Self:
-        """Returns once the command has claimed an attempt, and so has all that it needs."""
-        before, command = self._run.last_attempt().number, Command(words, self._verbose)
-        command.follow(lambda _: self._run.last_attempt().number > before)
+    def launch(self, request: Request, wait: bool) -> Self:
+        """Returns once the request has claimed an attempt, and so has all that it needs."""
+        before = self._run.last_attempt().number
+        call = Call(request, self._verbose)
+        call.follow(lambda _: self._run.last_attempt().number > before)
         if self._run.last_attempt().number == before:
-            command.result()
-        self._command = command
+            call.result(results.Result)
+        self._call = call
         return self.wait() if wait else self
 
-    def _words(self, command: str, **flags: Any) -> list[str]:
-        return words_for(
-            command, **{"storage": self._run.storage, "address": self._address} | flags
-        )
+    def _where(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the options, with the run's own storage and address as their defaults."""
+        return {"storage": self._run.storage, "address": self._address, **options}
 
     def _hand_back_states(self) -> None:
         if self.callbacks and self._run.callback_states.is_file():
@@ -138,57 +141,69 @@ class Run(_Controlled):
         with self._run.out_of_fold.open() as file:
             return _table(file)
 
-    def predict(self, data: Paths, probabilities: bool = False, **flags: Any) -> pd.DataFrame:
-        """`key_id` and three guesses in `word`. `probabilities` adds a column for each class."""
+    @spelled_out
+    def predict(
+        self, data: Paths, probabilities: bool = False, **options: Unpack[PredictOptions]
+    ) -> pd.DataFrame:
+        """Return `key_id` and three guesses in `word`. `probabilities` adds each class's column."""
         with scratch.folder("predict") as folder:
             files = {"out": folder / "guesses.csv"}
             files |= {"probabilities": folder / "all.csv"} if probabilities else {}
-            self._call("predict", names=self.name, data=data, **files, **flags)
+            request = PredictRequest.of(names=self.name, data=data, **files, **self._where(options))
+            Call(request, self._verbose).result(results.Prediction)
             guesses, *more = map(_table, files.values())
         return pd.concat([guesses, *(each.iloc[:, 1:] for each in more)], axis=1)
 
-    def evaluate(self, data: Paths, **flags: Any) -> dict[str, Any]:
-        """`drawings`, `metrics`, `per_class` and `confusions`."""
-        return self._call("evaluate", names=self.name, data=data, **flags)
+    @spelled_out
+    def evaluate(self, data: Paths, **options: Unpack[EvaluateOptions]) -> dict[str, Any]:
+        """Return `drawings`, `metrics`, `per_class` and `confusions`."""
+        request = EvaluateRequest.of(names=self.name, data=data, **self._where(options))
+        return Call(request, self._verbose).result(results.Evaluation).as_json()
 
     def export(
         self, out: str | os.PathLike[str], format: str | None = None, best: bool = False
     ) -> str:
-        """The format may follow from the ending. Returns where it is."""
+        """Write the model, and return where it is. The format may follow from the ending."""
         endings = {".keras": "keras", ".onnx": "onnx", ".tflite": "litert"}
         format = format or endings.get(Path(out).suffix, "saved-model")
-        return self._call("export", name=self.name, out=out, format=format, best=best)["out"]
+        request = ExportRequest.of(
+            name=self.name, out=out, format=format, best=best, **self._where({})
+        )
+        return Call(request, self._verbose).result(results.Exported).out
 
-    def _call(self, command: str, **flags: Any) -> dict[str, Any]:
-        return Command(self._words(command, **flags), self._verbose).result()
-
-    def _report(self) -> Result:
-        return reports.describe_run(self._run)
+    def _result(self) -> results.Result:
+        return results.RunResult.of(self._run)
 
 
 class Sweep(_Controlled):
     @property
     def trials(self) -> pd.DataFrame:
         """The best first."""
-        return pd.json_normalize([each.as_json() for each in sweep.Sweep(self._run).ranking()])
+        return pd.json_normalize(
+            [trial.as_json() for trial in results.SweepResult.of(sweep.Sweep(self._run)).trials]
+        )
 
     @property
     def best(self) -> Run | None:
         best = sweep.Sweep(self._run).best()
         return Run(best.run, self._address, self._verbose) if best else None
 
-    def _report(self) -> Result:
-        return reports.describe_sweep(sweep.Sweep(self._run))
+    def _result(self) -> results.Result:
+        return results.SweepResult.of(sweep.Sweep(self._run))
 
 
 class Profile(_Shown):
     def __init__(self, stored: profile.Profile) -> None:
-        self._profile, self.name = stored, stored.name
-        self.answer, self.advice, self.verdict = stored.answer, stored.advice, stored.verdict
-        self.setups = pd.json_normalize([setup.model_dump() for setup in stored.setups])
+        self._profile = stored
+        self.name = stored.name
+        self.answer = stored.answer
+        self.advice = stored.advice
+        self.verdict = stored.verdict
+        setups = reports.with_flags(stored).setups
+        self.setups = pd.json_normalize([each.model_dump(exclude={"settings"}) for each in setups])
 
-    def _report(self) -> Result:
-        return reports.describe_profile(self._profile)
+    def _result(self) -> results.Result:
+        return results.ProfileResult(profile=self._profile)
 
 
 def _table(file: Any) -> pd.DataFrame:

@@ -1,10 +1,8 @@
 """`train`, `sweep`, `open` and `runs`."""
 
-import json
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Unpack
 
 import pandas as pd
 
@@ -14,36 +12,54 @@ from trainers.runs import run as stored_run
 from trainers.runs import sweep as stored_sweep
 from trainers.storage import Location, default_storage
 
+from ..requests.kinds import SweepRequest, TrainRequest
+from ..requests.settings import settings_from
 from ..runs import manage
 from ..runs.launch import new_name
-from .command import words_for
-from .handles import Paths, Profile, Run, Sweep
+from .handles import Profile, Run, Sweep
+from .keywords import Path, Paths, TrainOptions, spelled_out
 from .pickling import pickled_code
 
-Storage = str | os.PathLike[str] | Location | None
+Storage = Path | None
 
 
-def train(data: Paths, *, wait: bool = True, verbose: bool = True, **flags: Any) -> Run:
-    """Everything that `sketchray train` does. Keywords are its flags, and `set` has config keys.
+@spelled_out
+def train(
+    data: Paths, *, wait: bool = True, verbose: bool = True, **options: Unpack[TrainOptions]
+) -> Run:
+    """Do what `sketchray train` does. Keywords are its flags, and `set` has config keys.
 
     `model` may also be a Keras model or a function that builds one, `encoding` a function that
     draws, and `callbacks` a list of Keras's. An interrupt stops the run, which saves first.
     """
-    flags = with_name_and_storage(flags, "run")
-    run = Run(stored_run.Run.named(flags["storage"], flags["name"]), flags.get("address"), verbose)
-    if isinstance(callbacks := flags.get("callbacks"), list | tuple):
+    keywords = with_name_and_storage(options, "run")
+    stored = stored_run.Run.named(keywords["storage"], keywords["name"])
+    run = Run(stored, options.get("address"), verbose)
+    if isinstance(callbacks := options.get("callbacks"), list | tuple):
         run.callbacks = callbacks
-    with as_files(flags) as flags:
-        return run.launch(words_for("train", data=data, **flags), wait)
+    with code_as_files(keywords) as keywords:
+        return run.launch(TrainRequest.of(data=data, **keywords), wait)
 
 
-def sweep(data: Paths, *, wait: bool = True, verbose: bool = True, **flags: Any) -> Sweep:
-    """As `train`, for `sketchray sweep`. `space` may be a dictionary."""
-    flags = with_name_and_storage(flags, "sweep")
-    stored = stored_sweep.Sweep.named(flags["storage"], flags["name"]).run
-    with as_files(flags) as flags:
-        words = words_for("sweep", data=data, **flags)
-        return Sweep(stored, flags.get("address"), verbose).launch(words, wait)
+@spelled_out
+def sweep(
+    data: Paths,
+    *,
+    space: Path | Mapping[str, Any] | None = None,
+    trials: int | None = None,
+    concurrency: int | None = None,
+    wait: bool = True,
+    verbose: bool = True,
+    **options: Unpack[TrainOptions],
+) -> Sweep:
+    """Do what `sketchray sweep` does. It takes what `train` takes, for each trial."""
+    keywords = with_name_and_storage(options, "sweep")
+    stored = stored_sweep.Sweep.named(keywords["storage"], keywords["name"]).run
+    with code_as_files(keywords) as keywords:
+        request = SweepRequest.of(
+            data=data, space=space, trials=trials, concurrency=concurrency, **keywords
+        )
+        return Sweep(stored, options.get("address"), verbose).launch(request, wait)
 
 
 def open(name: str, storage: Storage = None, address: str | None = None) -> Run | Sweep | Profile:
@@ -68,26 +84,28 @@ def runs(storage: Storage = None) -> pd.DataFrame:
     return table.sort_values("created", ignore_index=True)
 
 
-def with_name_and_storage(flags: dict[str, Any], stem: str) -> dict[str, Any]:
-    storage = Location.of(flags.get("storage") or default_storage())
-    return flags | {"name": flags.get("name") or new_name(stem), "storage": storage}
+def with_name_and_storage(options: Mapping[str, Any], stem: str) -> dict[str, Any]:
+    """Return the options with those two chosen, since the caller must know where the run is."""
+    storage = Location.of(options.get("storage") or default_storage())
+    return {**options, "name": str(options.get("name") or new_name(stem)), "storage": storage}
 
 
 @contextmanager
-def as_files(flags: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """The flags, with each Python object as a file. A run makes its own copies of them."""
-    flags, keys = dict(flags), dict(flags.get("set") or {})
+def code_as_files(keywords: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Give the keywords with `model`, `encoding` and `callbacks` as config keys.
+
+    Python objects are pickled into files that last for the block. A run makes its own copies.
+    """
+    keywords = dict(keywords)
+    code = {key: keywords.pop(key, None) for key in ("model", "encoding", "callbacks")}
+    settings = {}
     with scratch.folder("python") as folder:
-        model = flags.get("model")
-        for key in ("model", "encoding", "callbacks"):
-            value = flags.pop(key, None)
-            if callable(value) or (
-                isinstance(value, Sequence) and value and not isinstance(value, str)
-            ):
-                data = pickled_code(value, f"The {key}", model if key == "callbacks" else None)
-                (value := folder / f"{key}.pkl").write_bytes(data)
-            keys = ({key: value} if value else {}) | keys
-        if isinstance(space := flags.get("space"), dict):
-            flags["space"] = folder / "space.yaml"
-            flags["space"].write_text(json.dumps(space))
-        yield flags | {"set": keys}
+        for key, value in code.items():
+            is_a_list = isinstance(value, Sequence) and not isinstance(value, str)
+            if callable(value) or (is_a_list and value):
+                model = code["model"] if key == "callbacks" else None
+                settings[key] = folder / f"{key}.pkl"
+                settings[key].write_bytes(pickled_code(value, f"The {key}", model))
+            elif value:
+                settings[key] = value
+        yield keywords | {"set": settings | settings_from(keywords.get("set"))}

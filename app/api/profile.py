@@ -1,28 +1,48 @@
 """`profile`, for strokes or for a model with its own data."""
 
 import sys
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Unpack
 
-from trainers.runs import profile as stored_profile
-
-from .command import Command, words_for
+from ..requests.kinds import ProfileRequest
+from ..requests.results import ProfileResult
+from .call import Call
 from .handles import Profile
-from .launch import as_files, with_name_and_storage
+from .keywords import ProfileOptions, TrainOptions, spelled_out
+from .launch import code_as_files, with_name_and_storage
 
 
-def profile(data: Any, *arrays: Any, verbose: bool = True, **flags: Any) -> Profile:
-    """Would another worker help? It takes what `train` takes, or a model and what `fit` takes."""
-    flags, keras = with_name_and_storage(flags, "profile"), sys.modules.get("keras")
+@spelled_out
+def profile(
+    data: Any,
+    *arrays: Any,
+    worker_counts: str | Sequence[int] | None = None,
+    batch_sizes: str | Sequence[int] | None = None,
+    seconds: float = 8,
+    verbose: bool = True,
+    **options: Unpack[ProfileOptions],
+) -> Profile:
+    """Measure whether another worker would help.
+
+    It takes what `train` takes, or else a compiled model and what `fit` takes.
+    """
+    keywords = with_name_and_storage(options, "profile")
+    keywords |= {"worker_counts": worker_counts, "batch_sizes": batch_sizes, "seconds": seconds}
+
+    def measure(data: Any, keywords: dict[str, Any]) -> Profile:
+        call = Call(ProfileRequest.of(data=data, **keywords), verbose)
+        return Profile(call.result(ProfileResult).profile)
+
+    keras = sys.modules.get("keras")
     if keras and isinstance(data, keras.Model):
         from .fit import staged
 
-        with staged(data, *arrays, **flags) as (folder, flags):
+        with staged(data, *arrays, **keywords) as (folder, keywords):
             try:
-                Command(words_for("profile", data=folder, **flags), verbose).result()
+                return measure(folder, keywords)
             finally:
                 folder.delete()
-    else:
-        with as_files(flags) as flags:
-            Command(words_for("profile", data=data, **flags), verbose).result()
-    file = stored_profile.profile_file(flags["storage"], flags["name"])
-    return Profile(stored_profile.Profile.read(file))
+    if arrays or options.keys() - TrainOptions.__annotations__.keys():
+        raise TypeError("profile() takes the arguments of Keras's `fit` only after a model.")
+    with code_as_files(keywords) as keywords:
+        return measure(data, keywords)

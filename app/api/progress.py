@@ -5,8 +5,7 @@ from html import escape
 from typing import Any, Self
 
 from ..console.notices import Stage
-from ..console.terminal import Terminal
-from ..jobs.follow import StageView
+from ..console.terminal import StageView, Terminal
 
 
 class Display:

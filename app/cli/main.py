@@ -1,25 +1,15 @@
 """The command line. Commands import what they need when they run, so `--help` stays instant."""
 
-import functools
 import gc
 import json
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
-from .commands import data, devices, jobs, models, runs, search, train
-from .result import Result
-from .runner import OWN_PROCESS, as_command
-
-_COMMANDS: dict[str, list[Callable[..., Result]]] = {
-    "Train": [train.demo, train.train, train.resume, search.sweep, search.profile],
-    "Models": [models.evaluate, models.predict, models.export],
-    "Data": [data.download, data.inspect, data.convert, data.prepare],
-    "Runs": [runs.runs, runs.logs, runs.stop, runs.delete, runs.clean],
-    "Machines": [jobs.dashboard, jobs.submit, devices.devices, devices.doctor],
-}
+from . import machines
+from .catalogue import COMMANDS
+from .runner import OWN_PROCESS, as_typer_command
 
 
 class _Program(TyperGroup):
@@ -30,7 +20,7 @@ class _Program(TyperGroup):
             return super().invoke(context)
         except typer.TyperException as error:
             if wants_json and hasattr(error, "format_message"):
-                print(json.dumps({"error": error.format_message()}))
+                print(json.dumps({"error": error.format_message(), "code": "bad_input"}))
             raise
 
 
@@ -59,22 +49,18 @@ def build_cli() -> typer.Typer:
         pretty_exceptions_enable=False,
         callback=_options_of_the_program,
     )
-    for panel, commands in _COMMANDS.items():
+    for panel, commands in COMMANDS.items():
         for command in commands:
-            cli.command(rich_help_panel=panel)(as_command(command))
+            cli.command(rich_help_panel=panel)(as_typer_command(command))
+    for command in (machines.dashboard, machines.submit):
+        cli.command(rich_help_panel="Machines")(as_typer_command(command))
     cluster = typer.Typer(
         help="Write or check a cluster file, or end the local head.", no_args_is_help=True
     )
-    for command in (jobs.init, jobs.check, jobs.down):
-        cluster.command()(as_command(command))
+    for command in (machines.init, machines.check, machines.down):
+        cluster.command()(as_typer_command(command))
     cli.add_typer(cluster, name="cluster", rich_help_panel="Machines")
     return cli
-
-
-@functools.cache
-def program() -> Any:
-    """Typer's group of all commands, to parse words with."""
-    return typer.main.get_group(build_cli())
 
 
 def main() -> None:

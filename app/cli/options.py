@@ -1,26 +1,23 @@
-"""Groups of flags. Apart from `Common`, each flag is a short way to set one config key."""
+"""Groups of flags. Apart from `Common`, each flag is a short name for one config key.
 
+This loads no pydantic, so that `--help` is instant.
+"""
+
+import dataclasses
 import functools
-import os
-from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
-
-from trainers.errors import InputError
 
 from ..cluster.address import Address
 from ..console.terminal import Terminal
 
 if TYPE_CHECKING:
-    from trainers.config import Resources
-    from trainers.data.options import ReadOptions
     from trainers.storage import Location
 
-    from ..cluster.session import Cluster
-    from ..data.outputs import Output
-
-Changes = list[tuple[str, Any]]
 Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Set a config key. May be repeated."),
@@ -31,13 +28,6 @@ def _flag(panel: str, metavar: str | None, help: str, *names: str) -> Any:
     return typer.Option(
         *names, metavar=metavar, help=help, rich_help_panel=panel, show_default=False
     )
-
-
-def _given(group: Any, prefix: str) -> Changes:
-    values = asdict(group).items()
-    return [
-        (prefix + key, value) for key, value in values if value is not None and value is not False
-    ]
 
 
 @dataclass
@@ -62,7 +52,7 @@ class Common:
 
     @functools.cached_property
     def terminal(self) -> Terminal:
-        return Terminal(results_to_stderr=self.json)
+        return Terminal(prints_json=self.json)
 
     @property
     def location(self) -> "Location":
@@ -73,28 +63,8 @@ class Common:
         return lasting(self.storage or default_storage())
 
     @property
-    def chosen_storage(self) -> str | None:
-        return self.storage or os.environ.get("SKETCHRAY_STORAGE") or None
-
-    @property
     def cluster_address(self) -> Address:
         return Address.resolve(self.address)
-
-    def output(self, text: str) -> "Output":
-        """If it is standard output, the report makes way."""
-        from ..data.outputs import Output
-
-        output = Output(text)
-        if output.is_standard:
-            if self.json:
-                raise InputError("--json needs standard output for itself. Give --out a file.")
-            self.terminal.leave_standard_output()
-        return output
-
-    def cluster(self, fewest_cpus: int = 1) -> "Cluster":
-        from ..cluster.session import Cluster
-
-        return Cluster(self.cluster_address, self.terminal, fewest_cpus)
 
 
 @dataclass
@@ -113,22 +83,6 @@ class Reading:
     text_encoding: Annotated[
         str | None, _flag("Reading", "NAME", "Of text files, if it isn't Unicode or Windows-1252.")
     ] = None
-
-    def changes(self, prefix: str = "data.") -> Changes:
-        changes = [change for change in _given(self, prefix) if change[0] != f"{prefix}column"]
-        for assignment in self.column or []:
-            role, _, name = assignment.partition("=")
-            if not name:
-                raise InputError(f"--column takes ROLE=NAME, as in label=kind, not {assignment!r}.")
-            changes.append((f"{prefix}columns.{role}", name))
-        return changes
-
-    def options(self) -> "ReadOptions":
-        from trainers.data.options import ReadOptions
-
-        from ..config.build import apply_changes, checked
-
-        return checked(ReadOptions, apply_changes({}, self.changes("")))
 
 
 @dataclass
@@ -191,12 +145,6 @@ class Budgeting:
         float | None, _flag("Budget", "DOLLARS", "Shorten the schedule to end within this cost.")
     ] = None
 
-    def changes(self) -> Changes:
-        lengths, given = ("epochs", "steps", "minutes"), _given(self, "")
-        if sum(key in lengths for key, _ in given) > 1:
-            raise InputError("Give only one of --epochs, --steps and --minutes.")
-        return [(f"budget.{key}" if key in lengths else key, value) for key, value in given]
-
 
 @dataclass
 class Hardware:
@@ -208,10 +156,10 @@ class Hardware:
         float | None, _flag("Hardware", "N", "By default an even share.")
     ] = None
     gpus_per_worker: Annotated[
-        float | None, _flag("Hardware", "X", "A fraction shares a card. Several make replicas.")
+        float | None, _flag("Hardware", "X", "A fraction shares a GPU. Several make replicas.")
     ] = None
     gpus: Annotated[
-        str | None, _flag("Hardware", "0,2|none", "Cards, as nvidia-smi numbers them.")
+        str | None, _flag("Hardware", "0,2|none", "GPUs, as nvidia-smi numbers them.")
     ] = None
     gpu_memory: Annotated[
         str | None, _flag("Hardware", "growth|FRACTION|SIZE", "Grow on demand, or cap: 0.5, 6GB.")
@@ -220,16 +168,30 @@ class Hardware:
         str | None, _flag("Hardware", "NAME", "On a joined cluster, the kind of GPU, as in L4.")
     ] = None
 
-    def changes(self) -> Changes:
-        # `--gpus none` also undoes what a recipe or an earlier attempt said about GPUs.
-        undone = ("gpus_per_worker", "accelerator_type") if self.gpus == "none" else ()
-        return [(f"resources.{key}", None) for key in undone] + _given(self, "resources.")
 
-    def resources(self, assignments: list[str] | None) -> "Resources":
-        """For commands that take no recipe."""
-        from ..config.build import build_config, parse_assignments
+def flat_parameters(command: Callable[..., Any]) -> Iterator[inspect.Parameter]:
+    """Yield its parameters, with each group of flags replaced by that group's."""
+    for parameter in inspect.signature(command).parameters.values():
+        if _is_group(parameter):
+            yield from flat_parameters(parameter.annotation)
+        else:
+            yield parameter
 
-        changes = parse_assignments(assignments or [])
-        if others := [key for key, _ in changes if not key.startswith("resources.")]:
-            raise InputError(f"This command takes only `resources.` keys, not {others[0]!r}.")
-        return build_config({}, changes + self.changes()).resources
+
+def grouped(command: Callable[..., Any], given: dict[str, Any]) -> dict[str, Any]:
+    """Return the command's arguments, from the values of its `flat_parameters`."""
+    return {
+        name: each.annotation(**grouped(each.annotation, given)) if _is_group(each) else given[name]
+        for name, each in inspect.signature(command).parameters.items()
+    }
+
+
+def is_argument(parameter: inspect.Parameter) -> bool:
+    """Whether it is given by position, and not after a flag."""
+    return any(
+        isinstance(each, typer.models.ArgumentInfo) for each in get_args(parameter.annotation)
+    )
+
+
+def _is_group(parameter: inspect.Parameter) -> bool:
+    return dataclasses.is_dataclass(parameter.annotation)

@@ -1,25 +1,67 @@
-"""Runs, sweeps, profiles, scores and data as text and tables."""
+"""Each result as text and tables."""
 
 import time
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from functools import singledispatch
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Group, RenderableType
+from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
-from trainers.data.manifest import Report
-from trainers.runs.profile import Profile
-from trainers.runs.records import PHASES, Damaged, Summary, WorkerSpeed
-from trainers.runs.run import Run
-from trainers.runs.sweep import Sweep, best_of
+from trainers.errors import Failure
+from trainers.runs.profile import Profile, Setup
+from trainers.runs.records import PHASES, Summary, ValidationReport, WorkerSpeed
 
 from ..console.format import counted, dollars, duration, shown
+from ..execute.dispatch import exit_status
+from ..requests import results
+from ..requests.kinds import DemoRequest, Request
 from ..runs.bottleneck import bottleneck_of
-from .result import Result
+from .printout import Printout, failure_printout
+from .words import setting_flags
 
+if TYPE_CHECKING:
+    from ..jobs.follow import Followed
+
+REAL_DATA = """
+These doodles were generated. For real ones:
+
+  sketchray download quickdraw --per-class 1000
+  sketchray train quickdraw
+
+Kaggle's train_simplified folder works as it is."""
 _STATUS_STYLES = {"finished": "green", "failed": "red", "lost": "red", "running": "cyan"}
+
+
+def printout_of(request: Request, outcome: results.Outcome) -> Printout:
+    if isinstance(outcome, Failure):
+        return failure_printout(outcome)
+    if isinstance(outcome, results.ProfileResult):
+        outcome = results.ProfileResult(profile=with_flags(outcome.profile))
+    view = view_of(outcome)
+    if isinstance(request, DemoRequest) and view and not outcome.has_failed:
+        view = Group(view, REAL_DATA)
+    return Printout(outcome.as_json(), view, exit_status(request, outcome))
+
+
+def job_printout(followed: "Followed") -> Printout:
+    job, address, outcome = followed
+    run = job.request.run_name
+    about = {"job": job.id, "address": address, "name": run}
+    if outcome is None:
+        hint = f" Follow it with `sketchray logs -f {run}`, once it has begun." if run else ""
+        return Printout(about, f"The job {job.id} is running at {address}.{hint}")
+    printout = printout_of(job.request, outcome)
+    printout.data = about | printout.data
+    return printout
+
+
+@singledispatch
+def view_of(result: results.Result) -> RenderableType | None:
+    """Return the result as a terminal shows it."""
+    raise NotImplementedError(type(result).__name__)
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[RenderableType]]) -> Table:
@@ -45,9 +87,11 @@ def metrics_line(metrics: dict[str, float]) -> str:
     return "  ".join(f"{names.get(key, key)} {metrics[key]:.3f}" for key in keys)
 
 
-def weak_spots(report: dict[str, Any], most: int = 4) -> dict[str, str | None]:
-    worst = sorted(report["per_class"].items(), key=lambda item: item[1]["top1"])[:most]
-    pairs = report["confusions"][:most]
+def weak_spots(
+    report: ValidationReport | results.Evaluation, most: int = 4
+) -> dict[str, str | None]:
+    worst = sorted(report.per_class.items(), key=lambda item: item[1]["top1"])[:most]
+    pairs = report.confusions[:most]
     return {
         "Hardest": ", ".join(f"{name} {row['top1']:.2f}" for name, row in worst if row["top1"] < 1),
         "Confused": ", ".join(f"{p['label']} as {p['guess']} ({p['count']})" for p in pairs),
@@ -58,78 +102,76 @@ def status(summary: Summary) -> Text:
     return Text(summary.status, _STATUS_STYLES.get(summary.status, "yellow"))
 
 
-def describe_run(run: Run, ended: Summary | None = None) -> Result:
-    """`ended` is from this very command, which fails if the run has. It may be unsaved."""
-    summary, found = ended or run.summary(), run.validation_report()
-    report = found.model_dump(exclude={"mistakes"}) if found else None
-    data = summary.model_dump(mode="json") | {"folder": str(run.folder), "validation": report}
-    with suppress(Damaged):
-        data |= run.record.model_dump(include={"origin", "sources", "dataset_id"})
-    return Result(
-        data, _run_details(run, summary, report), int(bool(ended) and summary.status == "failed")
-    )
-
-
-def describe_sweep(sweep: Sweep, judge: bool = False) -> Result:
-    summary, ranking, keys = sweep.run.summary(), sweep.ranking(), list(sweep.search().space)
-    best = best_of(ranking)
-    recipe = str(sweep.best_recipe) if sweep.best_recipe.exists() else None
-    data = summary.model_dump(include={"name", "status", "message", "progress", "metrics", "cost"})
-    data |= {
-        "trials": [standing.as_json() for standing in ranking],
-        "best": best.run.name if best else None,
-        "recipe": recipe,
-    }
+@view_of.register
+def _sweep(result: results.SweepResult) -> RenderableType:
+    summary = result.summary
     rows: list[list[RenderableType]] = [
         [
-            standing.run.name,
-            status(standing.summary),
-            f"{standing.summary.progress:.0%}",
-            _figure(standing.score),
-            *(shown(standing.trial.params[key]) for key in keys),
+            trial.summary.name,
+            status(trial.summary),
+            f"{trial.summary.progress:.0%}",
+            _figure(trial.score),
+            *(shown(trial.params[key]) for key in result.varied),
         ]
-        for standing in ranking
+        for trial in result.trials
     ]
-    headers = ["Trial", "Status", ">Budget", ">MAP@3", *(f">{k.rpartition('.')[2]}" for k in keys)]
+    headers = ["Trial", "Status", ">Budget", ">MAP@3"]
+    headers += [f">{key.rpartition('.')[2]}" for key in result.varied]
     unfinished = summary.status in ("stopped", "lost")
     notes = {
         "Cause" if summary.status == "failed" else "Note": summary.message,
         "Cost": dollars(summary.cost),
-        "Best": data["best"],
-        "Next": f"sketchray train DATA --recipe {recipe}" if recipe else None,
+        "Best": result.best,
+        "Next": f"sketchray train DATA --recipe {result.recipe}" if result.recipe else None,
         "Continue": f"sketchray resume {summary.name}" if unfinished else None,
     }
     title = Text.assemble((summary.name, "bold"), " ", status(summary))
-    view = Group(title, table(headers, rows), "", facts(notes))
-    return Result(data, view, int(judge and summary.status == "failed"))
+    return Group(title, table(headers, rows), "", facts(notes))
 
 
-def _run_details(run: Run, summary: Summary, report: dict[str, Any] | None) -> RenderableType:
-    restarts = f", {counted(summary.restarts, 'restart')}" if summary.restarts else ""
-    title = Text.assemble((run.name, "bold"), " ", status(summary), f" at step {summary.step:,}")
-    speed = None
-    if summary.samples_per_s:
-        speed = (
-            f"{summary.samples_per_s:,.0f} drawings/s on {counted(summary.workers, 'worker')}, "
-            f"input wait {summary.input_wait:.1%}{restarts}"
-        )
-    model = run.model.file
+@view_of.register
+def _run(result: results.RunResult) -> RenderableType:
+    summary = result.summary
+    metrics = summary.metrics or {}
+    title = Text.assemble(
+        (summary.name, "bold"), " ", status(summary), f" at step {summary.step:,}"
+    )
     rows = {
         "Cause" if summary.status == "failed" else "Now": summary.message,
-        "Validation" if "top1" in (summary.metrics or {}) else "Metrics": metrics_line(
-            summary.metrics or {}
-        ),
-        **(weak_spots(report) if report else {}),
-        "Speed": speed,
+        "Validation" if "top1" in metrics else "Metrics": metrics_line(metrics),
+        **(weak_spots(result.validation) if result.validation else {}),
+        "Speed": _speed(summary),
         "Sync": _sync(summary.sync) if summary.workers > 1 else None,
         "Limit": bottleneck_of(summary.per_worker).sentence if summary.per_worker else None,
         "Cost": dollars(summary.cost),
-        "Model": str(model) if model.exists() else None,
-        "Out of fold": str(run.out_of_fold) if run.out_of_fold.is_file() else None,
-        "Continue": f"sketchray resume {run.name}" if summary.status == "stopped" else None,
+        "Model": result.model,
+        "Out of fold": result.out_of_fold,
+        "Continue": f"sketchray resume {summary.name}" if summary.status == "stopped" else None,
     }
     overview = Group(title, facts(rows))
     return Group(overview, "", _time_split(summary)) if summary.per_worker else overview
+
+
+@view_of.register
+def _stays_lost(result: results.StaysLost) -> RenderableType:
+    return f"{result.name} stays lost: {result.failure.message}"
+
+
+@view_of.register
+def _resumed(result: results.Resumed) -> RenderableType:
+    if not result.resumed:
+        return "No run or sweep is lost."
+    return Group(*filter(None, map(view_of, result.resumed)))
+
+
+def _speed(summary: Summary) -> str | None:
+    if not summary.samples_per_s:
+        return None
+    restarts = f", {counted(summary.restarts, 'restart')}" if summary.restarts else ""
+    return (
+        f"{summary.samples_per_s:,.0f} drawings/s on {counted(summary.workers, 'worker')}, "
+        f"input wait {summary.input_wait:.1%}{restarts}"
+    )
 
 
 def _sync(sync: str | int | None) -> str | None:
@@ -148,14 +190,13 @@ def _time_split(summary: Summary) -> Table:
     return table(headers, map(row, summary.per_worker))
 
 
-def run_table(
-    runs: Sequence[Summary], sweeps: Sequence[Summary], profiles: Sequence[Summary]
-) -> Table:
-    kinds = {
-        s.name: f" ({kind})"
-        for kind, some in (("sweep", sweeps), ("profile", profiles))
-        for s in some
-    }
+@view_of.register
+def _run_list(result: results.RunList) -> RenderableType:
+    summaries = [*result.runs, *result.sweeps, *result.profiles]
+    if not summaries:
+        return f"There are no runs in {result.storage} yet. Try `sketchray demo`."
+    kinds = {summary.name: " (sweep)" for summary in result.sweeps}
+    kinds |= {summary.name: " (profile)" for summary in result.profiles}
     return table(
         ["Run", "Status", ">Step", ">Top-1", ">MAP@3", ">Drawings/s", "Started"],
         (
@@ -167,7 +208,7 @@ def run_table(
                 f"{summary.samples_per_s:,.0f}" if summary.samples_per_s else "",
                 time.strftime("%m-%d %H:%M", time.localtime(summary.created)),
             ]
-            for summary in sorted([*runs, *sweeps, *profiles], key=lambda summary: summary.created)
+            for summary in sorted(summaries, key=lambda summary: summary.created)
         ),
     )
 
@@ -176,7 +217,7 @@ def _figure(value: float | None) -> str:
     return "" if value is None else f"{value:.3f}"
 
 
-def data_facts(report: Report, **more: str) -> Text:
+def data_facts(report: Mapping[str, Any], **more: str) -> Text:
     counts = report["class_counts"]
     classes = "none: the drawings have no labels"
     if len(counts) > 12:
@@ -197,7 +238,24 @@ def data_facts(report: Report, **more: str) -> Text:
     )
 
 
-def describe_profile(profile: Profile) -> Result:
+def with_flags(profile: Profile) -> Profile:
+    """Return the profile with the flags that train each set-up's way."""
+
+    def flagged(setup: Setup) -> Setup:
+        return setup.model_copy(update={"flags": setup.flags or setting_flags(setup.settings)})
+
+    return profile.model_copy(
+        update={
+            "setups": [flagged(setup) for setup in profile.setups],
+            "fastest": flagged(profile.fastest),
+            "cheapest": flagged(profile.cheapest),
+        }
+    )
+
+
+@view_of.register
+def _profile(result: results.ProfileResult) -> RenderableType:
+    profile = with_flags(result.profile)
     priced = profile.fastest.epoch_dollars is not None
     rows = (
         [
@@ -233,7 +291,7 @@ def describe_profile(profile: Profile) -> Result:
         *profile.notes,
     ]
     verdict = {"Fastest": profile.fastest.flags, "Cheapest": profile.cheapest.flags}
-    view = Group(
+    return Group(
         table([f">{name}" for name in names + ["Cost"] * priced], rows),
         Text(" ".join(notes), "dim"),
         "",
@@ -241,4 +299,105 @@ def describe_profile(profile: Profile) -> Result:
         profile.advice,
         facts(dict(verdict)),
     )
-    return Result(profile.model_dump(mode="json"), view)
+
+
+@view_of.register
+def _evaluation(result: results.Evaluation) -> RenderableType:
+    rows = {"Drawings": f"{result.drawings:,}", "Scores": metrics_line(result.metrics)}
+    return facts({**rows, **weak_spots(result)})
+
+
+@view_of.register
+def _prediction(result: results.Prediction) -> RenderableType:
+    return f"Wrote guesses for {result.drawings:,} drawings to {result.out}."
+
+
+@view_of.register
+def _exported(result: results.Exported) -> RenderableType:
+    metadata = f"{result.out.rpartition('/')[2]}.json"
+    text = (
+        f"Wrote {result.out}, with its classes, encoding and test vectors in {metadata}. "
+        f"Its logits are within {result.max_difference:.1e} of the Keras model's."
+    )
+    if result.format == "web":
+        text += "\nTo draw on it, run this in that folder:\n"
+        text += "npm install --prefix . onnxruntime-web && npx http-server"
+    return text
+
+
+@view_of.register
+def _downloaded(result: results.Downloaded) -> RenderableType:
+    return (
+        f"{result.drawings:,} drawings of {result.classes} classes are in {result.out}.\n"
+        f"Next: sketchray train {result.out}"
+    )
+
+
+@view_of.register
+def _data(result: results.DataResult) -> RenderableType:
+    return data_facts(result.report, Written=result.written or "")
+
+
+@view_of.register
+def _dataset(result: results.DatasetResult) -> RenderableType:
+    if not result.out:
+        return data_facts(result.manifest, Checksums="all correct")
+    sizes = result.manifest["splits"]
+    split = f"{sizes['train']:,} for training, {sizes['validation']:,} for validation"
+    return data_facts(result.manifest, Split=split, Dataset=result.out)
+
+
+@view_of.register
+def _log(result: results.Log) -> RenderableType | None:
+    return None if result.was_shown else Segments([Segment(result.log)])
+
+
+@view_of.register
+def _stopped_early(result: results.StoppedEarly) -> RenderableType:
+    return f"Stopped {result.name} before it had anything to keep."
+
+
+@view_of.register
+def _deleted(result: results.Deleted) -> RenderableType:
+    notes = [
+        f"{folder} stays, with the files that Sketchray didn't make." for folder in result.kept
+    ]
+    return " ".join([f"Deleted {', '.join(result.deleted)}.", *notes])
+
+
+@view_of.register
+def _cleaned(result: results.Cleaned) -> RenderableType:
+    verb = "Would remove" if result.dry_run else "Removed"
+    total = f"{verb} {counted(len(result.removed), 'dataset')}, of {result.bytes / 1e6:,.1f} MB."
+    return "\n".join([*result.removed, total])
+
+
+@view_of.register
+def _devices(result: results.Devices) -> RenderableType:
+    parts: list[RenderableType] = []
+    for node in result.nodes:
+        none = f", and no GPU: {node['reason']}" if node["reason"] else ""
+        parts.append(Text.assemble((node["host"], "bold"), f" has {node['cpus']} CPUs{none}"))
+        if node["gpus"]:
+            headers = [">GPU", "Name", ">Memory, MiB", ">Use", "State"]
+            parts.append(table(headers, map(_gpu_row, node["gpus"])))
+    return Group(*parts)
+
+
+def _gpu_row(gpu: dict[str, Any]) -> list[str]:
+    return [
+        str(gpu["index"]),
+        gpu["name"],
+        f"{gpu['used_mib']:,} of {gpu['memory_mib']:,}" if gpu["memory_mib"] else "unknown",
+        "unknown" if gpu["use"] is None else f"{gpu['use']:.0%}",
+        (gpu["note"] or ", ".join(gpu["holders"]) or "free").removeprefix("is "),
+    ]
+
+
+@view_of.register
+def _checkup(result: results.Checkup) -> RenderableType:
+    rows: list[list[RenderableType]] = [
+        [check.name, Text("ok", "green") if check.ok else Text("FAILED", "red"), check.detail]
+        for check in result.checks
+    ]
+    return table(["Check", "Result", "Detail"], rows)

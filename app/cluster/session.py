@@ -2,9 +2,8 @@
 
 import os
 import socket
-import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self, TypeVar
@@ -20,12 +19,12 @@ from ..console.terminal import Terminal
 from . import autoscaler, local, own_code, ray_compat
 from .address import Address, in_job
 from .gpu_locks import take_gpus
-from .sizing import Node, Sizing, fit
+from .queue import SETTLE_SECONDS, QueueTimeout, wait_for_room
+from .sizing import Node, Sizing, size_workers
 from .worker_group import on_node
 
 T = TypeVar("T")
 LOST_REMEDY = "Run the command again, or continue its run with `sketchray resume`."
-SETTLE_SECONDS = 3  # Ray's count of free resources lags behind workers that come and go.
 # For this process and for workers.
 _ENVIRONMENT = {
     "KERAS_BACKEND": "tensorflow",
@@ -68,7 +67,7 @@ class Cluster:
         return self._stack.enter_context(context)
 
     def fit(self, resources: Resources) -> Sizing:
-        return fit(resources, self.capacity(resources))
+        return size_workers(resources, self.capacity(resources))
 
     def as_they_come(self, sizing: Sizing, resources: Resources) -> Sizing:
         """Unless a count was asked for, nodes that have come don't idle until the rest do."""
@@ -166,20 +165,16 @@ class Cluster:
     def await_room(
         self, sizing: Sizing, timeout: float, goes_on: Callable[[], bool] = lambda: True
     ) -> int:
-        """The room, once the autoscaler has had its chance to make enough."""
+        """Return the room, once the autoscaler has had its chance to make enough."""
         patience = timeout if self.can_grow else SETTLE_SECONDS
-        deadline = time.monotonic() + patience
-        with self._terminal.progress("Waiting") as update:
-            while (
-                (room := self.room(sizing)) < sizing.fewest
-                and time.monotonic() < deadline
-                and goes_on()
-            ):
-                self.ask_for(sizing, sizing.fewest)
-                update(f"for {sizing.describe(sizing.fewest)}.{self.why_no_nodes()}", None)
-                time.sleep(0.5)
-        self.ask_for(sizing, 0)
-        return room
+        with self._terminal.progress("Queued") as update, suppress(QueueTimeout):
+
+            def keeps_waiting(status: str) -> bool:
+                update(status, None)
+                return goes_on()
+
+            wait_for_room(self, replace(sizing, most=sizing.fewest), patience, keeps_waiting)
+        return self.room(sizing)
 
     def on_every_node(self, function: Callable[..., Any], *arguments: Any) -> list[tuple[str, Any]]:
         """Each node's host name, and what the function returned there."""
@@ -252,6 +247,7 @@ def _check_reachable(address: str) -> None:
         socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
     except (OSError, OverflowError) as error:
         raise InputError(
-            f"No Ray cluster answers at {address} ({error}). Check --address and RAY_ADDRESS, or "
-            "leave both out to use this machine."
+            f"No Ray cluster answers at {address} ({error}).",
+            remedy="Check --address and RAY_ADDRESS, or leave both out to use this machine.",
+            code="cluster_unreachable",
         ) from error

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from trainers.config import Config, Resources
-from trainers.errors import InputError
+from trainers.errors import Code, InputError
 from trainers.runs.records import Plan
 
 from ..console.format import counted
@@ -18,6 +18,8 @@ MAX_CPUS_PER_GPU = 8
 
 class NeverFits(InputError):
     """The cluster lacks what the workers ask for."""
+
+    code: Code = "never_fits"
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ def _times(have: float, need: float, name: str) -> int:
     return int(have / need + 1e-9)
 
 
-def fit(resources: Resources, nodes: Sequence[Node]) -> Sizing:
+def size_workers(resources: Resources, nodes: Sequence[Node]) -> Sizing:
     """`nodes` is the most that the cluster can ever have.
 
     By default there is a worker for each GPU. Without GPUs there is one for each node, since
@@ -82,8 +84,9 @@ def fit(resources: Resources, nodes: Sequence[Node]) -> Sizing:
             {name.partition(":")[2] for n in nodes for name in n if "accelerator_" in name}
         )
         raise NeverFits(
-            f"The cluster has no {f'{kind} ' if kind else ''}GPU. "
-            + (f"It has {', '.join(kinds)}." if kinds else "`sketchray devices` says why.")
+            f"The cluster has no {f'{kind} ' if kind else ''}GPU.",
+            remedy=f"It has {', '.join(kinds)}." if kinds else "`sketchray devices` says why.",
+            setting=None if kinds else "resources.gpus_per_worker",
         )
 
     usable = with_gpus if gpus else [node for node in nodes if node.get("CPU")]
@@ -109,7 +112,8 @@ def fit(resources: Resources, nodes: Sequence[Node]) -> Sizing:
         cpus, cards = (sum(node.get(name, 0) for node in nodes) for name in ("CPU", "GPU"))
         raise NeverFits(
             f"{sizings[-1].describe(fewest)} can never fit: the cluster has at most "
-            f"{counted(cpus, 'CPU')} and {counted(cards, 'GPU')} to use, which is room for {room}. "
-            f"Lower --workers or --{'gpus' if gpus else 'cpus'}-per-worker."
+            f"{counted(cpus, 'CPU')} and {counted(cards, 'GPU')} to use, which is room for {room}.",
+            remedy=f"Lower --workers or {'--gpus-per-worker' if gpus else '--cpus-per-worker'}.",
+            setting="resources.workers",
         )
     return next(sizing for sizing in sizings if sizing.room(nodes) >= min(most, room))

@@ -60,14 +60,18 @@ def recipe_names() -> list[str]:
     return sorted(file.name.removesuffix(".yaml") for file in files if file.name.endswith(".yaml"))
 
 
-def read_recipe(recipe: str) -> dict[str, Any]:
+def read_recipe(recipe: str | dict[str, Any]) -> dict[str, Any]:
+    """Return a recipe's values, in blocks. It is a name, a file, or what such a file holds."""
+    if isinstance(recipe, dict):
+        return _nested(recipe, "given")
     if recipe in recipe_names():
         text = (RECIPES / f"{recipe}.yaml").read_bytes()
     elif Location.of(recipe).is_file():
         text = Location.of(recipe).read()
     else:
         raise InputError(
-            f"There is no recipe or file {recipe!r}. {did_you_mean(recipe, recipe_names())}"
+            f"There is no recipe or file {recipe!r}. {did_you_mean(recipe, recipe_names())}",
+            code="not_found",
         )
     values = parse_yaml(text, recipe) or {}
     if not isinstance(values, dict):
@@ -183,11 +187,19 @@ def apply_changes(base: dict[str, Any], changes: Changes) -> dict[str, Any]:
 
 
 def checked(model: type[M], values: dict[str, Any]) -> M:
+    """Return the model with these values, or raise an InputError that explains each bad one."""
     try:
         return model.model_validate(values)
     except ValidationError as error:
-        problems = (_explain(problem, list(_keys(model))) for problem in error.errors())
-        raise InputError(" ".join(dict.fromkeys(problems))) from None
+        problems = error.errors()
+    cause = " ".join(dict.fromkeys(_explain(each, list(_keys(model))) for each in problems))
+    if problems[0]["type"] == "extra_forbidden":
+        raise InputError(cause, code="unknown_key")
+    raise InputError(cause, code="bad_value", setting=_key_of(problems[0]) or None)
+
+
+def _key_of(problem: Any) -> str:
+    return ".".join(str(part) for part in problem["loc"] if part != "[key]")
 
 
 def _keys(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
@@ -198,9 +210,9 @@ def _keys(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
 
 
 def _explain(problem: Any, known: Iterable[str]) -> str:
-    key = ".".join(str(part) for part in problem["loc"] if part != "[key]")
+    key = _key_of(problem)
     if problem["type"] != "extra_forbidden":
-        reason = problem["msg"].removeprefix("Value error, ")
+        reason = str(problem.get("ctx", {}).get("error", problem["msg"]))
         value = "" if isinstance(problem["input"], dict) else f" {problem['input']!r}"
         if not key:
             return f"{reason}."

@@ -6,7 +6,6 @@ A job imports this before it has checked its libraries, so it uses the standard 
 import json
 from typing import Any, Literal, NamedTuple
 
-VARIABLE = "SKETCHRAY_NOTICES"  # Set within a job, where progress is to be given as notices.
 PREFIX = "::sketchray "
 
 

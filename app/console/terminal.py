@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import IO, Any, cast
 
@@ -30,11 +30,15 @@ class Terminal:
     Nothing is read as markup: class names and paths are shown as they are.
     """
 
-    def __init__(self, results_to_stderr: bool = False) -> None:
+    def __init__(self, prints_json: bool = False, sends_notices: bool = False) -> None:
+        """With `sends_notices`, progress is written as data, for another process to show."""
+        self.prints_json = prints_json
+        self._sends_notices = sends_notices
         self._writer = ThreadPoolExecutor(1, "terminal")  # One thread keeps the two in order.
         self._stdout = _Outlet(sys.stdout, self._writer)
-        self._errors = _console(_Outlet(sys.stderr, self._writer))
-        self._results = self._errors if results_to_stderr else _console(self._stdout)
+        self._stderr = _Outlet(sys.stderr, self._writer)
+        self._errors = _console(self._stderr)
+        self._results = self._errors if prints_json else _console(self._stdout)
 
     def leave_standard_output(self) -> None:
         """To JSON or a file's contents."""
@@ -54,12 +58,15 @@ class Terminal:
     def note(self, text: str, style: str = "dim") -> None:
         self._errors.print(text, style=style, soft_wrap=True)
 
+    def send_notice(self, kind: str, value: Any) -> None:
+        self._stderr.write(notices.encode(kind, value) + "\n")
+
     def warn(self, text: str) -> None:
         self.note(text, "yellow")
 
     def progress(self, title: str) -> AbstractContextManager[Update]:
         """A stage of the work: a bar that leaves no trace, or in a log a line now and then."""
-        if os.environ.get(notices.VARIABLE):
+        if self._sends_notices:
             return self._notices(title)
         if self._errors.is_terminal:
             return self._bar(title)
@@ -68,7 +75,7 @@ class Terminal:
     @contextmanager
     def _notices(self, title: str) -> Iterator[Update]:
         def tell(stage: Stage) -> None:
-            self.note(notices.encode("stage", stage._asdict()), "none")
+            self.send_notice("stage", stage._asdict())
 
         tell(Stage(title, "start"))
         try:
@@ -95,6 +102,28 @@ class Terminal:
     def _plain_line(self, title: str, text: str, done: float | None) -> None:
         share = "" if not done or "%" in text else f"{done:.0%}  "
         self.note(f"{title}: {share}{text.strip()}")
+
+
+class StageView:
+    """Shows the stages of another process as this terminal shows its own."""
+
+    def __init__(self, terminal: Terminal) -> None:
+        self._terminal = terminal
+        self._stack = ExitStack()
+        self._title: str | None = None
+
+    def show(self, stage: Stage | None) -> None:
+        title = stage.title if stage else None
+        if title != self._title:
+            self.close()
+            self._title = title
+            if title:
+                self._update = self._stack.enter_context(self._terminal.progress(title))
+        if stage and stage.text:
+            self._update(stage.text, stage.share)
+
+    def close(self) -> None:
+        self._stack.close()
 
 
 def _now_and_then(update: Update) -> Update:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from trainers.config import Config
 from trainers.runs.profile import Profile, Setup
@@ -29,11 +29,14 @@ def conclude(
     def setup(
         workers: int, size: int, sync: Literal["step"] | int, speed: float, split: dict[str, float]
     ) -> Setup:
-        flags = [f"--workers {workers}", f"--cpus-per-worker {sizing.cpus:g}"]
+        settings: dict[str, Any] = {
+            "resources.workers": workers,
+            "resources.cpus_per_worker": sizing.cpus,
+        }
         if sizing.gpus not in (0, 1):
-            flags.append(f"--gpus-per-worker {sizing.gpus:g}")
+            settings["resources.gpus_per_worker"] = sizing.gpus
         if workers > 1 and any(timing.sync != "step" for timing in timings):
-            flags.append(f"--set sync={sync}")
+            settings["sync"] = sync
         seconds = drawings / speed
         return Setup(
             workers=workers,
@@ -43,7 +46,7 @@ def conclude(
             split=split,
             epoch_seconds=seconds,
             epoch_dollars=None if config.price is None else config.cost_of(seconds * workers),
-            flags=" ".join([*flags, f"--batch-size {size}"]),
+            settings=settings | {"batch_size": size},
         )
 
     measured = [
@@ -81,7 +84,9 @@ def conclude(
     if bottleneck.cause == "input":
         advice = bottleneck.sentence
     elif (better := fastest.samples_per_s / asked.samples_per_s) >= WORTH_SAYING:
-        advice = f"{bottleneck.finding}. With {fastest.flags} it was {better:.1f}× as fast."
+        advice = (
+            f"{bottleneck.finding}. With {setup_in_words(fastest)} it was {better:.1f}× as fast."
+        )
     else:
         advice = f"{bottleneck.finding}. Nothing else that was measured is clearly faster."
     return Profile(
@@ -90,11 +95,19 @@ def conclude(
         setups=measured + estimates,
         verdict=bottleneck.cause,
         answer=_answer(narrow, wide),
-        advice=f"With {asked.flags}: {advice}",
+        advice=f"With {setup_in_words(asked)}: {advice}",
         fastest=fastest,
         cheapest=next(each for each in measured if _per_worker(each) * NOISE >= thriftiest),
         notes=[],
     )
+
+
+def steps_in_words(setup: Setup) -> str:
+    return f"batch {setup.batch_size}" + ("" if setup.sync == "step" else ", local steps")
+
+
+def setup_in_words(setup: Setup) -> str:
+    return f"{counted(setup.workers, 'worker')}, {steps_in_words(setup)}"
 
 
 def _answer(narrow: Setup, wide: Setup) -> str:

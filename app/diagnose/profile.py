@@ -14,7 +14,7 @@ from trainers.runs.run import Attempt, Run
 from trainers.storage import Location
 
 from ..cluster.session import Cluster
-from ..cluster.sizing import Capacity, Sizing, fit
+from ..cluster.sizing import Capacity, Sizing, size_workers
 from ..cluster.worker_group import WorkersFailed, run_on_workers
 from ..console.format import counted, dollars
 from ..console.signals import in_thread, noting_signals
@@ -41,21 +41,28 @@ class ProfileLaunch(Launch):
         resources, counts = self.config.resources, self.worker_counts
         if counts:
             resources = resources.model_copy(update={"workers": (max(counts), max(counts))})
-        return fit(resources, capacity(resources)).for_a_comparison(resources)
+        return size_workers(resources, capacity(resources)).for_a_comparison(resources)
 
     def check(self, capacity: Capacity) -> Sizing:
         sizing, config = super().check(capacity), self.config
         least = self.least_cost(min(self.worker_counts or [1]))
         if config.max_cost and config.max_cost < least:
             raise InputError(
-                f"The first timing alone costs {dollars(least)} or more. Raise --max-cost."
+                f"The first timing alone costs {dollars(least)} or more.",
+                remedy="Raise --max-cost.",
+                setting="max_cost",
             )
         return sizing
 
     def check_name(self) -> None:
         super().check_name()
         if profile_file(self.storage, self.name).exists():
-            raise InputError(f"A profile named {self.name!r} exists. Choose another --name.")
+            raise InputError(
+                f"A profile named {self.name!r} exists.",
+                remedy="Choose another --name.",
+                setting="name",
+                code="name_taken",
+            )
 
     def cost_of(self, workers: int, seconds: float) -> float:
         return self.config.cost_of(workers * seconds)
@@ -126,7 +133,9 @@ class Profiler:
         if self._heart.stop_requested():
             return "It was stopped."
         limit, spent = self._config.max_cost, self._heart.summary.cost or 0
-        return "--max-cost ran out." if limit and spent + next_cost >= limit else None
+        return (
+            "The limit on its cost was reached." if limit and spent + next_cost >= limit else None
+        )
 
     def _time(self, workers: int, scratch: Location) -> str | None:
         """Returns why the whole profile must end, if it must."""
@@ -189,7 +198,7 @@ class Profiler:
                 unfinished = size
         if isinstance(error, WorkersFailed):
             self._notes.append(
-                f"--workers {workers} --batch-size {unfinished} failed: {error.cause}"
+                f"{counted(workers, 'worker')} with batch {unfinished} failed: {error.cause}"
             )
 
 

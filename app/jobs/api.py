@@ -14,7 +14,7 @@ from urllib.parse import quote, urlsplit
 import requests
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_exponential
 
-from trainers.errors import InputError, SketchrayError
+from trainers.errors import Code, InputError, SketchrayError
 
 from ..cluster.address import is_loopback
 
@@ -24,6 +24,8 @@ STOP_SECONDS = 120  # how long a stopped job may take to save
 
 class Unreachable(InputError):
     """Nothing that speaks the Jobs API answered."""
+
+    code: Code = "cluster_unreachable"
 
 
 class ServerFault(SketchrayError):
@@ -44,7 +46,8 @@ class JobsApi:
         if theirs.split(".")[:2] != version("ray").split(".")[:2]:
             raise InputError(
                 f"The cluster at {self.url} runs Ray {theirs}, and this Sketchray needs "
-                f"{version('ray')}. Install the same Sketchray on the cluster's nodes."
+                f"{version('ray')}. Install the same Sketchray on the cluster's nodes.",
+                code="cluster_mismatch",
             )
 
     def upload(self, archive: bytes) -> str:
@@ -74,6 +77,12 @@ class JobsApi:
 
     def log(self, id: str) -> str:
         return (self._get(f"/api/jobs/{quote(id, safe='')}/logs") or {}).get("logs", "")
+
+    def file_among_logs(self, node: str | None, name: str) -> bytes:
+        """Return a whole file from a node's folder of logs."""
+        query = {"node_id": node, "filename": name, "lines": -1, "timeout": 600}
+        response = self._send("GET", "/api/v0/logs/file", params=query, timeout=600)
+        return self._expect(response).content
 
     def stop_and_wait(self, jobs: list[dict[str, Any]]) -> None:
         ids = [job["submission_id"] for job in jobs if job["status"] not in ENDED]

@@ -9,8 +9,20 @@ from trainers.storage import Location
 
 from ..cluster.address import Address
 from ..console.terminal import Terminal
+from ..requests.kinds import Request
 from . import local_head
 from .api import ENDED, JobsApi
+
+
+def must_be_a_job(request: Request) -> bool:
+    """Whether its address is a Jobs API, and it needs that cluster or that cluster's storage."""
+    needs_their_storage = request.needs_storage and not chosen_storage(request)
+    is_remote = Address.resolve(request.address).is_jobs_api
+    return is_remote and (request.needs_ray or needs_their_storage)
+
+
+def chosen_storage(request: Request) -> str | None:
+    return request.storage or os.environ.get("SKETCHRAY_STORAGE") or None
 
 
 def remote_api(address: Address) -> JobsApi | None:

@@ -51,21 +51,21 @@ def start() -> JobsApi:
         _sweep_up()
         inherited = {k: v for k, v in os.environ.items() if k not in _NOT_INHERITED}
         with (folder / "log.txt").open("wb") as log:
-            process = subprocess.Popen(
-                [sys.executable, "-m", __name__],
+            process = own_code.start_module(
+                __name__,
+                environment=inherited | {_MARK: os.urandom(8).hex(), "SPT_NOENV": "1"},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 cwd=own_code.ROOT,
-                env=inherited | {_MARK: os.urandom(8).hex(), "SPT_NOENV": "1"},
                 start_new_session=True,
             )
         deadline = time.monotonic() + 2 * local.START_SECONDS
         while not (api := find()):
             if process.poll() is not None or time.monotonic() > deadline:
                 process.terminate()
-                last = (folder / "log.txt").read_text(errors="replace").strip().rpartition("\n")[2]
-                cause = last.rpartition("SketchrayError: ")[2] or "It said nothing."
+                said = (folder / "log.txt").read_text(errors="replace").strip().splitlines()
+                cause = said[-1] if said else "It said nothing."
                 raise SketchrayError(
                     f"The local head didn't start. {cause} See {folder / 'log.txt'}."
                 )
@@ -114,11 +114,11 @@ def _serve() -> None:
     with ExitStack() as stack:
         try:
             with ExitStack() as briefly:
-                cards = take_gpus(Resources(), briefly, print)
+                free_gpus = take_gpus(Resources(), briefly, print)
         except InputError as why:
-            cards = []
+            free_gpus = []
             print(why)
-        uuids = [card.uuid for card in cards]
+        uuids = [card.uuid for card in free_gpus]
         stack.enter_context(local.warm_workers())
         stack.enter_context(local.private_ray(local.usable_cpus(2), uuids, port))
         signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -130,12 +130,15 @@ def _serve() -> None:
         )
         with suppress(KeyboardInterrupt):
             head.write(Location.of(_folder() / "head.json"))
-            gpus, api = HeadGpus(cards), JobsApi(head.url, head.token)
+            gpus, api = HeadGpus(free_gpus), JobsApi(head.url, head.token)
             while True:
-                time.sleep(0.5 if cards else 3600)
+                time.sleep(0.5 if free_gpus else 3600)
                 with suppress(SketchrayError):
                     gpus.update(any(job["status"] not in ENDED for job in api.jobs()))
 
 
 if __name__ == "__main__":
-    _serve()
+    try:
+        _serve()
+    except SketchrayError as error:
+        sys.exit(str(error))  # `start` shows the log's last line.

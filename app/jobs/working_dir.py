@@ -1,19 +1,16 @@
 """What travels with a job: our code, and the user's small files."""
 
-import json
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-
-import yaml
 
 from trainers.errors import InputError
 from trainers.models.source import FILE_KEYS, user_file
 from trainers.storage import Location
 
 from ..cluster import own_code
-from ..config.build import parse_assignments, places_of_files, read_recipe, recipe_names
+from ..config.build import places_of_files, read_recipe, recipe_names
+from ..requests.kinds import Request, SweepRequest, TrainRequest, WithSettings
 from ..sweeps.space import Space
 
 MOST_BYTES = 100 << 20  # Ray's limit
@@ -21,12 +18,27 @@ CODE_KEYS = (*FILE_KEYS, "encoding")
 
 
 class WorkingDir:
-    """Each `add` takes how the command names a file here, and returns how the job must name it."""
+    """Each `add` takes how a request names a file here, and returns how the job must name it."""
 
     def __init__(self) -> None:
         self._files: dict[str, bytes] = {}
         self.originals: list[Location] = []  # of `add_file`
-        self.not_sent: list[str] = []  # data that a recipe or an assignment names
+        self.not_sent: list[str] = []  # data, which the cluster must see for itself
+
+    def pack(self, request: Request) -> Request:
+        """Gather the small files that the request names. Returns it as the job must have it."""
+        changed: dict[str, Any] = {}
+        for field in ("data", "sources"):
+            if sources := getattr(request, field, None):
+                changed[field] = self._add_sources(sources)
+        if isinstance(request, TrainRequest) and request.recipe:
+            changed["recipe"] = self.add_recipe(request.recipe)
+        if isinstance(request, SweepRequest) and request.space:
+            changed["space"] = self.add_space(request.space)
+        if isinstance(request, WithSettings):
+            settings = request.settings.items()
+            changed["settings"] = {key: self.add_setting(key, value) for key, value in settings}
+        return request.changed(**changed)
 
     def add_file(self, path: str) -> str:
         location = Location.of(path)
@@ -44,37 +56,38 @@ class WorkingDir:
         self._files |= {f"{folder}/{name}": f.read_bytes() for name, f in source.files().items()}
         return f"{folder}/{value.rpartition('/')[2]}"
 
-    def add_assignment(self, assignment: str) -> str:
-        key = assignment.partition("=")[0].strip()
-        if key not in (*CODE_KEYS, "data", "data.class_names", "data.validation"):
-            return assignment
-        ((_, value),) = parse_assignments([assignment])
-        name = key.removeprefix("data.")
+    def add_setting(self, key: str, value: Any) -> Any:
         if key in CODE_KEYS:
-            value = self.add_code(value)
-        else:
-            value = self._add_data(value) if key == "data" else self._add_data({name: value})[name]
-        is_plain = isinstance(value, str) and re.fullmatch(r"inputs/[\w./:-]+", value)
-        return f"{key}={value if is_plain else json.dumps(value, ensure_ascii=False)}"
+            return self.add_code(value)
+        if key == "data" and isinstance(value, dict):
+            return {name: self.add_setting(f"data.{name}", each) for name, each in value.items()}
+        if key == "data.class_names" and value:
+            return self.add_file(str(value))
+        if key == "data.validation" and value:
+            return self._add_sources(value if isinstance(value, list) else [value])
+        return value
 
-    def add_recipe(self, recipe: str) -> str:
-        if recipe in recipe_names() or not Location.of(recipe).is_local:
+    def add_recipe(self, recipe: str | dict[str, Any]) -> str | dict[str, Any]:
+        """A local file is replaced by what it holds."""
+        if isinstance(recipe, str) and (
+            recipe in recipe_names() or not Location.of(recipe).is_local
+        ):
             return recipe
         values = read_recipe(recipe)
         for group, name in places_of_files(values):
             group[name] = self.add_code(group[name])
         if "data" in values:
-            values["data"] = self._add_data(values["data"])
-        return self._put("recipe.yaml", yaml.safe_dump(values).encode())
+            values["data"] = self.add_setting("data", values["data"])
+        return values
 
-    def add_space(self, file: str) -> str:
-        if not Location.of(file).is_local:
-            return file
-        keys = Space.read(file).keys
+    def add_space(self, space: str | dict[str, Any]) -> str | dict[str, Any]:
+        """A local file is replaced by what it holds."""
+        if isinstance(space, str) and not Location.of(space).is_local:
+            return space
+        keys = Space.read(space).keys
         for key in keys.keys() & CODE_KEYS:
-            for values in keys[key].values():
-                values[:] = map(self.add_code, values)
-        return self._put("space.yaml", yaml.safe_dump(keys, sort_keys=False).encode())
+            keys[key] = {way: list(map(self.add_code, each)) for way, each in keys[key].items()}
+        return keys
 
     def archive(self) -> bytes:
         archive = own_code.archive(self._files)
@@ -85,14 +98,10 @@ class WorkingDir:
             )
         return archive
 
-    def _add_data(self, options: Any) -> Any:
-        if isinstance(options, dict) and options.get("class_names"):
-            options["class_names"] = self.add_file(str(options["class_names"]))
-        if isinstance(options, dict) and (given := options.get("validation")):
-            sources = given if isinstance(given, list) else [given]
-            options["validation"] = [absolute(str(source)) for source in sources]
-            self.not_sent += options["validation"]
-        return options
+    def _add_sources(self, sources: list[Any]) -> list[str]:
+        paths = [absolute(str(source)) for source in sources]
+        self.not_sent += paths
+        return paths
 
     def _put(self, name: str, data: bytes) -> str:
         path = Path("inputs", str(len(self._files)), name).as_posix()

@@ -3,7 +3,7 @@
 import time
 from contextlib import suppress
 
-from trainers.errors import SketchrayError, StorageError
+from trainers.errors import Code, SketchrayError, StorageError
 from trainers.runs.pace import pace_of
 from trainers.runs.records import Process
 from trainers.runs.run import Attempt
@@ -14,6 +14,8 @@ from ..console.terminal import Terminal
 
 class Superseded(SketchrayError):
     """Another command has taken the run over, so this one may write nothing more."""
+
+    code: Code = "superseded"
 
 
 class Heartbeat:

@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -109,18 +108,18 @@ def _try_out(configs: Sequence[Config], classes: int, terminal: Terminal) -> Non
     ]
     if not own:
         return
-    path = os.pathsep.join(filter(None, [str(own_code.ROOT), os.environ.get("PYTHONPATH")]))
-    with terminal.progress("Trying your code"):
-        tried = subprocess.run(
-            [sys.executable, "-P", "-m", "trainers.training.try_out"],
-            input=json.dumps([classes, *own]),
-            capture_output=True,
-            text=True,
-            errors="replace",
-            env=os.environ
-            | {"CUDA_VISIBLE_DEVICES": "", "KERAS_BACKEND": "tensorflow", "PYTHONPATH": path},
-        )
-    if tried.stdout:
-        raise InputError(tried.stdout)
-    if tried.returncode:
-        raise SketchrayError(f"Trying your code ended Python: {one_line(tried.stderr[-400:])}")
+    on_a_cpu = os.environ | {"CUDA_VISIBLE_DEVICES": "", "KERAS_BACKEND": "tensorflow"}
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with (
+        terminal.progress("Trying your code"),
+        own_code.start_module("trainers.training.try_out", on_a_cpu, **pipes) as child,
+    ):
+        try:
+            objection, errors = child.communicate(json.dumps([classes, *own]).encode())
+        finally:
+            child.kill()  # after an interrupt
+    if objection:
+        raise InputError(objection.decode(errors="replace"))
+    if child.returncode:
+        last = one_line(errors[-400:].decode(errors="replace"))
+        raise SketchrayError(f"Trying your code ended Python: {last}")

@@ -4,6 +4,7 @@ import secrets
 import time
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 from trainers.config import Config
 from trainers.errors import InputError
@@ -15,7 +16,7 @@ from trainers.runs.sweep import Sweep
 from trainers.storage import Location
 
 from ..cluster.session import Cluster
-from ..cluster.sizing import Capacity, Sizing, fit
+from ..cluster.sizing import Capacity, Sizing, size_workers
 from ..console.format import dollars, duration
 from ..console.terminal import Terminal
 from ..data.prepare import check_data
@@ -39,14 +40,19 @@ class Launch:
     config: Config
     storage: Location
     _: KW_ONLY
-    recipe: str = ""
+    recipe: str | dict[str, Any] = ""
     may_grow_batch: bool = False  # The user has given no batch size.
 
     def check(self, capacity: Capacity) -> Sizing:
-        """Refuse what can be refused before any work. The dashboard's form calls this too."""
+        """Refuse what can be refused before any work. The dashboard's form calls this too.
+
+        `RunInputs.gather` checks what takes time or a cluster, also before the name is taken.
+        """
         self.check_name()
         check_user_files(self.config)
         check_data(self.data, self.config.data)
+        if self.config.init_from:
+            Run.open(self.storage, self.config.init_from).model_card()
         return self.size(capacity)
 
     def check_name(self) -> None:
@@ -54,10 +60,15 @@ class Launch:
         Run.named(self.storage, self.name).check_free()
         Sweep.named(self.storage, self.name).run.check_free()
         if profile_run(self.storage, self.name).folder.exists():
-            raise InputError(f"A profile named {self.name!r} exists. Choose another --name.")
+            raise InputError(
+                f"A profile named {self.name!r} exists.",
+                remedy="Choose another --name.",
+                setting="name",
+                code="name_taken",
+            )
 
     def size(self, capacity: Capacity) -> Sizing:
-        return fit(self.config.resources, capacity(self.config.resources))
+        return size_workers(self.config.resources, capacity(self.config.resources))
 
 
 def start(launch: Launch, cluster: Cluster, terminal: Terminal) -> tuple[Run, Summary]:

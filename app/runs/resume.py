@@ -69,7 +69,9 @@ def check_resumable(run: Run, changes: Changes) -> tuple[int, Config]:
     config = build_config(run.config().model_dump(), changes)
     if config.max_cost and (summary.cost or 0) >= config.max_cost:
         raise InputError(
-            f"{run.name!r} has cost {dollars(summary.cost)} already. Give a higher --max-cost."
+            f"{run.name!r} has cost {dollars(summary.cost)} already.",
+            remedy="Give a higher --max-cost.",
+            setting="max_cost",
         )
     return summary.attempt, config
 

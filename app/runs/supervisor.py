@@ -14,7 +14,8 @@ from trainers.errors import OutOfMemory, RunFailed, SketchrayError, StorageError
 from trainers.runs.records import Ending, Plan, Status, Summary, WorkerReport
 from trainers.runs.run import Attempt
 
-from ..cluster.session import SETTLE_SECONDS, Cluster
+from ..cluster.queue import SETTLE_SECONDS, wait_for_room
+from ..cluster.session import Cluster
 from ..cluster.sizing import Sizing
 from ..cluster.worker_group import NoRoom, WorkersFailed
 from ..console.signals import in_thread, noting_signals
@@ -85,7 +86,9 @@ class Supervisor:
                 if fruitless > self._config.recovery.max_restarts:
                     raise RunFailed(
                         f"Gave up after {fruitless - 1} restart(s) in a row without progress. The "
-                        f"last cause: {cause}. See `sketchray logs {self._run.name}`."
+                        f"last cause: {cause}.",
+                        remedy=f"See `sketchray logs {self._run.name}`.",
+                        code="too_many_restarts",
                     ) from None
                 self._summary.restarts += 1
                 self._heart.event(f"Restarting: {cause}.")
@@ -109,28 +112,19 @@ class Supervisor:
         self._heart.event(f"{error} Going on with {size:,} at a time, and the same batch.")
 
     def _wait_for_room(self) -> int:
-        """How many workers to start. 0 if the run is stopped meanwhile."""
-        sizing, started = self._sizing, time.monotonic()
-        while not self._heart.stop_requested():
-            room, waited = self._cluster.room(sizing), time.monotonic() - started
-            if room >= sizing.most or (room >= sizing.fewest and waited > SETTLE_SECONDS):
-                self._cluster.ask_for(sizing, 0)
-                return min(room, sizing.most)
-            if waited > SETTLE_SECONDS:
-                self._cluster.ask_for(sizing, sizing.most)
-            need = f"{sizing.describe(sizing.fewest)}, and there is room for {room}."
-            refusal = self._cluster.why_no_nodes()
-            if waited > self._config.recovery.queue_timeout:
-                raise RunFailed(
-                    f"Waited {waited:.0f} s for {need}{refusal} Resume it when there is more.",
-                    code="queue_timeout",
-                )
-            self._summary.status, self._summary.message = "queued", f"Waiting for {need}"
-            if self._cluster.can_grow:
-                self._summary.message += refusal or " The cluster has been asked for more nodes."
+        """Return how many workers to start, or 0 if the run is stopped meanwhile."""
+
+        def keeps_waiting(status: str) -> bool:
+            self._summary.set_status("queued", status)
             self._publish()
-            time.sleep(self._heart.pace.look)
-        return 0
+            return not self._heart.stop_requested()
+
+        if self._heart.stop_requested():
+            return 0
+        timeout = self._config.recovery.queue_timeout
+        return wait_for_room(
+            self._cluster, self._sizing, timeout, keeps_waiting, self._heart.pace.look
+        )
 
     def _plan(self, workers: int) -> Plan:
         checkpoints, sizing = self._run.checkpoints, self._sizing
@@ -191,7 +185,9 @@ class Supervisor:
                 self._launcher.kill(reports)
                 raise RunFailed(
                     "The workers' first all-reduce didn't end within "
-                    f"{self._config.recovery.meet_timeout:g} s. {MEETING_REMEDIES}"
+                    f"{self._config.recovery.meet_timeout:g} s.",
+                    remedy=MEETING_REMEDIES,
+                    code="workers_never_met",
                 )
             if hang is None and (hang := watchdog.diagnosis()):
                 self._launcher.kill(reports)

@@ -7,14 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from trainers.config import Config
-from trainers.errors import InputError, StorageError
+from trainers.errors import Failure, InputError, StorageError
 from trainers.models.source import copy_user_files, with_files_in
 from trainers.runs.records import Summary
 from trainers.runs.run import Attempt, Run
 from trainers.runs.sweep import Search, Standing, Sweep, best_of
 
 from ..cluster.session import Cluster
-from ..cluster.sizing import Capacity, Node, Sizing, fit
+from ..cluster.sizing import Capacity, Node, Sizing, size_workers
 from ..config.build import Changes, as_recipe
 from ..console.format import counted
 from ..console.signals import in_thread, noting_signals
@@ -43,7 +43,12 @@ class SweepLaunch(Launch):
         Run.named(self.storage, last_trial.name)  # It may be too long.
         for taken in last_trial.folder.parent.children():
             if re.fullmatch(rf"{re.escape(self.name)}-\d{{3,}}", taken.name):
-                raise InputError(f"A trial would be named as {taken}, which exists. Change --name.")
+                raise InputError(
+                    f"A trial would be named as {taken}, which exists.",
+                    remedy="Change --name.",
+                    setting="name",
+                    code="name_taken",
+                )
 
     def size(self, capacity: Capacity) -> Sizing:
         return size_trials(self.config, capacity)[0]
@@ -79,10 +84,10 @@ def size_trials(config: Config, capacity: Capacity) -> tuple[Sizing, list[Node]]
     resources = config.resources
     everything = resources.model_copy(update={"workers": None})
     nodes = capacity(everything)
-    whole = fit(everything, nodes)
+    whole = size_workers(everything, nodes)
     cpus = resources.cpus_per_worker or (whole.cpus if whole.gpus else 1)
     each = {"workers": resources.workers or (1, 1), "cpus_per_worker": cpus}
-    return fit(resources.model_copy(update=each), nodes), nodes
+    return size_workers(resources.model_copy(update=each), nodes), nodes
 
 
 def _drive(attempt: Attempt, config: Config, cluster: Cluster, terminal: Terminal) -> None:
@@ -128,7 +133,8 @@ def _drive(attempt: Attempt, config: Config, cluster: Cluster, terminal: Termina
                 break
         slots.close()
         error = tuning.exception() if tuning.done() else None
-        _conclude(sweep, heart, f"Ray Tune failed: {error}" if error else slots.timed_out)
+        failure = Failure("run_failed", f"Ray Tune failed: {error}") if error else slots.failure
+        _conclude(sweep, heart, failure)
 
 
 def _absorb(summary: Summary, ranking: list[Standing], trials: int) -> list[Standing]:
@@ -152,27 +158,27 @@ def _announce(ended: list[Standing], terminal: Terminal) -> None:
             terminal.note(f"{summary.name} {summary.status} {at}.")
 
 
-def _conclude(sweep: Sweep, heart: Heartbeat, failure: str | None) -> None:
+def _conclude(sweep: Sweep, heart: Heartbeat, failure: Failure | None) -> None:
     summary, ranking = heart.summary, sweep.ranking()
     left = sweep.search().trials - sum(standing.is_over for standing in ranking)
     if best := best_of(ranking):
         write_recipe(sweep, best)
-    summary.status, summary.message = "stopped" if left else "finished", None
+    summary.set_status("stopped" if left else "finished")
     if failure:
-        summary.status, summary.message = "failed", failure
+        summary.fail(failure)
     elif heart.stop_requested():
         pass
     elif left and sweep.run.config().max_cost and all(standing.is_over for standing in ranking):
         summary.status = "finished"
-        summary.message = f"--max-cost left no money for {counted(left, 'more trial')}."
+        summary.message = f"The limit on its cost left no money for {counted(left, 'more trial')}."
     elif unserved := sum(standing.summary.timed_out_in_queue for standing in ranking):
         summary.message = f"{counted(unserved, 'trial')} waited in vain for room, until `resume`."
     elif dead := [s.run.name for s in ranking if s.summary.is_live or s.summary.status == "lost"]:
-        summary.status = "failed"
-        summary.message = f"The driver of {dead[0]} died. See `sketchray logs {sweep.run.name}`."
+        remedy = f"See `sketchray logs {sweep.run.name}`."
+        summary.fail(Failure("driver_died", f"The driver of {dead[0]} died.", remedy))
     elif not best and not left:
-        summary.status = "failed"
-        summary.message = f"Every trial failed. The first: {ranking[0].summary.message}"
+        cause = f"Every trial failed. The first: {ranking[0].summary.message}"
+        summary.fail(Failure("run_failed", cause))
     heart.publish()
 
 

@@ -1,7 +1,8 @@
 """How many trials may run now. None starts before there is room, so none pays for waiting."""
 
-import time
+from trainers.errors import Failure
 
+from ..cluster.queue import QueueTimeout, Wait
 from ..cluster.session import Cluster
 from ..cluster.sizing import Sizing
 
@@ -10,10 +11,14 @@ class Slots:
     """The driver's loop calls `update`, and Tune's thread reads the attributes."""
 
     def __init__(self, cluster: Cluster, sizing: Sizing, most: int, timeout: float) -> None:
-        self._cluster, self._sizing, self._timeout = cluster, sizing, timeout
-        self.most, self.count, self.is_closed = most, 0, False
-        self.timed_out: str | None = None
-        self._had_some = time.monotonic()
+        self._cluster = cluster
+        self._sizing = sizing
+        self._timeout = timeout
+        self._wait: Wait | None = None
+        self.most = most
+        self.count = 0
+        self.is_closed = False
+        self.failure: Failure | None = None
 
     def __getstate__(self) -> dict[str, object]:
         """Tune pickles its searcher, for a snapshot that is never read."""
@@ -28,14 +33,16 @@ class Slots:
         # A trial that has lost its node asks for the next one itself.
         missing = 0 if self.is_closed else min(self.most, trials_left) - max(self.count, running)
         cluster.ask_for(sizing, max(0, missing) * sizing.most, held)
-        need = f"{sizing.describe(sizing.fewest)}.{cluster.why_no_nodes()}"
         if self.count or running:
-            self._had_some = time.monotonic()
+            self._wait = None
             return None
-        if (waited := time.monotonic() - self._had_some) > self._timeout:
-            self.timed_out = f"Waited {waited:.0f} s for {need} Resume it when there is room."
+        self._wait = self._wait or Wait(cluster, sizing, self._timeout)
+        try:
+            return self._wait.status(room=workers)
+        except QueueTimeout as error:
+            self.failure = error.failure
             self.is_closed = True
-        return f"Waiting for {need}"
+            return str(error)
 
     def close(self) -> None:
         self.is_closed = True

@@ -17,7 +17,7 @@ _SPELLINGS = {"loguniform": "log-uniform", "log_uniform": "log-uniform", "int": 
 _FIXED = {
     "data": "the data is prepared once",
     "validations": "trials are compared at the same validations",
-    "max_cost": "--max-cost caps the whole sweep",
+    "max_cost": "it caps the whole sweep",
     "init_from": "all trials start alike",
 }
 _GROUPS = [key for key, value in Config().model_dump().items() if isinstance(value, dict)]
@@ -44,10 +44,16 @@ class Space:
         )
 
     @classmethod
-    def read(cls, file: str) -> Self:
-        if not Location.of(file).is_file():
-            raise InputError(f"The space file {file} doesn't exist. Check the path.")
-        values = parse_yaml(Location.of(file).read(), file)
+    def read(cls, given: str | dict[str, Any]) -> Self:
+        """`given` is a YAML file, or what such a file holds."""
+        if isinstance(given, dict):
+            file, values = "The space", given
+        elif Location.of(given).is_file():
+            file, values = given, parse_yaml(Location.of(given).read(), given)
+        else:
+            raise InputError(
+                f"The space file {given} doesn't exist. Check the path.", code="not_found"
+            )
         if not values or not isinstance(values, dict):
             raise InputError(f"{file} must have a line for each key, such as `{EXAMPLE}`.")
         keys = [key for key, _ in _entries(values)]
@@ -72,7 +78,11 @@ class Space:
     def trial_count(self, asked: int | None) -> int:
         points = len(self._grid())
         if asked and asked < points:
-            raise InputError(f"The grid has {points} points, so --trials must be at least that.")
+            raise InputError(
+                f"The grid has {points} points, and each needs a trial.",
+                remedy="Raise --trials.",
+                setting="trials",
+            )
         rounds = -(-DEFAULT_TRIALS // points) if self.distributions() else 1
         return asked or rounds * points
 

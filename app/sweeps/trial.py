@@ -14,7 +14,7 @@ from trainers.runs.sweep import Sweep, Trial
 from trainers.storage import Location
 
 from ..cluster.session import Cluster
-from ..cluster.sizing import Node, fit
+from ..cluster.sizing import Node, size_workers
 from ..config.build import build_config
 from ..console.terminal import Terminal
 from ..runs.launcher import RayLauncher
@@ -34,7 +34,7 @@ def run_trial(suggestion: dict[str, Any], setting: Setting) -> None:
     try:
         changes = [*trial.params.items(), ("max_cost", suggestion["max_cost"])]
         config = build_config(setting.config.model_dump(), changes)
-        sizing = fit(config.resources, setting.nodes)
+        sizing = size_workers(config.resources, setting.nodes)
     except SketchrayError as error:  # Values that are each right may still be wrong together.
         sweep.save(trial.model_copy(update={"error": str(error)}))
         return

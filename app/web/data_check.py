@@ -18,7 +18,7 @@ from trainers.data.options import ReadOptions
 from trainers.data.selection import Selection
 from trainers.data.sources import find_files
 from trainers.data.survey import survey
-from trainers.errors import InputError, listed
+from trainers.errors import Failure, InputError, listed
 from trainers.storage import Location
 from trainers.strokes.packed import Drawing, unpack
 
@@ -35,7 +35,7 @@ class Look:
     bad_rows: list[BadRow] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     is_whole: bool = True  # or else only the start was read
-    objection: str | None = None  # why it can't be trained on
+    objection: Failure | None = None  # why it can't be trained on
 
 
 def column_names(source: str, text_encoding: str | None = None) -> list[str]:
@@ -61,11 +61,12 @@ def look_at(source: str, options: ReadOptions) -> Look:
     try:
         _read(look, source, options)
     except InputError as error:
-        look.objection = str(error).partition("\n")[0]
+        look.objection = error.failure
     if not look.objection and look.is_whole and len(look.class_counts) < 2:
-        look.objection = (
-            f"There is only the class {listed(list(look.class_counts))}, and training needs two. "
-            "If the labels are in a column, name it with --column label=NAME."
+        look.objection = Failure(
+            "bad_input",
+            f"There is only the class {listed(list(look.class_counts))}, and training needs two.",
+            setting="data.columns.label",
         )
     return look
 

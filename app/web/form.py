@@ -1,28 +1,40 @@
-"""The launch form's fields, and the words of the command that they stand for."""
+"""The launch form's fields, and the request that they stand for."""
 
-import csv
-import io
 import re
 from collections.abc import Mapping
 from typing import Any
 
 from trainers.config import Config
+from trainers.data.options import ReadOptions
 from trainers.runs.run import Run
 from trainers.storage import Location
 
+from ..config.build import parse_yaml
 from ..data.builtin import DOODLES, QUICKDRAW
+from ..requests.kinds import (
+    InspectRequest,
+    ProfileRequest,
+    ResumeRequest,
+    SweepRequest,
+    TrainRequest,
+)
+from ..requests.settings import CONFIG_KEYS, settings_from
 from ..runs.launch import new_name
 
 Fields = dict[str, Any]
 DOWNLOAD, BUILT_IN, PATH, UPLOAD = SOURCES = "Download real", "Built-in", "Path or URI", "Upload"
-KINDS = {"Run": "train", "Sweep": "sweep", "Profile": "profile"}
+KINDS: dict[str, type[TrainRequest]] = {
+    "Run": TrainRequest,
+    "Sweep": SweepRequest,
+    "Profile": ProfileRequest,
+}
 AUTOMATIC, FROM_THE_RECIPE = "By data and budget", "The recipe's"
 UNITS = ["minutes", "epochs", "steps"]
 FIRST_CLASSES = [
     *("apple", "bicycle", "cat", "cloud", "fish", "flower"),
     *("house", "lightning", "smiley face", "star", "sun", "tree"),
 ]
-# By flag or config key: the label and the hint. Typing the hint's first word leaves it unset.
+# By short name or config key: the label and the hint. Typing the hint's first word leaves it unset.
 HARDWARE = {
     "workers": ("Workers", "Auto, 2 or 1:4"),
     "gpus_per_worker": ("GPUs for each", "Auto, 0 or 0.5"),
@@ -87,71 +99,80 @@ def source_of(fields: Mapping[str, Any]) -> str | None:
     return named.get(fields["source"], fields["uploaded"].get("folder")) or None
 
 
-def reading_words(fields: Mapping[str, Any]) -> list[str]:
-    if fields["source"] == DOWNLOAD:
-        return flags(classes=",".join(fields["classes"]), per_class=fields["each"])
-    if fields["source"] == BUILT_IN:
-        return []
-    columns = [f"--column={role}={name}" for role in COLUMNS if (name := fields[f"column_{role}"])]
-    csv.writer(classes := io.StringIO(), lineterminator="").writerow(fields["kept_classes"])
-    return columns + flags(
-        **{key: fields[key] for key in (*READING, "per_class")},
-        classes=classes.getvalue(),
-        max_bad_share=1 if fields["skip_bad_rows"] else None,
-    )
+def read_options(fields: Mapping[str, Any], source: str) -> ReadOptions:
+    """Return how the data is to be read, even if other fields are wrong."""
+    lines = [line for line in _config_lines(fields) if line.startswith("data.")]
+    return InspectRequest.of(sources=source, set=lines, **_reading(fields)).read_options()
 
 
-def words_of(fields: Mapping[str, Any], space: Location | None = None) -> list[str] | None:
-    """None until there is data."""
+def request_of(fields: Mapping[str, Any], space: Location | None = None) -> TrainRequest | None:
+    """Return None until there is data. Raises InputError."""
     if not (source := source_of(fields)):
         return None
-    kind, recipe = KINDS[fields["kind"]], fields["recipe"]
-    words = [kind, source, *reading_words(fields), "--name", fields["name"]]
-    words += flags(recipe=None if recipe == AUTOMATIC else recipe)
-    if kind != "profile" and fields["unit"] != FROM_THE_RECIPE:
-        words += flags(**{fields["unit"]: fields["amount"]})
-    if kind == "sweep":
-        words += flags(trials=fields["trials"], space=space)
-    code, uploads = {key: fields[key].strip() for key in OWN_CODE}, fields["uploaded_code"]
+    kind = KINDS[fields["kind"]]
+    keywords = _reading(fields)
+    if fields["recipe"] != AUTOMATIC:
+        keywords["recipe"] = fields["recipe"]
+    if kind is not ProfileRequest and fields["unit"] != FROM_THE_RECIPE:
+        keywords[fields["unit"]] = fields["amount"]
+    if kind is SweepRequest:
+        keywords |= {"trials": fields["trials"], "space": space}
+    settings = _own_code(fields) | _keys(fields) | settings_from(_config_lines(fields))
+    return kind.of(data=source, name=fields["name"], set=settings, **keywords, **_hardware(fields))
+
+
+def resume_request(run: Run, fields: Mapping[str, Any]) -> ResumeRequest:
+    """A field that has been emptied undoes the run's setting."""
+    before = hardware_of(run.config())
+    undone = {
+        CONFIG_KEYS[name]: "growth" if name == "gpu_memory" else None
+        for name in HARDWARE
+        if before[name] and not typed(fields[name])
+    }
+    budget = {fields["unit"]: fields["amount"]}
+    return ResumeRequest.of(name=run.name, set=undone, **budget, **_hardware(fields))
+
+
+def _reading(fields: Mapping[str, Any]) -> dict[str, Any]:
+    if fields["source"] == DOWNLOAD:
+        return {"classes": fields["classes"], "per_class": fields["each"]}
+    if fields["source"] == BUILT_IN:
+        return {}
+    return {
+        **{key: fields[key] for key in (*READING, "per_class")},
+        "column": {role: name for role in COLUMNS if (name := fields[f"column_{role}"])},
+        "classes": fields["kept_classes"] or None,
+        "max_bad_share": 1 if fields["skip_bad_rows"] else None,
+    }
+
+
+def _own_code(fields: Mapping[str, Any]) -> dict[str, str]:
+    """An uploaded file may be given by its name alone."""
+    uploads = fields["uploaded_code"]
+    code = {key: text for key in OWN_CODE if (text := fields[key].strip())}
     for key, text in code.items():
         if text.partition(":")[0] in uploads.get("names", ()):
             code[key] = f"{uploads['folder']}/{text}"
-    keys = code | {key: typed(fields[key]).removesuffix(" validations") for key in KEYS}
-    lines = [
-        *(f"{key}={value}" for key, value in keys.items() if value),
-        *fields["sets"].splitlines(),
-    ]
-    words += hardware_words(fields)
-    return words + [word for line in lines for word in flags(set=line.strip())]
+    return code
 
 
-def hardware_words(fields: Mapping[str, Any]) -> list[str]:
-    return flags(**{key: typed(fields[key]) for key in HARDWARE})
+def _keys(fields: Mapping[str, Any]) -> dict[str, Any]:
+    texts = {key: typed(fields[key]).removesuffix(" validations") for key in KEYS}
+    return {key: parse_yaml(text, f"“{KEYS[key][0]}”") for key, text in texts.items() if text}
 
 
-def resume_words(run: Run, fields: Mapping[str, Any]) -> list[str]:
-    """A field that has been emptied undoes the run's setting."""
-    before = hardware_of(run.config())
-    emptied = [key for key in HARDWARE if before[key] and not typed(fields[key])]
-    keys = [key if key in ("price", "max_cost") else f"resources.{key}" for key in emptied]
-    undone = [f"--set={key}={'growth' if key.endswith('memory') else 'null'}" for key in keys]
-    budget = flags(**{fields["unit"]: fields["amount"]})
-    return ["resume", run.name, *budget, *hardware_words(fields), *undone]
+def _config_lines(fields: Mapping[str, Any]) -> list[str]:
+    return [line.strip() for line in fields["sets"].splitlines() if line.strip()]
+
+
+def _hardware(fields: Mapping[str, Any]) -> dict[str, str | None]:
+    return {name: typed(fields[name]) or None for name in HARDWARE}
 
 
 def typed(text: str) -> str:
     """As people type it: a hint for no value, dollars with their sign, a decimal comma."""
     text = re.sub(r"^(\d+),(\d\d?)$", r"\1.\2", text.replace("$", "").strip())
     return "" if text.lower() in _UNSET else text.lower()
-
-
-def flags(**values: Any) -> list[str]:
-    return [
-        word
-        for name, value in values.items()
-        if value not in (None, "")
-        for word in (f"--{name.replace('_', '-')}", as_text(value))
-    ]
 
 
 def budget_of(config: Config) -> Fields:

@@ -1,8 +1,5 @@
 """Fill in the launch form from an earlier run, a sweep's best trial or a profile."""
 
-import json
-import re
-import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -17,6 +14,7 @@ from trainers.runs.run import Run
 from trainers.runs.sweep import Sweep
 from trainers.storage import Location
 
+from ..cli.words import assignment
 from ..config.build import build_config, flattened, read_recipe, recipe_names
 from .form import (
     COLUMNS,
@@ -63,11 +61,12 @@ def _like_the_best(sweep: Sweep, trial: str, workspace: Workspace) -> Fields:
 def _like_a_setup(profile: Profile, which: str | None) -> Fields:
     setup, record = profile.cheapest if which == "cheapest" else profile.fastest, profile.record
     fields = fields_like(record, record.config) if record else first_fields()
-    words = shlex.split(setup.flags.replace("--set sync=", "--sync "))
-    given = {
-        flag[2:].replace("-", "_"): value
-        for flag, value in zip(words[::2], words[1::2], strict=True)
+    settings = setup.settings or {  # An older profile has none.
+        "resources.workers": setup.workers,
+        "batch_size": setup.batch_size,
+        "sync": setup.sync if setup.workers > 1 else None,
     }
+    given = {key.removeprefix("resources."): as_text(value) for key, value in settings.items()}
     return fields | given | {"about": f"This is the {which} set-up that {profile.name} measured."}
 
 
@@ -96,7 +95,7 @@ def fields_like(record: RunRecord, config: Config) -> Fields:
         for key in (*READING, "per_class", "classes", *(f"columns.{r}" for r in COLUMNS))
     ]
     shown += ["data.max_bad_share"] if data.get("skip_bad_rows") else []
-    lines = [f"{key}={_yaml(value)}" for key, value in left.items() if key not in shown]
+    lines = [assignment(key, value) for key, value in left.items() if key not in shown]
     return (
         first_fields() | data | budget_of(config) | hardware_of(config)
         | {key: as_text(value) for key, value in own.items()}
@@ -137,12 +136,3 @@ def _differences(recipe: str, config: Config) -> dict[str, Any]:
     changes_model = config.model != theirs["model"] or config.init_from
     always = ("model", "model_options", "encoding") if changes_model else ()
     return {key: value for key, value in ours.items() if value != theirs.get(key) or key in always}
-
-
-def _yaml(value: Any) -> str:
-    is_plain = isinstance(value, str) and re.fullmatch(r"[a-z/][\w./:-]*", value)
-    return (
-        value
-        if is_plain and value not in ("null", "true", "false")
-        else json.dumps(value, ensure_ascii=False)
-    )

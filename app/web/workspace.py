@@ -11,26 +11,24 @@ from threading import Lock
 from typing import Any, Literal, NamedTuple
 
 from trainers.data.manifest import Manifest, read_manifest
-from trainers.errors import SketchrayError
+from trainers.errors import Failure, SketchrayError
 from trainers.runs.records import Summary
 from trainers.runs.run import Run
 from trainers.storage import Location
 
-from ..cli.argv import Invocation
-from ..cli.as_job import request_for
-from ..cli.main import program
+from ..cli.words import command_line
 from ..cluster.address import Address
 from ..console.signals import in_thread
 from ..jobs import local_head
 from ..jobs.api import ENDED, JobsApi
 from ..jobs.connection import remote_api
-from ..jobs.follow import Transcript
+from ..jobs.follow import JobReport
+from ..jobs.job import Job
+from ..requests.kinds import Request
+from ..requests.results import Result, RunResult, SweepResult
+from .wording import failure_on_a_page
 
 MOST_DRAFTS = 200
-
-
-def parse(words: Sequence[str]) -> Invocation:
-    return Invocation.parse(program(), words)
 
 
 class JobState(NamedTuple):
@@ -38,7 +36,7 @@ class JobState(NamedTuple):
     text: str
     share: float | None = None
     run: str = ""
-    result: dict[str, Any] | None = None
+    result: Result | None = None
     passed: Sequence[str] = ()  # the stages that are over
 
 
@@ -58,48 +56,39 @@ class Workspace:
         """None if it is the local head, and that isn't up."""
         return remote_api(self.address) or local_head.find()
 
-    def launch(self, id: str, words: Sequence[str]) -> None:
-        """Send a command as a job, in the background. An id starts only one job."""
-        request = request_for(parse(words), self.storage.uri, True, id, detached=True)
+    def command_for(self, request: Request) -> str:
+        """Return the command that does from a terminal what `launch` does."""
+        address = None if self.address.is_this_machine else self.address.text
+        return command_line(request.changed(storage=self.storage.uri, address=address))
+
+    def launch(self, id: str, request: Request) -> None:
+        """Send a request as a job, in the background. An id starts only one job."""
+        request = request.changed(storage=self.storage.uri, command=self.command_for(request))
+        job = Job.of(request, id, detached=True)
 
         def send() -> None:
             api = self.api() or local_head.start()
             api.check()
             if id not in self._called_off:
-                request.send(api)
+                job.send(api)
 
         with self._lock:
             if id not in self._sending or self._sending[id].done():
-                self._sending[id], self._names[id] = in_thread(send), request.run_name
+                self._sending[id] = in_thread(send)
+                self._names[id] = job.request.run_name
 
     def job(self, id: str) -> JobState:
-        sending, api = self._sending.get(id), self.api()
+        sending = self._sending.get(id)
+        api = self.api()
         if sending and not sending.done() and id not in self._called_off:
             return JobState("working", "Sending the job" if api else "Starting a local Ray head")
         if sending and sending.done() and (error := sending.exception()):
             return JobState("failed", str(error))
-        if not (transcript := api and Transcript.fetch(api, id)):
-            if id in self._called_off:
-                return JobState("stopped", "It was stopped.")
-            return JobState("unknown", "The cluster doesn't know this job.")
-        run, stage = transcript.run, transcript.stage
-        passed = list(
-            dict.fromkeys(each.title for each in transcript.stages if each.event == "end")
-        )
-        if transcript.error:
-            return JobState("failed", transcript.error, run=run)
-        if transcript.status == "STOPPED":
-            return JobState("stopped", "It was stopped.", run=run)
-        if transcript.has_ended:
-            return JobState("done", "Done", 1.0, run, transcript.result, passed)
-        if not stage:
-            return JobState(
-                "working", "Working" if passed else "Starting the job", None, run, None, passed
-            )
-        text = f"{stage.title}: {stage.text.strip()}" if stage.text else stage.title
-        return JobState(
-            "working", text, stage.share, run, None, [p for p in passed if p != stage.title]
-        )
+        if report := api and JobReport.fetch(api, id):
+            return _state_of(report)
+        if id in self._called_off:
+            return JobState("stopped", "It was stopped.")
+        return JobState("unknown", "The cluster doesn't know this job.")
 
     def stop_job(self, id: str) -> None:
         self._called_off.add(id)
@@ -206,6 +195,26 @@ class Workspace:
             self._drafts[id] = fields
             if len(self._drafts) > MOST_DRAFTS:
                 del self._drafts[next(iter(self._drafts))]
+
+
+def _state_of(report: JobReport) -> JobState:
+    outcome = report.outcome
+    stages = report.transcript.stages
+    passed = list(dict.fromkeys(stage.title for stage in stages if stage.event == "end"))
+    if report.status == "STOPPED":
+        return JobState("stopped", "It was stopped.", run=report.run)
+    if isinstance(outcome, RunResult | SweepResult):
+        outcome = outcome.summary.failure or outcome
+    if isinstance(outcome, Failure):
+        return JobState("failed", failure_on_a_page(outcome), run=report.run)
+    if outcome is not None:
+        return JobState("done", "Done", 1.0, report.run, outcome, passed)
+    if not (stage := report.transcript.stage):
+        text = "Working" if passed else "Starting the job"
+        return JobState("working", text, run=report.run, passed=passed)
+    text = f"{stage.title}: {stage.text.strip()}" if stage.text else stage.title
+    earlier = [title for title in passed if title != stage.title]
+    return JobState("working", text, stage.share, report.run, passed=earlier)
 
 
 def _plain_name(name: str) -> str:

@@ -86,11 +86,7 @@ def _job_at_work(job: dict[str, Any]) -> None:
 
 def _title(job: dict[str, Any]) -> str:
     """As in `train first`, or `predict first`."""
-    about = job.get("metadata") or {}
-    words = about.get("command", "").split()
-    return (
-        f"{words[0]} {about.get('run') or ' '.join(words[1:2])}" if words else job["submission_id"]
-    )
+    return (job.get("metadata") or {}).get("title") or job["submission_id"]
 
 
 def _table(title: str, rows: list[dict[str, Any]], otherwise: str) -> None:

@@ -1,19 +1,19 @@
-"""Launch: fill in a command, see it checked, and follow it until its run begins."""
-
-import shlex
+"""Launch: fill in a request, see it checked, and follow it until its run begins."""
 
 import streamlit as st
 
 from app.cluster.sizing import Node
 from app.console.format import counted, dollars
 from app.data.builtin import QUICKDRAW
+from app.requests.kinds import TrainRequest
 from app.web import form, gallery, launch_check, prefill
 from app.web.data_check import Look
+from app.web.wording import failure_on_a_page
 from dashboard import jobs
 from dashboard.frame import go, guarded, heading, link, live, notice, picture, quiet, workspace
 from dashboard.screens import launch_data, launch_form
 from trainers.config import Config
-from trainers.errors import InputError, SketchrayError
+from trainers.errors import SketchrayError
 from trainers.models.source import user_files
 from trainers.runs.profile import profile_run, saved_profiles
 from trainers.runs.run import Run
@@ -42,20 +42,29 @@ def page() -> None:
     workspace().keep_draft(id, _fields())
     with side, st.container(border=True):
         st.subheader("Check and launch", anchor=False)
-        words = _words(_fields())
-        is_ready = words and look and guarded(_review)(words, look)
-        if words is None:
-            notice("Choose your data.")
-        label = f"Launch {words[0].replace('train', 'run')}" if words else "Launch"
-        icon = ":material/rocket_launch:"
-        if st.button(
-            label, "launch", type="primary", icon=icon, width="stretch", disabled=not is_ready
-        ):
-            workspace().launch(id, words or [])
-            st.rerun()
-        if words:
-            quiet("The same from a terminal")
-            st.code(_command_line(words), "bash", wrap_lines=True)
+        _review_and_launch(id, look)
+
+
+def _review_and_launch(id: str, look: Look | None) -> None:
+    fields = _fields()
+    if not form.source_of(fields):
+        notice("Choose your data.")
+    request = guarded(_request)(fields)
+    is_ready = request and look and guarded(_review)(request, look)
+    is_clicked = st.button(
+        f"Launch {fields['kind'].lower()}",
+        "launch",
+        type="primary",
+        icon=":material/rocket_launch:",
+        width="stretch",
+        disabled=not is_ready,
+    )
+    if request and is_clicked:
+        workspace().launch(id, request)
+        st.rerun()
+    if request:
+        quiet("The same from a terminal")
+        st.code(workspace().command_for(request), "bash", wrap_lines=True)
 
 
 def _fill_in(id: str) -> None:
@@ -72,11 +81,11 @@ def _fields() -> form.Fields:
     return {key: st.session_state[key] for key in form.first_fields()}
 
 
-def _words(fields: form.Fields) -> list[str] | None:
+def _request(fields: form.Fields) -> TrainRequest | None:
+    """A space goes into storage, so that the command that is shown can name it."""
     space = fields["space"].strip().encode() if fields["kind"] == "Sweep" else b""
-    return form.words_of(
-        fields, workspace().stage({"space.yaml": space}) / "space.yaml" if space else None
-    )
+    file = workspace().stage({"space.yaml": space}) / "space.yaml" if space else None
+    return form.request_of(fields, file)
 
 
 def _was_launched(id: str) -> bool:
@@ -86,20 +95,21 @@ def _was_launched(id: str) -> bool:
         return False
 
 
-def _review(words: list[str], look: Look) -> bool:
+def _review(request: TrainRequest, look: Look) -> bool:
     if look.objection:
-        raise InputError(look.objection)
-    checked = launch_check.check(words, workspace(), _nodes())
+        notice(failure_on_a_page(look.objection), "error")
+        return False
+    checked = launch_check.check(request, workspace(), _nodes())
     config = checked.launch.config
     if look.examples:
-        _preview(look, config, words[1])
+        _preview(look, config, request.data[0])
     if checked.doubt:
         notice(checked.doubt, "warning")
         return True
     parts = [
         "Ready." if look.is_whole else "Ready, as far as the start of the data shows.",
-        "--recipe" not in words and f"The recipe is {checked.launch.recipe}.",
-        words[0] == "train" and f"It gets {checked.hardware}.",
+        not request.recipe and f"The recipe is {checked.launch.recipe}.",
+        request.kind() == "train" and f"It gets {checked.hardware}.",
         look.bad_rows and f"It leaves out {counted(len(look.bad_rows), 'bad row')}.",
         config.max_cost and f"It will cost at most {dollars(config.max_cost)}.",
         user_files(config) and "Your own code is tried first, and may yet be refused.",
@@ -127,12 +137,6 @@ def _nodes() -> list[Node]:
     return launch_check.nodes_of(workspace().api())
 
 
-def _command_line(words: list[str]) -> str:
-    address = workspace().address
-    cluster = [] if address.is_this_machine else ["--address", address.text]
-    return shlex.join(["sketchray", *words, "--storage", workspace().storage.uri, *cluster])
-
-
 def _follow(id: str) -> None:
     state, storage = workspace().job(id), workspace().storage
     if state.run and state.status != "failed":
@@ -153,9 +157,11 @@ def _follow(id: str) -> None:
     notice(state.text, "error" if state.status == "failed" else "info")
     with st.container(horizontal=True):
         fields = workspace().draft(id)
-        if fields and st.button("Retry", type="primary", icon=":material/refresh:"):
-            workspace().keep_draft(again := jobs.new_id("launch"), fields)
-            workspace().launch(again, _words(fields) or [])
+        request = _request(fields) if fields else None
+        if fields and request and st.button("Retry", type="primary", icon=":material/refresh:"):
+            again = jobs.new_id("launch")
+            workspace().keep_draft(again, fields)
+            workspace().launch(again, request)
             st.query_params["job"] = again
             st.rerun()
         link("Back to the form", "launch", "arrow_back", draft=id)

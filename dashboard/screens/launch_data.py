@@ -5,7 +5,7 @@ import streamlit as st
 
 from app.console.format import counted
 from app.data.download import CREDIT
-from app.web import data_check, form, launch_check
+from app.web import data_check, form
 from app.web.data_check import Look
 from dashboard.fields import KEPT, choice, uploads
 from dashboard.frame import notice, quiet, workspace
@@ -40,13 +40,7 @@ def reading(fields: form.Fields) -> Look | None:
     """None if there is no data to look at yet."""
     if not (path := form.source_of(fields)):
         return None
-    sets = [
-        word
-        for line in fields["sets"].splitlines()
-        if line.startswith("data.")
-        for word in ("--set", line)
-    ]
-    options = launch_check.read_options(["train", *form.reading_words(fields), *sets, "--", path])
+    options = form.read_options(fields, path)
     look = _look(path, options.model_dump_json())
     if fields["source"] in (form.PATH, form.UPLOAD):
         _fields(path, fields, look)

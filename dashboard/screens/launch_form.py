@@ -11,7 +11,8 @@ from dashboard.frame import quiet, workspace
 
 def training() -> None:
     st.subheader("Training", anchor=False)
-    kind, state = form.KINDS[choice("Kind", list(form.KINDS), "kind")], st.session_state
+    state = st.session_state
+    kind = form.KINDS[choice("Kind", list(form.KINDS), "kind")].kind()
     left, right = st.columns(2)
     left.text_input("Name", key="name", live=True, **KEPT)
     recipes = list(dict.fromkeys([form.AUTOMATIC, *recipe_names(), state["recipe"]]))

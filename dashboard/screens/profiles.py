@@ -4,7 +4,7 @@ import pandas as pd
 import streamlit as st
 
 from app.console.format import counted, dollars, duration
-from app.web.wording import advice_in_words, setup_in_words, steps_in_words
+from app.diagnose.advice import setup_in_words, steps_in_words
 from dashboard import charts
 from dashboard.frame import bars, empty, heading, link, live, notice, pick, quiet, workspace
 from trainers.runs.profile import Profile, Setup, saved_profiles, unsaved_profiles
@@ -44,7 +44,7 @@ def _at_work(runs: list[Run]) -> None:
 
 
 def _show(profile: Profile) -> None:
-    advice = advice_in_words(profile)
+    advice = profile.advice
     notice(profile.answer or advice, "good")
     for note in profile.notes:
         notice(note, "warning")

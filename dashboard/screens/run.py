@@ -13,6 +13,7 @@ from app.data.prepare import how_little_a_score_means
 from app.runs.bottleneck import bottleneck_of
 from app.runs.inputs import FEW_FOR_VALIDATION
 from app.web import history
+from app.web.wording import bottleneck_on_a_page, failure_on_a_page
 from dashboard import charts, controls
 from dashboard.frame import bars, figures, guarded, heading, link, live, notice, quiet, workspace
 from dashboard.screens import run_mistakes, run_model
@@ -80,8 +81,8 @@ def _about_the_data(run: Run) -> None:
 
 def _overview(run: Run, shown: Summary) -> None:
     summary = controls.rerun_on_change(run, shown)
-    if summary.status in ("failed", "lost"):
-        notice(summary.message or "It failed. See its logs.", "error")
+    if summary.failure:
+        notice(failure_on_a_page(summary.failure) or "It failed. See its logs.", "error")
     elif summary.message:
         bars([(summary.message, "", None)])
     elif summary.is_live:
@@ -102,7 +103,7 @@ def _overview(run: Run, shown: Summary) -> None:
         }
     )
     if summary.per_worker:
-        notice(bottleneck_of(summary.per_worker).sentence)
+        notice(bottleneck_on_a_page(bottleneck_of(summary.per_worker)))
 
 
 def _curves(run: Run) -> None:
@@ -184,7 +185,8 @@ def logs(run: Run) -> None:
 def _config(run: Run) -> None:
     quiet(f"Dataset: {run.dataset}")
     if origin := run.record.origin:
-        st.code(origin.command, "bash", wrap_lines=True)
+        if origin.command:
+            st.code(origin.command, "bash", wrap_lines=True)
         quiet(", ".join(f"{name} {version}" for name, version in origin.versions.items()))
     config = run.config().model_dump(mode="json", exclude_none=True)
     st.code(yaml.safe_dump(config, sort_keys=False, default_flow_style=None, width=120), "yaml")

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 import streamlit as st
 
+from app.requests.kinds import ExportRequest, PredictRequest
+from app.requests.results import Prediction
 from app.web import predictions
 from dashboard import jobs
 from dashboard.frame import notice, quiet, workspace
@@ -54,7 +56,7 @@ def _export(run: Run, card: ModelCard) -> None:
         _download(f"Download as {FORMATS[format]}", f"{run.name}-{format}", [out.parent])
         return
     if st.button("Export", icon=":material/output:", disabled=jobs.is_working(slot)):
-        jobs.start(slot, ["export", run.name, "--format", format, "--out", out.uri])
+        jobs.start(slot, ExportRequest.of(name=run.name, format=format, out=out))
     jobs.outcome(slot)
 
 
@@ -68,22 +70,25 @@ def _predict(run: Run) -> None:
         upload = st.file_uploader("A file of drawings")
     else:
         path = st.text_input("Path or URI", placeholder="test_simplified.csv", live=True).strip()
-    flags = {"--flip": "Also look at mirror images", "--balance": "The classes are equally common"}
-    chosen = [flag for flag, label in flags.items() if st.checkbox(label)]
+    flip = st.checkbox("Also look at mirror images")
+    balance = st.checkbox("The classes are equally common")
     slot = f"predict/{run.folder}/{run.record.created}"
     is_ready = (path or upload) and not jobs.is_working(slot)
     if st.button("Predict", icon=":material/online_prediction:", disabled=not is_ready):
         source = workspace().stage({upload.name: upload.getvalue()}).uri if upload else path
         out = predictions.new_prediction(run, upload.name if upload else path)
-        jobs.start(slot, ["predict", run.name, "--data", source, "--out", out.uri, *chosen])
-    if result := jobs.outcome(slot):
+        request = PredictRequest.of(
+            names=run.name, data=source, out=out, flip=flip, balance=balance
+        )
+        jobs.start(slot, request)
+    if isinstance(result := jobs.outcome(slot), Prediction):
         faults = {
-            "unreadable": "couldn't be read",
-            "ruined_keys": "have keys that a spreadsheet ruined",
+            "couldn't be read": result.unreadable,
+            "have keys that a spreadsheet ruined": result.ruined_keys,
         }
-        said = [f"{result[key]:,} {fault}." for key, fault in faults.items() if result[key]]
+        said = [f"{count:,} {fault}." for fault, count in faults.items() if count]
         notice(
-            " ".join([f"Guessed {result['drawings']:,} drawings.", *said]),
+            " ".join([f"Guessed {result.drawings:,} drawings.", *said]),
             "warning" if said else "good",
         )
     for about, file in predictions.submissions(run)[:5]:

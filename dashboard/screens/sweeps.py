@@ -4,6 +4,7 @@ import pandas as pd
 import streamlit as st
 
 from app.console.format import dollars, shown
+from app.web.wording import failure_on_a_page
 from dashboard import charts, controls
 from dashboard.frame import (
     bars,
@@ -55,8 +56,10 @@ def _trials(sweep: Sweep, before: Summary) -> None:
     summary = controls.rerun_on_change(sweep.run, before)
     if summary.metrics != before.metrics:
         st.rerun()  # Another trial may be the best.
-    if summary.message:
-        notice(summary.message, "error" if summary.status in ("failed", "lost") else "info")
+    if summary.failure:
+        notice(failure_on_a_page(summary.failure), "error")
+    elif summary.message:
+        notice(summary.message)
     if summary.is_live:
         bars([("Sweeping", f"{summary.progress:.0%}", summary.progress)])
     ranking = sweep.ranking()
@@ -64,7 +67,7 @@ def _trials(sweep: Sweep, before: Summary) -> None:
         {
             "Status": summary.status.capitalize(),
             "Trials over": f"{sum(s.is_over for s in ranking)} of {sweep.search().trials}",
-            "Stopped early": str(sum(s.as_json()["stopped_early"] for s in ranking)),
+            "Stopped early": str(sum(s.stopped_early for s in ranking)),
             "Best MAP@3": f"{summary.metrics['map3']:.3f}" if summary.metrics else None,
             "Cost": dollars(summary.cost),
         }
@@ -85,7 +88,7 @@ def _trials(sweep: Sweep, before: Summary) -> None:
 
 
 def _status(standing: Standing, sweep: Summary) -> dict[str, object]:
-    if standing.as_json()["stopped_early"]:
+    if standing.stopped_early:
         return {"Status": "■ stopped early, behind the others"}
     is_gone = not (sweep.is_live or standing.trial.error or standing.run.is_created())
     return {"Status": "deleted, or never begun"} if is_gone else {}

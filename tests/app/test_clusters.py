@@ -11,7 +11,7 @@ import pytest
 
 from app.cloud import spot
 from app.cluster import autoscaler
-from app.cluster.sizing import fit
+from app.cluster.sizing import size_workers
 from tests.helpers import ROOT, Command, call, serving, wait_until
 from trainers.config import Resources
 from trainers.runs.run import Run
@@ -121,7 +121,7 @@ def test_runs_are_sized_by_the_file_of_this_clusters_autoscaler():
         monitor.stdout.readline()
         workers, of_another = (autoscaler.possible_workers(f"127.0.0.1:{p}") for p in (4321, 321))
         monitor.kill()
-    sizing = fit(Resources(), [{"CPU": 8}, *workers])
+    sizing = size_workers(Resources(), [{"CPU": 8}, *workers])
     assert (sizing.most, sizing.gpus, sizing.cpus, of_another) == (4, 1, 8, [])
 
 

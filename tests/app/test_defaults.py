@@ -2,23 +2,19 @@
 
 import pytest
 
-from app.cli import launch_options
-from app.cli.argv import group_from
-from app.cluster.sizing import fit
+from app.cluster.sizing import size_workers
 from app.data import prepare
 from app.data.doodles import FIGURES
+from app.execute.launches import launch_for
 from app.runs.launch import batch_growth
-from app.web.workspace import parse
-from tests.helpers import write
+from tests.helpers import parse, write
 from trainers.data.options import ReadOptions
 
 CPUS, GPU, GPUS = [{"CPU": 2}], [{"CPU": 8, "GPU": 1}], [{"CPU": 8, "GPU": 1}] * 4
 
 
 def launch(line, nodes, storage):
-    invocation = parse(line.split())
-    options = group_from(launch_options.BY_COMMAND[invocation.name], invocation.given)
-    return options.launch(storage, lambda _: nodes)
+    return launch_for(parse(line), storage, lambda _: nodes)
 
 
 @pytest.mark.parametrize(
@@ -48,7 +44,7 @@ def launch(line, nodes, storage):
 def test_the_recipe_follows_data_budget_and_hardware(
     flags, nodes, drawings, recipe, budget, storage, monkeypatch
 ):
-    monkeypatch.setattr(prepare, "count_drawings", lambda *_: drawings)
+    monkeypatch.setattr("app.execute.launches.count_drawings", lambda *_: drawings)
     found = launch(f"train data {flags}", nodes, storage)
     assert (found.recipe, found.config.budget.model_dump(exclude_none=True)) == (recipe, budget)
 
@@ -93,5 +89,5 @@ def test_the_batch_grows_only_against_the_clock_and_unless_given(
 ):
     mine = write(tmp_path / "mine.yaml", "batch_size: 512")
     found = launch(f"train @doodles {flags.format(mine=mine)}", GPUS, storage)
-    sizing = fit(found.config.resources, GPUS)
+    sizing = size_workers(found.config.resources, GPUS)
     assert (batch_growth(found.config, sizing, drawings) if found.may_grow_batch else 1) == times

@@ -51,7 +51,7 @@ def test_a_reader_that_stalls_or_leaves_holds_nothing_up(monkeypatch):
     reader, writer = os.pipe()
     with os.fdopen(writer, "w") as pipe:
         monkeypatch.setattr(sys, "stderr", pipe)
-        terminal = Terminal(results_to_stderr=True)
+        terminal = Terminal(prints_json=True)
         for _ in range(100):  # far more than a pipe holds
             terminal.note("x" * 10_000)
         os.close(reader)
@@ -86,7 +86,7 @@ def test_ctrl_c_while_starting(moment, doodles, storage, temporary):
         command.wait_for(has_begun if moment == "imports" else lambda: command.named(moment))
         os.killpg(command.process.pid, signal.SIGINT)
         result = command.finish(130)
-    assert result.json == {"error": "Interrupted."}
+    assert result.json["code"] == "interrupted"
     assert [line for line in result.said.splitlines() if "validation" not in line] == [
         "Interrupted."
     ]

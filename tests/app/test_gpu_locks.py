@@ -79,7 +79,7 @@ def test_the_demo_shares_the_one_card_that_is_fit(machine, monkeypatch):
         raise InputError(launch.check(cluster.capacity).describe(2))
 
     machine({"cores": 900}, {})
-    monkeypatch.setattr("app.runs.launch.start", start)
+    monkeypatch.setattr("app.execute.training.start_run", start)
     assert refusal("demo").startswith("2 workers with 0.5 GPU")
 
 

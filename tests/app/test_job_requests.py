@@ -11,27 +11,26 @@ from types import SimpleNamespace
 
 import pytest
 
-from app.cli.as_job import request_for
-from app.console import notices
 from app.console.notices import Stage
 from app.console.terminal import Terminal
-from app.jobs import api, entry
-from app.jobs.follow import Transcript, follow
-from app.web.workspace import parse
-from tests.helpers import ROOT, free_port, refusal, serving, write
+from app.jobs import api, spec
+from app.jobs.follow import JobReport, follow
+from app.jobs.job import ENTRY, Job
+from app.jobs.transcript import Transcript
+from tests.helpers import ROOT, free_port, parse, refusal, serving, write
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        "train a b --name x --set a=1 --set b=2 --minutes 0.5 --recognized-only --json",
-        "predict one two --data x --data y --out z --flip",
-        "train --seed 0 -- -odd",
-    ],
-)
-def test_a_command_survives_being_taken_apart(line):
-    parsed = parse(line.split())
-    assert parse(parsed.words()) == parsed
+def run_entry(job_spec):
+    """The exit status and the log of a job."""
+    done = subprocess.run(
+        [sys.executable, "-m", ENTRY],
+        env=os.environ | {spec.VARIABLE: json.dumps(job_spec._asdict())},
+        cwd=ROOT,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    return done.returncode, done.stdout
 
 
 @pytest.mark.parametrize(
@@ -85,29 +84,22 @@ def test_the_working_dir_holds_our_code_and_each_file_that_the_command_names(tmp
     write(tmp_path / "space.yaml", "model: {grid: [a/net.py, small_cnn]}")
     write(tmp_path / "names.txt", "cat")
     words = "sweep in --space space.yaml --class-names names.txt --set model=b/net.py"
-    request = request_for(parse(words.split()), None)
-    archive, given = (
-        zipfile.ZipFile(io.BytesIO(request.working_dir.archive())),
-        parse(request.words).given,
-    )
+    job = Job.of(parse(words))
+    archive = zipfile.ZipFile(io.BytesIO(job.working_dir.archive()))
+    settings = job.request.settings
     assert {"trainers/data/categories.txt", "app/recipes/quick.yaml"} < set(archive.namelist())
-    assert list(given["data"]) == [str(tmp_path / "in")]
-    assert archive.read(given["class_names"]) == b"cat"
-    assert b"b/net.py" in archive.read(given["assignments"][0].split("=")[1].split(":")[0])
-    assert b"inputs/0/net.py" in archive.read(given["space"])
+    assert job.request.data == [str(tmp_path / "in")]
+    assert archive.read(settings["data.class_names"]) == b"cat"
+    assert b"b/net.py" in archive.read(settings["model"])
+    assert job.request.space == {"model": {"grid": ["inputs/0/net.py", "small_cnn"]}}
     assert b"a/net.py" in archive.read("inputs/0/net.py")
 
 
 def test_a_node_with_another_tensorflow_refuses_the_job():
-    terms = entry.Terms({"tensorflow": "2.1.0"}, [], {}, None, True)
-    job = subprocess.run(
-        [sys.executable, "-m", "app.jobs.entry", "runs"],
-        env=os.environ | {entry.VARIABLE: json.dumps(terms._asdict())},
-        cwd=ROOT,
-        capture_output=True,
-        text=True,
-    )
-    assert job.returncode == 2 and "this Sketchray needs 2.1.0" in job.stdout
+    status, log = run_entry(spec.JobSpec("", {"tensorflow": "2.1.0"}, [], {}, None, True))
+    transcript = Transcript()
+    transcript.add(log.strip())
+    assert (status, transcript.outcome.code) == (2, "cluster_mismatch")
 
 
 def test_an_output_that_would_vanish_with_the_job_is_refused(tmp_path, doodles_csv):
@@ -116,10 +108,9 @@ def test_an_output_that_would_vanish_with_the_job_is_refused(tmp_path, doodles_c
 
 
 def test_progress_reaches_a_follower_as_data(monkeypatch, capfd):
-    monkeypatch.setenv(notices.VARIABLE, "1")
     clock = iter(range(0, 1000, 20))
     monkeypatch.setattr("app.console.terminal.time", SimpleNamespace(monotonic=clock.__next__))
-    terminal, log = Terminal(), ""
+    terminal, log = Terminal(sends_notices=True), ""
 
     def transcript():
         nonlocal log
@@ -127,7 +118,7 @@ def test_progress_reaches_a_follower_as_data(monkeypatch, capfd):
         log += capfd.readouterr().err
         answers = {"/api/jobs/x": {"status": "RUNNING"}, "/api/jobs/x/logs": {"logs": log}}
         with serving(lambda request: (200, json.dumps(answers[request.path]))) as url:
-            return Transcript.fetch(api.JobsApi(url), "x")
+            return JobReport.fetch(api.JobsApi(url), "x").transcript
 
     with terminal.progress("Downloading") as update:
         update("11 of 12 classes", 0.92)
@@ -140,10 +131,10 @@ def test_progress_reaches_a_follower_as_data(monkeypatch, capfd):
 
 
 def test_one_fault_of_the_api_does_not_end_following():
-    answers = iter([(500, "busy"), (200, '{"status": "SUCCEEDED"}'), (200, '{"logs": ""}')])
-    request = request_for(parse(["devices"]), None)
+    answers = iter([(500, "busy"), (200, '{"status": "STOPPED"}'), (200, '{"logs": ""}')])
     with serving(lambda _: next(answers)) as url:
-        assert follow(api.JobsApi(url), request, Terminal(), detach=False)[1] == 0
+        outcome = follow(api.JobsApi(url), Job.of(parse("devices")), Terminal(), detach=False)
+    assert outcome.code == "interrupted"
 
 
 @pytest.mark.parametrize(
@@ -153,30 +144,22 @@ def test_one_fault_of_the_api_does_not_end_following():
 def test_validation_data_is_named_so_that_the_job_finds_it(flags, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write(tmp_path / "recipe.yaml", "data.validation: val")
-    request = request_for(parse(["train", "@doodles", *flags.split()]), None)
-    with zipfile.ZipFile(io.BytesIO(request.working_dir.archive())) as sent:
-        recipes = [sent.read(name).decode() for name in sent.namelist() if "inputs/" in name]
-    assert request.inputs == [str(tmp_path / "val")]
-    assert str(tmp_path / "val") in " ".join([*request.words, *recipes])
+    job = Job.of(parse(f"train @doodles {flags}"))
+    assert job.working_dir.not_sent == ["@doodles", str(tmp_path / "val")]
+    assert str(tmp_path / "val") in job.request.to_json()
 
 
-@pytest.mark.parametrize("has_storage", [True, False])
-def test_outputs_travel_through_the_storage_or_else_the_log(has_storage, doodles_csv, tmp_path):
+def test_outputs_travel_through_the_storage(doodles_csv, tmp_path):
     storage, out = tmp_path / "storage", tmp_path / "out.csv"
     storage.mkdir()
-    words = ["convert", str(doodles_csv), "--out", str(out)]
-    request = request_for(parse(words), str(storage) if has_storage else None)
-    outbox = request.outbox and request.outbox.uri
-    terms = entry.Terms({}, [], {str(out): str(tmp_path / "unseen")}, None, True, outbox)
-    log = subprocess.check_output(
-        [sys.executable, "-m", "app.jobs.entry", *words],
-        env=os.environ | {entry.VARIABLE: json.dumps(terms._asdict())},
-        cwd=ROOT,
-        text=True,
-    )
-    assert not out.exists() and (len(log) < 3000) == has_storage
+    job = Job.of(parse(f"convert {doodles_csv} --out {out} --storage {storage}"))
+    unshared = {str(out): str(tmp_path / "unseen")}
+    request = job.request.to_json()
+    status, log = run_entry(spec.JobSpec(request, {}, [], unshared, None, True, job.outbox.uri))
+    assert status == 0 and not out.exists()
 
     answers = iter([{"status": "SUCCEEDED"}, {"logs": log}])
     with serving(lambda _: (200, json.dumps(next(answers)))) as url:
-        follow(api.JobsApi(url), request, Terminal(), detach=False)
+        result = follow(api.JobsApi(url), job, Terminal(), detach=False)
+    assert (result.written, result.report["drawings"]) == (str(out), 640)
     assert len(out.read_text().splitlines()) == 641 and not list(storage.iterdir())

@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,7 +16,7 @@ import pytest
 import requests
 
 from app.jobs import local_head
-from app.jobs.follow import Transcript
+from app.jobs.follow import JobReport
 from tests.helpers import ROOT, Command, call, refusal, serving, wait_until, write
 from trainers.runs.run import Run
 from trainers.storage import Location
@@ -58,7 +59,7 @@ def test_submit_ships_the_users_files_and_follows(head):
 
 
 def test_a_job_tells_the_start_and_the_end_of_each_stage(head):
-    stages = Transcript.fetch(head.api, "first").stages
+    stages = JobReport.fetch(head.api, "first").transcript.stages
     titles = ["Looking at the files", "Joining Ray", "Preparing", "Trying your code", "Training"]
     assert sorted((s.title, s.event) for s in stages if s.event != "update") == sorted(
         (title, event) for title in titles for event in ("start", "end")
@@ -130,10 +131,14 @@ def test_outputs_come_back_from_a_cluster_that_shares_no_disk(head, doodles_csv,
         assert float(row[answer["word"].split()[0]]) == max(map(float, row.values()))
     assert sum(float(row["sun"]) for row in rows) == pytest.approx(40, abs=0.5)
 
-    by_log = [
-        job for job in head.api.jobs() if "sketchray files" in head.api.log(job["submission_id"])
-    ]
-    assert not by_log and not list(head.storage.path.glob(".outputs-*"))
+    assert not list(head.storage.path.glob(".outputs-*"))
+
+    # With no way to the storage either, the client fetches the file from the Jobs API.
+    unknown = {"SKETCHRAY_STORAGE": ""}
+    words_of_export = ("export", "first", "--format", "keras", "--out", private / "m.keras")
+    exported = Command(*words_of_export, "--address", head.api.url, prefix=prefix, env=unknown)
+    assert exported.finish().json["out"] == str(private / "m.keras")
+    assert zipfile.ZipFile(copies / "m.keras").testzip() is None
 
     assert "can't see" in remote(*words, "--data", private / "in.csv").finish(2).json["error"]
     unshared = remote("train", "@doodles", "--storage", private).finish(2)

@@ -1,9 +1,9 @@
 import pytest
 
+from app.cli.reports import with_flags
 from app.cluster.sizing import Sizing
 from app.diagnose.advice import Timing, conclude
 from app.runs.bottleneck import bottleneck_of
-from app.web.wording import advice_in_words
 from tests.helpers import ROOT, Command, call, refusal, write
 from trainers.config import Config
 from trainers.runs.profile import saved_profiles
@@ -62,16 +62,19 @@ def test_the_answer_and_the_estimates_follow_the_measurements():
         (1, 512, "step", 1000, 0), (2, 512, 8, 1800, 0.05), (2, 512, "step", 700, 0.6)
     )
     assert found.answer == "2 workers are 1.8× as fast and cost 1.1× as much."
-    assert found.fastest.flags == "--workers 2 --cpus-per-worker 1 --set sync=8 --batch-size 512"
+    assert (
+        with_flags(found).fastest.flags
+        == "--workers 2 --cpus-per-worker 1 --set sync=8 --batch-size 512"
+    )
     estimates = [
         (s.workers, s.batch_size, round(s.samples_per_s)) for s in found.setups if s.estimated
     ]
     assert estimates == [(4, 1024, 3240), (8, 2048, 5832)]
 
 
-def test_a_page_gets_the_advice_with_no_flags():
+def test_the_advice_names_set_ups_in_words():
     rows = [(1, 512, "step", 1000, 0), (2, 512, "step", 700, 0.6), (2, 5120, 8, 1800, 0.05)]
-    advice = advice_in_words(profile_of(*rows))
+    advice = profile_of(*rows).advice
     assert advice.startswith("With 2 workers, batch 512: ") and "--" not in advice
     assert advice.endswith("With 2 workers, batch 5120, local steps it was 2.6× as fast.")
 
@@ -84,9 +87,7 @@ def test_nothing_is_advised_or_promised_that_gained_nothing():
     found = profile_of(*one, *two)
     assert found.answer == "2 workers are 0.7× as fast and cost 2.9× as much."
     assert found.verdict == "synchronisation" and not any(s.estimated for s in found.setups)
-    assert found.advice.endswith(
-        "With --workers 1 --cpus-per-worker 1 --batch-size 512 it was 1.4× as fast."
-    )
+    assert found.advice.endswith("With 1 worker, batch 512 it was 1.4× as fast.")
 
 
 def test_a_taken_name_or_too_little_money_is_refused(storage):

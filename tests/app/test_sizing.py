@@ -1,6 +1,6 @@
 import pytest
 
-from app.cluster.sizing import fit
+from app.cluster.sizing import size_workers
 from trainers.config import Resources
 from trainers.errors import InputError
 
@@ -27,7 +27,7 @@ CLOUD = [{"CPU": 4}, *[{"CPU": 32, "GPU": 1, "accelerator_type:L4": 1}] * 2, {"C
     ],
 )
 def test_fits_workers_to_the_nodes(nodes, asked, expected):
-    sizing = fit(Resources(**asked), nodes)
+    sizing = size_workers(Resources(**asked), nodes)
     assert (sizing.fewest, sizing.most, sizing.cpus, sizing.gpus) == expected
 
 
@@ -43,4 +43,4 @@ def test_fits_workers_to_the_nodes(nodes, asked, expected):
 )
 def test_refuses_what_can_never_fit(nodes, asked, message):
     with pytest.raises(InputError, match=message):
-        fit(Resources(**asked), nodes)
+        size_workers(Resources(**asked), nodes)

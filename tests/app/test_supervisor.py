@@ -21,6 +21,7 @@ from trainers.runs.sweep import Standing, Trial
 @pytest.fixture(autouse=True)
 def hurried(monkeypatch):
     monkeypatch.setattr(supervisor, "SETTLE_SECONDS", 0.05)
+    monkeypatch.setattr("app.cluster.queue.SETTLE_SECONDS", 0.05)
     monkeypatch.setattr(pace, "ON_DISK", pace.ON_DISK._replace(look=0.01))
 
 

@@ -147,7 +147,7 @@ def test_the_default_space_suits_every_recipe(recipe):
         ("augment.flip: {uniform: [0, 2]}", "augment.flip"),
         ("model_options.filtres: [8]", "Did you mean 'filters'"),
         ("data.per_class: [5, 9]", "prepared once"),
-        ("seed: {grid: [1, 2, 3, 4]}", "at least that"),
+        ("seed: {grid: [1, 2, 3, 4]}", "Raise --trials"),
     ],
 )
 def test_a_bad_space_is_refused_at_once(tmp_path, storage, text, cause):

@@ -5,17 +5,16 @@ from concurrent.futures import Future
 
 import pytest
 
-from app.cli.argv import group_from
-from app.cli.launch_options import BY_COMMAND
 from app.cluster.address import Address
 from app.config.build import build_config, read_recipe, recipe_names
+from app.execute.launches import launch_for
 from app.web import form, gallery, prefill
 from app.web.data_check import look_at
-from app.web.workspace import JobState, Workspace, parse
+from app.web.workspace import JobState, Workspace
 from benchmarks.made_up_runs import make_up
 from dashboard.frame import workspace
 from tests.dashboard.pages import enabled, html, links, visit
-from tests.helpers import as_csv, kaggle_rows, write
+from tests.helpers import as_csv, kaggle_rows, parse, write
 from trainers.data.options import ReadOptions
 
 
@@ -104,8 +103,9 @@ def test_a_clone_has_the_same_config_and_a_preview(storage, recipe):
         "1:2",
         "seed=7",
     ]
-    options = group_from(BY_COMMAND["train"], parse(form.words_of(fields)).given)
-    assert options.launch(storage, lambda _: [{"CPU": 2}]).config == config
+    request = form.request_of(fields)
+    for each in (request, parse(workspace().command_for(request))):
+        assert launch_for(each, storage, lambda _: [{"CPU": 2}]).config == config
     drawings = [drawing for _, drawing in look_at("@doodles", ReadOptions()).examples]
     preview = gallery.model_view(drawings, config)
     assert preview.shape == (128 * len(config.encoding.views), 768, 4) and preview[..., :3].any()

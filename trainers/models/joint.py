@@ -3,7 +3,6 @@
 import keras
 from keras import layers
 
-from trainers.errors import InputError
 from trainers.models import sequence
 from trainers.models.blocks import activate, classify
 
@@ -23,8 +22,6 @@ def build(
     `blocks` adds so many residual convolutions, at a quarter of the maps' size.
     """
     widths = filters if isinstance(filters, list) else [filters, 2 * filters, 4 * filters]
-    if len(widths) != 3:
-        raise InputError(f"model_options.filters takes one width or three, not {filters}.")
 
     def convolve(x: keras.KerasTensor, width: int, *shape: int | str) -> keras.KerasTensor:
         return activate(layers.Conv2D(width, *shape, use_bias=False)(x))

@@ -7,6 +7,7 @@ from typing import Any
 from trainers.config import Config
 from trainers.errors import InputError, did_you_mean
 from trainers.models.catalogue import BUILT_IN
+from trainers.models.options import check_names, check_options
 from trainers.storage import Location
 from trainers.user_code import PICKLE, UserFile
 
@@ -71,11 +72,8 @@ def _check_model(config: Config, own: UserFile | None) -> None:
             f"There is no model {config.model!r}. {did_you_mean(config.model.lower(), BUILT_IN)} "
             "Your own is FILE.py:FUNCTION, FILE.keras or FILE.h5."
         )
-    file = own or UserFile(Path(__file__).with_name(f"{BUILT_IN[config.model].family}.py"), "build")
-    if (signature := file.signature()) and not signature.kwarg:
-        known = [each.arg for each in signature.args[2:] + (signature.kwonlyargs if own else [])]
-        for name in config.model_options.keys() - known:
-            raise InputError(
-                f"Unknown key 'model_options.{name}'. "
-                + (did_you_mean(name, known) or "This model takes no options.")
-            )
+    if not own:
+        check_options(config.model, config.model_options)
+    elif (signature := own.signature()) and not signature.kwarg:
+        parameters = signature.args[2:] + signature.kwonlyargs
+        check_names(config.model_options, [each.arg for each in parameters])

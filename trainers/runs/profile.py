@@ -1,7 +1,7 @@
 """What `profile` measured, as it is stored."""
 
 import time
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -20,7 +20,8 @@ class Setup(BaseModel):
     epoch_seconds: float
     epoch_dollars: float | None
     estimated: bool = False
-    flags: str
+    settings: dict[str, Any] = Field(default_factory=dict)  # the config keys, to train this way
+    flags: str = ""  # the same as flags. Only older profiles store them.
 
 
 class Profile(Record):

@@ -3,12 +3,12 @@
 import functools
 import os
 import platform
-import shlex
 import signal
 import socket
-import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -106,9 +106,20 @@ class Origin(BaseModel):
 
     @classmethod
     def this(cls) -> Self:
-        return cls(
-            command=shlex.join(["sketchray", *sys.argv[1:]]), folder=_folder(), versions=_versions()
-        )
+        return cls(command=_command.get(), folder=_folder(), versions=_versions())
+
+
+_command: ContextVar[str] = ContextVar("command", default="")
+
+
+@contextmanager
+def on_behalf_of(command: str) -> Iterator[None]:
+    """Within the block, each `Origin` names this command."""
+    token = _command.set(command)
+    try:
+        yield
+    finally:
+        _command.reset(token)
 
 
 def _folder() -> str:

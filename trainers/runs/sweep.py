@@ -46,11 +46,9 @@ class Standing:
         metrics = self.summary.metrics
         return metrics["map3"] if metrics and self.summary.status != "failed" else None
 
-    def as_json(self) -> dict[str, Any]:
-        keys = {"name", "status", "message", "step", "progress", "metrics", "cost"}
-        early = self.trial.outrun and self.summary.status == "stopped"
-        extra = {"params": self.trial.params, "stopped_early": early}
-        return self.summary.model_dump(include=keys) | extra
+    @property
+    def stopped_early(self) -> bool:
+        return self.trial.outrun and self.summary.status == "stopped"
 
 
 @dataclass(frozen=True)

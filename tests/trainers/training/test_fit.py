@@ -35,7 +35,7 @@ def fit_on(storage):
         hooks = [*callbacks, history := keras.callbacks.History()]
         with staged(model, x, y, callbacks=hooks, storage=storage, **more) as (folder, flags):
             config, manifest = (
-                build_config(read_recipe(str(flags["recipe"])), set),
+                build_config(read_recipe(flags["recipe"]), set),
                 fit_manifest(folder),
             )
         if manifest.batch_size:

@@ -1,13 +1,12 @@
-"""Commands for Ray jobs and the clusters that run them."""
+"""Commands for Ray jobs and the clusters that run them. None of them is a request."""
 
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from ..argv import Invocation
-from ..options import Common
-from ..result import Result
+from .options import Common
+from .printout import Printout
 
 
 def submit(
@@ -23,17 +22,19 @@ def submit(
         str | None,
         typer.Option("--id", metavar="ID", help="Asking again with it starts no second job."),
     ] = None,
-) -> Result:
+) -> Printout:
     """Run a command as a Ray job. With no address, on a head on this machine that stays up."""
-    from ..as_job import run_as_job
+    from ..jobs.follow import run_as_job
+    from .reports import job_printout
+    from .words import parse
 
     if "--json" in command:
         common.json = True
-        common.terminal.leave_standard_output()
-    invocation = Invocation.parse(context.find_root().command, command)
-    common.storage = invocation.given.get("storage") or common.storage
-    common.address = invocation.given.get("address") or common.address
-    return run_as_job(invocation, common, detach, id)
+    request = parse(context.find_root().command, command)
+    request = request.changed(
+        storage=request.storage or common.storage, address=request.address or common.address
+    )
+    return job_printout(run_as_job(request, common.terminal, detach, id))
 
 
 def init(
@@ -54,14 +55,14 @@ def init(
     out: Annotated[
         str | None, typer.Option(metavar="FILE", help="By default, cluster-CLOUD.yaml.")
     ] = None,
-) -> Result:
+) -> Printout:
     """Write a file for `ray up`, and print the commands that the cloud needs once."""
     import shlex
 
     from rich.segment import Segment, Segments
 
-    from ...cloud.cluster_file import Choices, one_time_commands, write_cluster_file
-    from ...cluster.check_file import check_file
+    from ..cloud.cluster_file import Choices, one_time_commands, write_cluster_file
+    from ..cluster.check_file import check_file
 
     choices = Choices.checked(cloud, bucket, project, region, zone, gpu, nodes)
     file = Path(out or f"cluster-{cloud}.yaml").expanduser()
@@ -77,34 +78,34 @@ def init(
     ]
     data = {"file": str(file), "package": str(package), "commands": commands, "problems": problems}
     unwrapped = Segments(Segment(f"{line}\n") for line in lines)  # They are to be pasted.
-    return Result(data, unwrapped, 2 if problems else 0)
+    return Printout(data, unwrapped, 2 if problems else 0)
 
 
 def check(
     file: Annotated[str, typer.Argument(metavar="FILE", help="For `ray up`, or a RayCluster.")],
     common: Common,
-) -> Result:
+) -> Printout:
     """Check a cluster file offline, against Ray's schema and known traps."""
     from rich.console import Group
     from rich.text import Text
 
-    from ...cluster.check_file import check_file
+    from ..cluster.check_file import check_file
 
     problems, warnings = check_file(file)
     verdict = f"{file} passes. Machine types, images and quotas can be checked only by the cloud."
     lines = [Text(f"Problem: {text}", "red") for text in problems]
     lines += [Text(f"Warning: {text}", "yellow") for text in warnings]
     data = {"ok": not problems, "problems": problems, "warnings": warnings}
-    return Result(data, Group(*lines, *[verdict] * (not problems)), 2 if problems else 0)
+    return Printout(data, Group(*lines, *[verdict] * (not problems)), 2 if problems else 0)
 
 
-def down(common: Common) -> Result:
+def down(common: Common) -> Printout:
     """End the head that `submit` or the dashboard started on this machine. Its runs save first."""
-    from ...jobs import local_head
+    from ..jobs import local_head
 
     with common.terminal.progress("Ending the local head"):
         ended = local_head.end()
-    return Result(
+    return Printout(
         {"ended": ended}, "The local head has ended." if ended else "No local head is up."
     )
 
@@ -115,9 +116,9 @@ def dashboard(
     host: Annotated[
         str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a password or a login.")
     ] = "127.0.0.1",
-) -> Result:
+) -> Printout:
     """Launch, watch and try models in the browser."""
-    from ..dashboard_server import serve
+    from .dashboard_server import serve
 
     serve(host, port, common.location, common.cluster_address, common.terminal)
-    return Result({"url": f"http://{host}:{port}"}, None)
+    return Printout({"url": f"http://{host}:{port}"}, None)

@@ -1,0 +1,110 @@
+"""Between a command's words and its request. Only here are flags parsed or printed."""
+
+import csv
+import io
+import json
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import typer
+
+from trainers.errors import InputError, did_you_mean
+
+from ..requests.kinds import KINDS, Request
+from ..requests.settings import COLUMNS, CONFIG_KEYS, is_given
+from .catalogue import flags_of
+from .options import is_argument
+
+_SHORT_NAMES = {key: name for name, key in CONFIG_KEYS.items()}
+
+
+def request_from_flags(kind: str, given: Mapping[str, Any], words: Sequence[str]) -> Request:
+    """`given` has the parsed value of each of the command's flags."""
+    keywords = {name: value for name, value in given.items() if name != "json"}
+    return KINDS[kind].of(**keywords, command=shlex.join(["sketchray", *words]))
+
+
+def parse(program: Any, words: Sequence[str]) -> Request:
+    """Return the request that the words stand for. `program` is Typer's group of all commands."""
+    if words[0] == "sketchray" and len(words) > 1:
+        words = words[1:]
+    kind, *rest = words
+    if kind not in KINDS:
+        raise InputError(f"{kind!r} can't be a job. {did_you_mean(kind, KINDS)}")
+    try:
+        given = program.commands[kind].make_context(kind, rest).params
+    except typer.TyperException as error:
+        reason = getattr(error, "format_message", error.__str__)()
+        raise InputError(f"{reason} See `sketchray {kind} --help`.") from None
+    return request_from_flags(kind, given, words)
+
+
+def with_command(request: Request) -> Request:
+    """Return the request with its `command`, which a run records."""
+    return request.changed(command=command_line(request))
+
+
+def command_line(request: Request) -> str:
+    """Return the command that a shell would turn into this request."""
+    flags = flags_of(request.kind())
+    fields = request.model_dump(exclude_defaults=True, exclude_none=True, exclude={"command"})
+    settings = fields.pop("settings", {})
+    where = {name: fields.pop(name) for name in ("storage", "address") if name in fields}
+
+    arguments = []
+    options = []
+    for name, value in fields.items():
+        if is_argument(flags[name]):
+            arguments += value if isinstance(value, list) else [value]
+        else:
+            options += _option(name, value)
+    options += _setting_words(settings, flags)
+    for name, value in where.items():
+        options += _option(name, value)
+    if any(argument.startswith("-") for argument in arguments):
+        return shlex.join(["sketchray", request.kind(), *options, "--", *arguments])
+    return shlex.join(["sketchray", request.kind(), *arguments, *options])
+
+
+def setting_flags(settings: Mapping[str, Any]) -> str:
+    """Return the flags with which `train` gets these settings."""
+    return shlex.join(_setting_words(settings, flags_of("train")))
+
+
+def _setting_words(settings: Mapping[str, Any], flags: Mapping[str, object]) -> Iterator[str]:
+    for key, value in settings.items():
+        name = _SHORT_NAMES.get(key, "")
+        fits_a_flag = is_given(value) and not isinstance(value, dict)
+        if name in flags and fits_a_flag:
+            yield from _option(name, value)
+        elif key.startswith(COLUMNS) and "column" in flags and fits_a_flag:
+            yield from _option("column", f"{key.removeprefix(COLUMNS)}={value}")
+        else:
+            yield from _option("set", assignment(key, value))
+
+
+def assignment(key: str, value: Any) -> str:
+    """Return KEY=VALUE, with the value as YAML."""
+    is_word = isinstance(value, str) and re.fullmatch(r"[a-z/][\w./:-]*\w", value)
+    if is_word and value not in ("null", "true", "false"):
+        return f"{key}={value}"
+    return f"{key}={json.dumps(value, ensure_ascii=False)}"
+
+
+def _option(name: str, value: Any) -> list[str]:
+    flag = "--" + name.replace("_", "-")
+    if value is True:
+        return [flag]
+    if isinstance(value, dict):
+        return [flag, json.dumps(value)]
+    if not isinstance(value, list):
+        return [flag, f"{value:.12g}" if isinstance(value, float) else str(value)]
+    if name in ("data", "validation"):  # These flags are repeated.
+        return [word for each in value for word in (flag, str(each))]
+    joined = io.StringIO()
+    csv.writer(joined, delimiter=":" if name == "workers" else ",", lineterminator="").writerow(
+        value
+    )
+    return [flag, joined.getvalue()]

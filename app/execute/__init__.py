@@ -1,0 +1,1 @@
+"""Carry out a request in this process, and return its result."""
