@@ -134,9 +134,9 @@ def test_outputs_come_back_from_a_cluster_that_shares_no_disk(head, doodles_csv,
     assert not list(head.storage.path.glob(".outputs-*"))
 
     # With no way to the storage either, the client fetches the file from the Jobs API.
-    unknown = {"SKETCHRAY_STORAGE": ""}
-    words_of_export = ("export", "first", "--format", "keras", "--out", private / "m.keras")
-    exported = Command(*words_of_export, "--address", head.api.url, prefix=prefix, env=unknown)
+    hidden = [*prefix, "sh", "-c", f'mount -t tmpfs none {head.folder} && "$@"', "sh"]
+    export = ("export", "first", "--format", "keras", "--out", private / "m.keras")
+    exported = Command("submit", "--address", head.api.url, "--", *export, prefix=hidden)
     assert exported.finish().json["out"] == str(private / "m.keras")
     assert zipfile.ZipFile(copies / "m.keras").testzip() is None
 
