@@ -32,6 +32,7 @@ ENVIRONMENT = {
     "NCCL_NET": "Socket",  # Cloud images name plug-ins for networks that one machine doesn't use.
 }
 START_SECONDS = 180  # for each part of Ray, on a busy machine
+START_TRIES = 3  # On a busy machine, a raylet may die while it starts.
 SYSTEM_CONFIG = {
     "enable_metrics_collection": False,
     "gcs_rpc_server_reconnect_timeout_s": 15,  # Nothing here would bring a dead GCS back.
@@ -93,36 +94,49 @@ def _short_folder(kind: str) -> contextlib.AbstractContextManager[Path]:
 def private_ray(cpus: int, gpu_uuids: Sequence[str], api_port: int | None = None) -> Iterator[None]:
     """With `api_port` it also serves the Jobs API and Ray's dashboard."""
     set_environment()
-    import ray
-
+    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpu_uuids)
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(_short_folder("ray"))
         stack.callback(_shut_down)
-        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpu_uuids)
-        # Workers import from the driver's current folder first, where a user's own `trainers`
-        # folder would hide ours.
-        parts = ray_compat.services(folder if api_port else None)
-        with contextlib.chdir(own_code.ROOT), parts, _patiently():
-            ray.init(
-                address="local",
-                num_cpus=cpus,
-                num_gpus=len(gpu_uuids),
-                object_store_memory=min(max(cpus, 2), 64) * OBJECT_STORE_BYTES_PER_CPU,
-                include_dashboard=bool(api_port),
-                dashboard_port=api_port,
-                _temp_dir=str(folder),
-                _system_config=SYSTEM_CONFIG,
-            )
+        with _explaining_the_failure():
+            for tries_left in reversed(range(START_TRIES)):
+                try:
+                    _start_ray(folder, cpus, len(gpu_uuids), api_port)
+                    break
+                except ray_compat.RayletDied:
+                    if not tries_left:
+                        raise
         if api_port:
             ray_compat.keep_jobs_on_this_head(folder)
         yield
 
 
+def _start_ray(folder: Path, cpus: int, gpus: int, api_port: int | None) -> None:
+    import ray
+
+    # Workers import from the driver's current folder first, where a user's own `trainers` folder
+    # would hide ours.
+    with (
+        contextlib.chdir(own_code.ROOT),
+        ray_compat.services(folder if api_port else None),
+        ray_compat.patient_start(START_SECONDS),
+    ):
+        ray.init(
+            address="local",
+            num_cpus=cpus,
+            num_gpus=gpus,
+            object_store_memory=min(max(cpus, 2), 64) * OBJECT_STORE_BYTES_PER_CPU,
+            include_dashboard=bool(api_port),
+            dashboard_port=api_port,
+            _temp_dir=str(folder),
+            _system_config=SYSTEM_CONFIG,
+        )
+
+
 @contextlib.contextmanager
-def _patiently() -> Iterator[None]:
+def _explaining_the_failure() -> Iterator[None]:
     try:
-        with ray_compat.patient_start(START_SECONDS):
-            yield
+        yield
     except Exception as error:
         raise SketchrayError(
             f"Ray didn't start: {one_line(error)} The machine's load is {os.getloadavg()[0]:.0f} "

@@ -88,21 +88,44 @@ def _with_parameters(**ours: Any) -> AbstractContextManager[Any]:
     return patch.object(RayParams, "__init__", settle_on_ours)
 
 
-def patient_start(seconds: float) -> AbstractContextManager[Any]:
-    """Ray gives its node a fixed 30 s to appear, which a busy machine may need more than."""
+class RayletDied(Exception):
+    """It ended before its node had appeared. The head's other processes have been ended too."""
+
+
+@contextmanager
+def patient_start(seconds: float) -> Iterator[None]:
+    """Wait for a node as long as its raylet lives, and no longer.
+
+    Ray waits a fixed 30 s. A busy machine may need more, and a dead raylet needs none of it.
+    """
     from ray._private import services
+    from ray._private.node import Node
 
     find = services.get_node
+    start_raylet = Node.start_raylet
+    nodes: list[Node] = []
+
+    def start_and_note(node: Node, *arguments: Any, **options: Any) -> None:
+        start_raylet(node, *arguments, **options)
+        nodes.append(node)
 
     def find_in_time(*arguments: Any) -> Any:
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
+            for node in nodes:
+                if (status := node.all_processes["raylet"][0].process.poll()) is not None:
+                    node.kill_all_processes(check_alive=False, wait=True)
+                    raise RayletDied(f"its raylet ended with status {status}")
             with suppress(RuntimeError):
                 return find(*arguments)
             time.sleep(0.05)
         raise TimeoutError(f"its node didn't appear within {seconds:g} s")
 
-    return patch.object(services, "get_node", find_in_time)
+    with (
+        patch.object(services, "get_node", find_in_time),
+        patch.object(Node, "start_raylet", start_and_note),
+    ):
+        yield
 
 
 def keep_jobs_on_this_head(temp_dir: Path) -> None:
