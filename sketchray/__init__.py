@@ -6,6 +6,7 @@ each other relatively, and the plain name stays the user's.
 
 import importlib
 import importlib.util
+import os
 import sys
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -23,6 +24,10 @@ if TYPE_CHECKING:
 
 __all__ = ["Batches", "InputError", "Predictor", "Run", "RunFailed", "SketchrayError"]
 __all__ += ["fit", "profile", "runs", "sweep", "train"]  # `open` would hide Python's own.
+
+# Else a notebook's first Keras model would take all the memory of every GPU, for good. TensorFlow
+# reads this when it first uses a GPU, so it may have been imported already.
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 _ROOT = Path(__file__).absolute().parents[1]
 _HOMES = {

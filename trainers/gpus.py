@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import psutil
@@ -17,9 +17,10 @@ class Gpu:
     memory_mib: int | None
     used_mib: int | None
     use: float | None  # from 0 to 1
-    strength: int | None  # cores times clock, to compare the cards of one machine
+    strength: int | None  # cores times clock, to compare the GPUs of one machine
     holders: list[str]  # compute processes
     held_mib: int | None = None  # by those together
+    mib_by_pid: dict[int, int | None] = field(default_factory=dict)  # in the order of `holders`
 
 
 class NoGpus(Exception):
@@ -42,12 +43,12 @@ def list_gpus() -> list[Gpu]:
     finally:
         pynvml.nvmlShutdown()
     if not gpus:
-        raise NoGpus("the NVIDIA driver reports no card")
+        raise NoGpus("the NVIDIA driver reports no GPU")
     return gpus
 
 
 def visible_gpus() -> list[Gpu]:
-    """The cards that CUDA_VISIBLE_DEVICES leaves, in its order. Without a driver, none."""
+    """Return the GPUs that CUDA_VISIBLE_DEVICES leaves, in its order. Without a driver, none."""
     try:
         gpus = list_gpus()
     except NoGpus:
@@ -65,7 +66,7 @@ def visible_gpus() -> list[Gpu]:
 
 
 def _ask(query: Callable[..., Any], *arguments: Any) -> Any:
-    """Many cards, and cards in containers, answer only some questions."""
+    """Many GPUs, and GPUs in containers, answer only some questions."""
     try:
         return query(*arguments)
     except pynvml.NVMLError:
@@ -89,6 +90,7 @@ def _describe(index: int, handle: Any) -> Gpu:
         strength=cores * clock if cores and clock else None,
         holders=[_holder(process.pid) for process in processes],
         held_mib=None if None in held else sum(filter(None, held)) >> 20,
+        mib_by_pid={p.pid: size and size >> 20 for p, size in zip(processes, held, strict=True)},
     )
 
 
