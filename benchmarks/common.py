@@ -1,6 +1,7 @@
 """The real drawings, and ways to run and time things."""
 
 import csv
+import inspect
 import json
 import os
 import subprocess
@@ -55,6 +56,19 @@ def result_of(*arguments: object) -> dict[str, Any]:
     if process.returncode:
         sys.exit(f"sketchray {arguments[0]} failed: {result}")
     return result
+
+
+def in_a_process(function: Callable[..., Any], *arguments: Any, cores: int = 2) -> Any:
+    """Return the result of a benchmark's function, from a fresh Python on so many cores."""
+    module = f"benchmarks.{Path(inspect.getfile(function)).stem}"
+    script = f"import json, {module} as m; print(json.dumps(m.{function.__name__}(*{arguments!r})))"
+    cpus = ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))
+    done = subprocess.run(
+        ["taskset", "-c", cpus, sys.executable, "-c", script], capture_output=True
+    )
+    if done.returncode:
+        sys.exit(done.stderr.decode())
+    return json.loads(done.stdout.splitlines()[-1])
 
 
 def race(contenders: dict[str, Callable[[], int]], rounds: int = 9) -> dict[str, float]:

@@ -3,9 +3,6 @@
 Each contender runs in a process of its own. The first epoch, which traces, isn't counted.
 """
 
-import json
-import os
-import subprocess
 import sys
 import time
 from itertools import pairwise
@@ -14,9 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.common import scratch
+from benchmarks.common import in_a_process, scratch
 
-SIZE, BATCH_SIZE, BATCHES, EPOCHS, CLASSES = 32, 128, 48, 6, 340
+SIZE = 32
+CLASSES = 340
+BATCH_SIZE = 256
+BATCHES = 24
+EPOCHS = 5
+# For each kind of data, the numbers of workers to time. 0 is Keras's own `fit`.
+CONTENDERS = {"arrays": (0, 1), "tf.data": (0, 1, 2), "a drawing function": (0, 2)}
 
 
 def draw(points: list[list[int]]) -> list[list[float]]:
@@ -30,8 +33,9 @@ def draw(points: list[list[int]]) -> list[list[float]]:
 
 
 def speed(data: str, workers: int) -> float:
-    """Samples a second. With no workers, it is Keras that trains."""
+    """Return samples a second. With no workers, it is Keras that trains."""
     import keras
+    import tensorflow as tf
     from keras import layers
 
     import sketchray
@@ -53,7 +57,7 @@ def speed(data: str, workers: int) -> float:
             with (folder / "clock").open("a") as file:
                 print(time.perf_counter(), file=file)
 
-    widths = (32, 64, 128) if data == "arrays" else (8, 16)
+    widths = (8, 16) if data == "a drawing function" else (32, 64, 128)
     model = keras.Sequential(
         [keras.Input((SIZE, SIZE)), layers.Reshape((SIZE, SIZE, 1))]
         + [layers.Conv2D(width, 3, 2, "same", activation="relu") for width in widths]
@@ -61,7 +65,12 @@ def speed(data: str, workers: int) -> float:
     )
     model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
     pictures = rng.random((len(labels), SIZE, SIZE), np.float32)
-    given: Any = (pictures, labels, BATCH_SIZE) if data == "arrays" else (Drawings(),)
+    dataset = tf.data.Dataset.from_tensor_slices((pictures, labels)).shuffle(1024)
+    given: Any = {
+        "arrays": (pictures, labels, BATCH_SIZE),
+        "tf.data": (dataset.batch(BATCH_SIZE).prefetch(2),),
+        "a drawing function": (Drawings(),),
+    }[data]
     with scratch() as folder:
         more: Any = {"epochs": EPOCHS, "verbose": 0, "callbacks": [Clock()]}
         if workers:
@@ -69,21 +78,41 @@ def speed(data: str, workers: int) -> float:
         else:
             model.fit(*given, **more)
         seconds = np.median(np.diff(np.loadtxt(folder / "clock")))
-    return len(labels) / (1 if data == "arrays" else 2) / seconds
+    return len(labels) / (2 if data == "a drawing function" else 1) / float(seconds)
+
+
+def second_call() -> tuple[float, float]:
+    """Return the seconds for importing TensorFlow, and for a second `fit` of three steps."""
+    started = time.perf_counter()
+    import tensorflow  # noqa: F401
+
+    importing = time.perf_counter() - started
+    import keras
+
+    import sketchray
+
+    model = keras.Sequential([keras.Input((8,)), keras.layers.Dense(8), keras.layers.Dense(1)])
+    model.compile("adam", "mse")
+    with scratch() as folder:
+        for _ in range(2):
+            started = time.perf_counter()
+            sketchray.fit(model, np.ones((96, 8)), np.ones(96), workers=2, storage=folder)
+    return importing, time.perf_counter() - started
 
 
 def main(rounds: int = 3) -> None:
-    for data, workers in (("arrays", 1), ("a drawing function", 2)):
-        speeds: dict[int, list[float]] = {0: [], workers: []}
-        for count in [*speeds] * rounds:
-            cpus = ",".join(map(str, sorted(os.sched_getaffinity(0))[: max(count, 1)]))
-            script = f"from benchmarks.fit import speed; print(speed({data!r}, {count}))"
-            command = ["taskset", "-c", cpus, sys.executable, "-c", script]
-            speeds[count].append(
-                json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))
-            )
-        keras, ours = map(median, speeds.values())
-        print(f"{data}: Keras {keras:,.0f}/s, ours {ours:,.0f}/s, {ours / keras:.2f} times")
+    for data, counts in CONTENDERS.items():
+        speeds: dict[int, list[float]] = {count: [] for count in counts}
+        for count in counts * rounds:
+            speeds[count].append(in_a_process(speed, data, count, cores=max(count, 1)))
+        for count, found in speeds.items():
+            name = f"{count} worker(s)" if count else "Keras"
+            ratio = median(found) / median(speeds[0])
+            print(f"{data}, {name}: {median(found):,.0f}/s, {ratio:.2f} times Keras", flush=True)
+
+    timings = [in_a_process(second_call) for _ in range(rounds)]
+    importing, again = map(median, zip(*timings, strict=True))
+    print(f"A second fit: {again:.1f} s, {again / importing:.2f} times TensorFlow's import")
 
 
 if __name__ == "__main__":
