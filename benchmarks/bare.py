@@ -17,22 +17,27 @@ from trainers.models.factory import ModelFactory
 from trainers.prefetch import prefetched
 from trainers.training.classifier import Classifier
 from trainers.training.devices import join_replicas
-from trainers.training.strokes_task import Feed
+from trainers.training.feed import Feed
+from trainers.training.step import Link
 
 
 def main() -> None:
     dataset, seconds, *assignments = sys.argv[1:]
     config = build_config(read_recipe("quick"), parse_assignments(assignments))
-    replicas = join_replicas(config.resources, config.resources.cpus_per_worker or 1, gpus=0)
+    replicas = join_replicas(config.resources, config.resources.cpus_per_worker or 1, 0)
     batches = Batches(
         dataset, config.encoding, None, config.batch_size, augment=config.augment, dtype=np.uint8
     )
     classifier = Classifier(replicas, ModelFactory(config, len(batches.classes), code=None))
-    step, feed = classifier.step, Feed(replicas, batches, config.batch_size, classifier)
-    started, drawn = 0.0, 0
-    for parts, count in prefetched(feed.slice, itertools.count(), 1):
-        step.apply(step.gradients(parts, 1.0, bits=None), 0.001)
-        started, drawn = started or time.perf_counter(), drawn + count * bool(started)
+    step = classifier.step(Link(replicas.all_devices))
+    feed = Feed(replicas, batches, config.batch_size, classifier)
+    learning_rate = replicas.to_tensors(0.001)
+    started = 0.0
+    drawn = 0
+    for batch in prefetched(feed.batch, itertools.count(), 1):
+        step([(micro_batches, learning_rate) for micro_batches in batch.inputs])
+        drawn += batch.samples if started else 0  # The first step traces.
+        started = started or time.perf_counter()
         if time.perf_counter() - started > float(seconds):
             break
     print(drawn / (time.perf_counter() - started))

@@ -17,8 +17,11 @@ from trainers.runs.records import Plan
 class Members:
     def __init__(self, count):
         self.count = count
-        addresses = [f"127.0.0.1:{free_port()}" for _ in range(count)]
-        self.processes = [self._start(addresses, rank) for rank in range(count)]
+        self.processes = self._start_all()
+
+    def _start_all(self):
+        addresses = [f"127.0.0.1:{free_port()}" for _ in range(self.count)]
+        return [self._start(addresses, rank) for rank in range(self.count)]
 
     def _start(self, addresses, rank):
         config = {"cluster": {"worker": addresses}, "task": {"type": "worker", "index": rank}}
@@ -41,11 +44,17 @@ class Members:
         replies = []
         for process in self.processes:
             if not select.select([process.stdout], [], [], 120)[0]:
-                self.close()
-                pytest.fail("a rank hangs")
-            replies.append(json.loads(process.stdout.readline()))
-            assert "crashed" not in replies[-1], replies[-1]["crashed"]
+                self._fail("a rank hangs")
+            replies.append(json.loads(process.stdout.readline() or '{"crashed": "a rank died"}'))
+            if "crashed" in replies[-1]:
+                self._fail(replies[-1]["crashed"])
         return replies
+
+    def _fail(self, why):
+        """The ranks are out of step now, so the next test gets new ones."""
+        self.close()
+        self.processes = self._start_all()
+        pytest.fail(why)
 
     def train(
         self, run, micro_batch_size=None, seconds_paid=None, config=None, dataset=None, **options

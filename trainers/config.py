@@ -175,30 +175,21 @@ class EarlyStopping(Settings):
     min_delta: float = Field(0.0, ge=0)
 
 
-class Config(Settings):
-    model: str = "small_cnn"
-    model_options: dict[str, Any] = Field(default_factory=dict)
-    encoding: Encoding = Encoding()
-    augment: Augment = Augment()
-    optimizer: Optimizer = Optimizer()
+class RunConfig(Settings):
+    """The settings that every kind of run has."""
+
+    kind: str
     budget: Budget = Budget(epochs=1)
     batch_size: int = Field(256, ge=1, le=1 << 20)
     micro_batch_size: int | None = Field(None, ge=1)
-    precision: Literal["float32", "bfloat16", "float16", "auto"] = "float32"
     sync: Literal["auto", "step"] | int = "auto"  # A number is the steps between averagings.
     sync_bits: Literal["auto", 16, 32] = "auto"
     xla: Literal["auto"] | bool = "auto"  # `auto` compiles on GPUs.
-    label_smoothing: float = Field(0.0, ge=0, lt=1)
-    init_from: str | None = None
-    callbacks: str | None = None
-    early_stopping: EarlyStopping = EarlyStopping()
     track: Literal["mlflow"] | None = None
     price: float | None = Field(None, ge=0)  # in dollars, for one worker for one hour
     max_cost: float | None = Field(None, gt=0)
     seed: int = Field(0, ge=0, lt=1 << 32)
-    validations: int = Field(5, ge=1)
     checkpoint_every: Interval = Interval(seconds=60)
-    data: ReadOptions = ReadOptions()
     resources: Resources = Resources()
     recovery: Recovery = Recovery()
 
@@ -229,3 +220,42 @@ class Config(Settings):
 
     def cost_of(self, worker_seconds: float) -> float:
         return worker_seconds * (self.price or 0) / 3600
+
+    @property
+    def has_callbacks(self) -> bool:
+        return True
+
+
+class Config(RunConfig):
+    """The settings of a classifier of strokes."""
+
+    kind: Literal["strokes"] = "strokes"
+    model: str = "small_cnn"
+    model_options: dict[str, Any] = Field(default_factory=dict)
+    encoding: Encoding = Encoding()
+    augment: Augment = Augment()
+    optimizer: Optimizer = Optimizer()
+    precision: Literal["float32", "bfloat16", "float16", "auto"] = "float32"
+    label_smoothing: float = Field(0.0, ge=0, lt=1)
+    init_from: str | None = None
+    callbacks: str | None = None
+    early_stopping: EarlyStopping = EarlyStopping()
+    validations: int = Field(5, ge=1)
+    data: ReadOptions = ReadOptions()
+
+    @property
+    def has_callbacks(self) -> bool:
+        return self.callbacks is not None
+
+
+class FitConfig(RunConfig):
+    """The settings of a `sketchray.fit`. The model and Keras's arguments say all the rest."""
+
+    kind: Literal["fit"] = "fit"
+    # Reduce every step in float32, so that any number of workers gives Keras's own result.
+    sync: Literal["auto", "step"] | int = "step"
+    sync_bits: Literal["auto", 16, 32] = 32
+    params: dict[str, Any] = Field(default_factory=dict)  # for `build`, in a sweep's trial
+
+
+AnyConfig = Config | FitConfig

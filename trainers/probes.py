@@ -17,7 +17,7 @@ class Findings(NamedTuple):
     gpus: int
     replicas: int
     communication: str
-    sums_are_right: bool
+    collectives: dict[str, bool]  # whether each kind gave the right sum
     megabytes_per_s: float
     precision: str
     learns: bool

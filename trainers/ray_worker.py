@@ -23,9 +23,9 @@ def train_worker(attempt: Attempt) -> None:
 def rehearsal_worker(trials: Sequence[Sequence[Attempt]]) -> None:
     rank, node = _announce(trials[0][0])
     with loading_tensorflow():
-        from trainers.training.worker import rehearse
+        from trainers.training.worker import benchmark
 
-    rehearse(trials, rank, node)
+    benchmark(trials, rank, node)
 
 
 def checkup_worker(resources: Resources, plan: Plan) -> Findings:

@@ -1,7 +1,6 @@
 """Runs, sweeps and profiles as objects. Each reads from storage whenever it is asked."""
 
 import os
-import pickle
 import time
 from collections.abc import Mapping, Sequence
 from html import escape
@@ -16,14 +15,16 @@ from trainers.data.spreadsheet import unprotect
 from trainers.errors import RunFailed
 from trainers.runs import profile, run, sweep
 from trainers.runs.pace import pace_of
+from trainers.runs.printed import PrintedReader
 from trainers.runs.records import Status
 
 from ..cli import reports
 from ..requests import results
 from ..requests.kinds import EvaluateRequest, ExportRequest, PredictRequest, Request, ResumeRequest
 from ..runs import manage
-from .call import Call, Watcher, error_from
+from .call import Call, error_from
 from .keywords import EvaluateOptions, Paths, PredictOptions, ResumeOptions, spelled_out
+from .progress import Display
 
 
 class _Shown:
@@ -66,11 +67,11 @@ class _Controlled(_Shown):
     def cost(self) -> float | None:
         return self._run.summary().cost
 
-    def wait(self, watch: Watcher = lambda _: False) -> Self:
+    def wait(self) -> Self:
         """Raises RunFailed if it fails. An interrupt stops a run that this process started."""
         if call := self._call:
             try:
-                call.follow(watch)
+                call.follow(self._show_printed)
             finally:
                 self._hand_back_states()
             self._call = None
@@ -96,6 +97,7 @@ class _Controlled(_Shown):
     def launch(self, request: Request, wait: bool) -> Self:
         """Returns once the request has claimed an attempt, and so has all that it needs."""
         before = self._run.last_attempt().number
+        self._printed = PrintedReader(self._run)
         call = Call(request, self._verbose)
         call.follow(lambda _: self._run.last_attempt().number > before)
         if self._run.last_attempt().number == before:
@@ -107,11 +109,16 @@ class _Controlled(_Shown):
         """Return the options, with the run's own storage and address as their defaults."""
         return {"storage": self._run.storage, "address": self._address, **options}
 
+    def _show_printed(self, display: Display) -> None:
+        display.print(self._printed.read())
+
     def _hand_back_states(self) -> None:
         if self.callbacks and self._run.callback_states.is_file():
-            from trainers.training.callbacks import restore_states
+            from trainers.training.callback_state import apply_changes
+            from trainers.training.progress import EpochProgress
 
-            restore_states(self.callbacks, pickle.loads(self._run.callback_states.read()))
+            progress = EpochProgress.from_bytes(self._run.callback_states.read())
+            apply_changes(self.callbacks, progress.callbacks or {}, classes={})
 
 
 class Run(_Controlled):
@@ -132,8 +139,9 @@ class Run(_Controlled):
     def model(self) -> Any:
         """The `keras.Model`, loaded anew."""
         from trainers.inference.predictor import keras_model
+        from trainers.training.fit.program import trained_model
 
-        return keras_model(self._run)
+        return (trained_model if self._run.record.is_fit else keras_model)(self._run)
 
     @property
     def out_of_fold(self) -> pd.DataFrame:

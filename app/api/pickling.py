@@ -4,7 +4,7 @@ import io
 import pickle
 import site
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,12 +16,7 @@ from trainers.user_code import Loaded
 from ..cluster import own_code
 
 
-def pickled(
-    value: object,
-    what: str,
-    model: object = None,
-    keep_in_band: Callable[[pickle.PickleBuffer], bool] | None = None,
-) -> bytes:
+def pickled(value: object, what: str, model: object = None) -> bytes:
     """A reference to `model` becomes one to the model that is trained."""
 
     class Pickler(cloudpickle.Pickler):
@@ -29,15 +24,22 @@ def pickled(
             return "model" if model is not None and each is model else None
 
     buffer = io.BytesIO()
+    with sending(what):
+        Pickler(buffer).dump(value)
+    return buffer.getvalue()
+
+
+@contextmanager
+def sending(what: str) -> Iterator[None]:
+    """Within the block, the user's own modules are pickled by value, and a failure is explained."""
     try:
         with _local_modules_by_value():
-            Pickler(buffer, buffer_callback=keep_in_band).dump(value)
+            yield
     except (pickle.PicklingError, TypeError, ValueError) as error:
         raise InputError(
             f"{what} can't be sent to the workers: {one_line(error)} Open files and connections "
             "where they are used."
         ) from error
-    return buffer.getvalue()
 
 
 def pickled_code(target: Any, what: str, model: object = None) -> bytes:

@@ -8,7 +8,7 @@ from ..requests.kinds import ProfileRequest
 from ..requests.results import ProfileResult
 from .call import Call
 from .handles import Profile
-from .keywords import ProfileOptions, TrainOptions, spelled_out
+from .keywords import ProfileOptions, RunOptions, TrainOptions, spelled_out
 from .launch import code_as_files, with_name_and_storage
 
 
@@ -35,11 +35,20 @@ def profile(
 
     keras = sys.modules.get("keras")
     if keras and isinstance(data, keras.Model):
-        from .fit import staged
+        from trainers.training.fit.arguments import FitArguments
 
-        with staged(data, *arrays, **keywords) as (folder, keywords):
+        from .staging import StagedFit
+
+        of_keras = {key: keywords.pop(key) for key in keywords.keys() & vars(FitArguments())}
+        if (
+            others := keywords.keys()
+            & TrainOptions.__annotations__ - RunOptions.__annotations__.keys()
+        ):
+            raise TypeError(f"profile() takes no {min(others)!r} after a model.")
+        staged = StagedFit(data, FitArguments(*arrays, **of_keras), keywords)
+        with staged.stored(keywords["storage"]) as folder:
             try:
-                return measure(folder, keywords)
+                return measure(folder, keywords | {"recipe": staged.recipe})
             finally:
                 folder.delete()
     if arrays or options.keys() - TrainOptions.__annotations__.keys():

@@ -12,6 +12,7 @@ class Display:
     def __init__(self, verbose: bool) -> None:
         self._verbose, self._in_notebook = verbose, "ipykernel" in sys.modules and _has_kernel()
         self._shown: Stage | None = None
+        self._has_printed = False
 
     def __enter__(self) -> Self:
         self._handle: Any = None  # A later `wait` is in another cell.
@@ -29,8 +30,16 @@ class Display:
         elif self._verbose:
             self._terminal.note(text, "none")
 
+    def print(self, text: str) -> None:
+        """Pass on what callbacks or Keras's progress bar printed, in place of our bar."""
+        if text:
+            self.show(None)
+            self._terminal.flush()
+            self._has_printed = True
+            print(text, end="", flush=True)
+
     def show(self, stage: Stage | None) -> None:
-        if not self._verbose or stage == self._shown:
+        if self._has_printed or not self._verbose or stage == self._shown:
             return
         self._shown = stage
         if not self._in_notebook:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from trainers.config import Config, Resources
+from trainers.config import AnyConfig, Resources
 from trainers.errors import Code, InputError
 from trainers.runs.records import Plan
 
@@ -42,7 +42,7 @@ class Sizing:
             for node in nodes
         )
 
-    def plan(self, workers: int, config: Config, **more: Any) -> Plan:
+    def plan(self, workers: int, config: AnyConfig, **more: Any) -> Plan:
         replicas = config.resources.replicas(workers, self.gpus)
         share = config.micro_batch_size or math.ceil(config.batch_size / replicas)
         sizes = {"workers": workers, "cpus_per_worker": self.cpus, "gpus_per_worker": self.gpus}

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from trainers.config import Config
+from trainers.config import AnyConfig, Config, FitConfig
 from trainers.errors import InputError, did_you_mean
 from trainers.models import catalogue
 from trainers.models.source import FILE_KEYS
@@ -137,6 +137,26 @@ def build_config(recipe: dict[str, Any], changes: Changes) -> Config:
         config = checked(Config, apply_changes(recipe, [model, *changes]))
     catalogue.check_encoding(config.model, config.encoding)
     return config
+
+
+def build_fit_config(recipe: dict[str, Any], changes: Changes) -> FitConfig:
+    """A key that only a classifier of strokes has is refused, and not ignored."""
+    for key, _ in changes:
+        group = key.partition(".")[0]
+        if group in Config.model_fields and group not in FitConfig.model_fields:
+            raise InputError(
+                f"`fit` has no use for {key!r}. The model, its callbacks and Keras's arguments say "
+                "how to train.",
+                setting=key,
+                code="unknown_key",
+            )
+    return checked(FitConfig, apply_changes(recipe, changes))
+
+
+def changed_config(config: AnyConfig, changes: Changes) -> AnyConfig:
+    """Return a config of the same kind."""
+    build = build_fit_config if isinstance(config, FitConfig) else build_config
+    return build(config.model_dump(), changes)
 
 
 def as_recipe(config: Config, *without: str) -> str:

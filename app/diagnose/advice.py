@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from trainers.config import Config
+from trainers.config import AnyConfig
 from trainers.runs.profile import Profile, Setup
 from trainers.runs.records import WorkerSpeed
 
@@ -22,7 +22,7 @@ class Timing(NamedTuple):
 
 
 def conclude(
-    name: str, timings: Sequence[Timing], config: Config, sizing: Sizing, drawings: int
+    name: str, timings: Sequence[Timing], config: AnyConfig, sizing: Sizing, drawings: int
 ) -> Profile:
     """`timings` go from the fewest workers and the smallest batch up, the config's `sync` first."""
 

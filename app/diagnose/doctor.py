@@ -89,9 +89,12 @@ def _check_workers(resources: Resources, plan: Plan, described: str) -> list[Che
 
 
 def report(found: probes.Findings, described: str) -> list[Check]:
+    wrong = [kind for kind, is_right in found.collectives.items() if not is_right]
     all_reduce = "not tried, since there is one replica"
     if found.replicas > 1:
-        verdict = "the right sum" if found.sums_are_right else "A WRONG SUM"
+        verdict = f"the right sums ({', '.join(found.collectives)})"
+        if wrong:
+            verdict = f"A WRONG SUM ({', '.join(wrong)})"
         all_reduce = (
             f"{found.communication} over {found.replicas} replicas gives {verdict}, at "
             f"{found.megabytes_per_s:,.0f} MB/s"
@@ -100,6 +103,6 @@ def report(found: probes.Findings, described: str) -> list[Check]:
     step = f"convolutions, BatchNorm and AdamW in {found.precision} {verdict}"
     return [
         Check("workers", True, f"{described}; TensorFlow sees {counted(found.gpus, 'GPU')}"),
-        Check("all-reduce", found.sums_are_right, all_reduce),
+        Check("all-reduce", not wrong, all_reduce),
         Check("step", found.learns, ". ".join([step, *found.notes])),
     ]

@@ -75,7 +75,6 @@ class ProfileLaunch(Launch):
 def start(launch: ProfileLaunch, cluster: Cluster, terminal: Terminal) -> Profile:
     config, sizing = launch.config, launch.check(cluster.capacity)
     inputs = RunInputs.gather(launch.data, config, launch.storage, cluster, terminal)
-    config = inputs.for_all_replicas(config, sizing)
     sizes = [config.batch_size] if inputs.own_batches else launch.batch_sizes
     launch = replace(launch, config=config, batch_sizes=sizes)
     inputs.create(run := profile_run(launch.storage, launch.name), config)

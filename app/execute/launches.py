@@ -3,14 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
-from trainers.config import Config
+from trainers.config import AnyConfig, Config
 from trainers.errors import InputError
 from trainers.runs.run import Run
 from trainers.runs.sweep import Search
 from trainers.storage import Location
 
 from ..cluster.sizing import Capacity, size_workers
-from ..config.build import Changes, build_config, read_recipe, recipe_names
+from ..config.build import Changes, build_config, build_fit_config, read_recipe, recipe_names
 from ..data.builtin import DOODLES
 from ..data.prepare import count_drawings
 from ..diagnose.profile import ProfileLaunch
@@ -99,8 +99,10 @@ def _configure(
 
 def _recipe_and_config(
     request: TrainRequest, storage: Location, capacity: Capacity
-) -> tuple[Recipe, Config]:
+) -> tuple[Recipe, AnyConfig]:
     """With no recipe given, choose the one that suits the data, the budget and the hardware."""
+    if isinstance(request.recipe, dict) and request.recipe.get("kind") == "fit":
+        return request.recipe, build_fit_config(request.recipe, request.changes())
     if request.recipe:
         return request.recipe, _configure(request, request.recipe, storage)
     config = _configure(request, USUAL, storage)

@@ -2,14 +2,14 @@
 
 import time
 
-from trainers.config import Config
+from trainers.config import AnyConfig
 from trainers.runs.records import Summary
 
 
 class CostMeter:
     """Counts all the time from an attempt's plan to its end, for each of its workers."""
 
-    def __init__(self, summary: Summary, config: Config) -> None:
+    def __init__(self, summary: Summary, config: AnyConfig) -> None:
         self._summary, self._config = summary, config
         self._workers, self._read = 0, time.monotonic()
         self._pace: tuple[float, float] | None = None  # time and progress at the first step

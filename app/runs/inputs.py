@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from trainers.config import Config
+from trainers.config import AnyConfig, Config, FitConfig
 from trainers.data.fit_data import fit_manifest
 from trainers.errors import InputError, SketchrayError, one_line
 from trainers.models.source import copy_user_files, user_files, with_files_in
@@ -18,7 +18,6 @@ from trainers.storage import Location
 from ..cluster import own_code
 from ..cluster.session import Cluster
 from ..cluster.shared_paths import require_shared_storage, require_visible
-from ..cluster.sizing import Sizing
 from ..console.terminal import Terminal
 from ..data import prepare
 from . import tracking
@@ -29,7 +28,7 @@ FEW_FOR_VALIDATION = 200
 def inherited_settings(parent: Run) -> dict[str, Any]:
     """What `init_from` puts in place of the recipe's model."""
     parent.model_card()
-    config = with_files_in(parent.config(), parent.code)
+    config = with_files_in(parent.strokes_config(), parent.code)
     return config.model_dump(include={"model", "model_options", "encoding"})
 
 
@@ -41,14 +40,14 @@ class RunInputs:
     description: str
     classes: Sequence[str] = ()
     sources: Sequence[str] = ()
-    own_batches: bool = False  # A PyDataset makes them.
+    own_batches: bool = False  # The data of a `fit` comes in batches, whose size can't change.
     parent: Run | None = None
 
     @classmethod
     def gather(
         cls,
         data: Sequence[str],
-        config: Config,
+        config: AnyConfig,
         storage: Location,
         cluster: Cluster,
         terminal: Terminal,
@@ -57,15 +56,12 @@ class RunInputs:
         """`variants` are a sweep's, whose code is tried too."""
         cluster.warm_up()
         tracking.check(config)
+        require_shared_storage(cluster, storage)
+        if isinstance(config, FitConfig):
+            return cls._of_a_fit(Location.of(data[0]), cluster)
         parent = Run.open(storage, config.init_from) if config.init_from else None
         if parent:
             parent.read_model()
-        require_shared_storage(cluster, storage)
-        if given := fit_manifest(location := Location.of(data[0])):
-            require_visible(cluster, [location])
-            cluster.connect()
-            about = f"{given.samples:,} samples"
-            return cls(location, given.id, given.samples, about, own_batches=bool(given.batch_size))
 
         location, manifest = prepare.obtain(data, config.data, storage, cluster, terminal)
         prepare.check_trainable(manifest)
@@ -80,12 +76,21 @@ class RunInputs:
         sources = manifest.get("sources", [])
         return cls(location, manifest["id"], training, about, classes, sources, parent=parent)
 
-    def for_all_replicas(self, config: Config, sizing: Sizing) -> Config:
-        """Each takes one of a PyDataset's batches in a step."""
-        times = config.resources.replicas(sizing.most, sizing.gpus) if self.own_batches else 1
-        return config.model_copy(update={"batch_size": times * config.batch_size})
+    @classmethod
+    def _of_a_fit(cls, folder: Location, cluster: Cluster) -> Self:
+        manifest = fit_manifest(folder)
+        assert manifest
+        require_visible(cluster, [folder])
+        cluster.connect()
+        own_batches = manifest.batch_size is not None
+        about = (
+            f"batches of {manifest.batch_size:,}"
+            if own_batches
+            else f"{manifest.samples:,} samples"
+        )
+        return cls(folder, manifest.id, manifest.samples, about, own_batches=own_batches)
 
-    def create(self, run: Run, config: Config) -> None:
+    def create(self, run: Run, config: AnyConfig) -> None:
         """Take the name, and copy in whatever might change or vanish later."""
         record = RunRecord(
             config=config,
@@ -96,7 +101,8 @@ class RunInputs:
             origin=Origin.this(),
         )
         run.create(record)
-        copy_user_files(config, run.code)
+        if isinstance(config, Config):
+            copy_user_files(config, run.code)
         if self.parent:
             self.parent.model.folder.copy_to(run.parent_model.folder)
 

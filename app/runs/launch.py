@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from trainers.config import Config
+from trainers.config import AnyConfig, Config
 from trainers.errors import InputError
 from trainers.models.source import check_user_files
 from trainers.runs.profile import profile_run
@@ -37,7 +37,7 @@ class Launch:
 
     name: str
     data: Sequence[str]
-    config: Config
+    config: AnyConfig
     storage: Location
     _: KW_ONLY
     recipe: str | dict[str, Any] = ""
@@ -49,10 +49,11 @@ class Launch:
         `RunInputs.gather` checks what takes time or a cluster, also before the name is taken.
         """
         self.check_name()
-        check_user_files(self.config)
-        check_data(self.data, self.config.data)
-        if self.config.init_from:
-            Run.open(self.storage, self.config.init_from).model_card()
+        if isinstance(self.config, Config):  # `sketchray.fit` has checked its own model and data.
+            check_user_files(self.config)
+            check_data(self.data, self.config.data)
+            if self.config.init_from:
+                Run.open(self.storage, self.config.init_from).model_card()
         return self.size(capacity)
 
     def check_name(self) -> None:
@@ -76,7 +77,7 @@ def start(launch: Launch, cluster: Cluster, terminal: Terminal) -> tuple[Run, Su
     run, config = Run.named(launch.storage, launch.name), launch.config
     sizing = launch.check(cluster.capacity)
     inputs = RunInputs.gather(launch.data, config, launch.storage, cluster, terminal)
-    config, grown = inputs.for_all_replicas(config, sizing), ""
+    grown = ""
     if (
         launch.may_grow_batch
         and (times := batch_growth(config, sizing, inputs.training_drawings)) > 1
@@ -88,7 +89,7 @@ def start(launch: Launch, cluster: Cluster, terminal: Terminal) -> tuple[Run, Su
     return run, supervise(run.claim_attempt(0, config), config, cluster, sizing, terminal)
 
 
-def batch_growth(config: Config, sizing: Sizing, drawings: int) -> int:
+def batch_growth(config: AnyConfig, sizing: Sizing, drawings: int) -> int:
     """Against the clock, each worker keeps a lone worker's batch, and so takes as many steps.
 
     A budget of steps or epochs keeps its batch, so that any workers give the same weights.
@@ -100,7 +101,7 @@ def batch_growth(config: Config, sizing: Sizing, drawings: int) -> int:
 
 
 def supervise(
-    attempt: Attempt, config: Config, cluster: Cluster, sizing: Sizing, terminal: Terminal
+    attempt: Attempt, config: AnyConfig, cluster: Cluster, sizing: Sizing, terminal: Terminal
 ) -> Summary:
     sizing = cluster.as_they_come(sizing, config.resources)
     up_to = "up to " if sizing.fewest < sizing.most else ""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from trainers.config import Config
+from trainers.config import AnyConfig
 from trainers.data.dataset import intact_manifest
 from trainers.data.manifest import is_dataset
 from trainers.data.options import ReadOptions
@@ -13,7 +13,7 @@ from trainers.storage import Location
 
 from ..cluster.session import Cluster
 from ..cluster.shared_paths import require_shared_storage, require_visible
-from ..config.build import Changes, build_config
+from ..config.build import Changes, changed_config
 from ..console.format import dollars
 from ..console.terminal import Terminal
 from ..data.cache import pinned
@@ -47,7 +47,7 @@ def resume(
     return supervise(run.claim_attempt(after, config, dataset), config, cluster, sizing, terminal)
 
 
-def check_resumable(run: Run, changes: Changes) -> tuple[int, Config]:
+def check_resumable(run: Run, changes: Changes) -> tuple[int, AnyConfig]:
     """The number of the attempt that has ended, and the config for the next."""
     summary = run.summary()
     if summary.is_live:
@@ -61,12 +61,12 @@ def check_resumable(run: Run, changes: Changes) -> tuple[int, Config]:
             "Call it again, with `initial_epoch`."
         )
     if fixed := [key for key, _ in changes if key.partition(".")[0] not in CHANGEABLE]:
-        build_config(run.config().model_dump(), changes)  # A misspelt key gets its own message.
+        changed_config(run.config(), changes)  # A misspelt key gets its own message.
         raise InputError(
             f"{listed(fixed)} can't change within a run. `resume` takes changes to "
             f"{listed(CHANGEABLE, most=len(CHANGEABLE))}."
         )
-    config = build_config(run.config().model_dump(), changes)
+    config = changed_config(run.config(), changes)
     if config.max_cost and (summary.cost or 0) >= config.max_cost:
         raise InputError(
             f"{run.name!r} has cost {dollars(summary.cost)} already.",
@@ -80,7 +80,7 @@ def reach_dataset(run: Run, data: Sequence[str], cluster: Cluster, terminal: Ter
     """Find the run's dataset, or get it from `data`. Then connect to nodes that all see it."""
     if data:
         is_prepared = len(data) == 1 and is_dataset(Location.of(data[0]))
-        options = ReadOptions() if is_prepared else run.config().data
+        options = ReadOptions() if is_prepared else run.strokes_config().data
         location, manifest = obtain(data, options, run.storage, cluster, terminal)
         if manifest["id"] != run.record.dataset_id:
             raise InputError(

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import wait
 from contextlib import suppress
 
-from trainers.config import Config
+from trainers.config import AnyConfig
 from trainers.errors import OutOfMemory, RunFailed, SketchrayError, StorageError, WorkerLost
 from trainers.runs.records import Ending, Plan, Status, Summary, WorkerReport
 from trainers.runs.run import Attempt
@@ -35,7 +35,7 @@ class Supervisor:
     def __init__(
         self,
         attempt: Attempt,
-        config: Config,
+        config: AnyConfig,
         cluster: Cluster,
         sizing: Sizing,
         launcher: Launcher,

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from trainers.config import Config
+from trainers.config import AnyConfig
 from trainers.errors import InputError, one_line
 from trainers.runs.run import Run, Series
 
@@ -19,7 +19,7 @@ ENDINGS = {"finished": "FINISHED", "stopped": "KILLED"}
 SERIES: dict[Series, str] = {"steps": "train", "validations": "validation"}
 
 
-def check(config: Config) -> None:
+def check(config: AnyConfig) -> None:
     if not config.track:
         return
     if not os.environ.get("MLFLOW_TRACKING_URI"):
@@ -37,7 +37,7 @@ def check(config: Config) -> None:
 
 
 @contextmanager
-def tracked(run: Run, config: Config, warn: Callable[[str], None]) -> Iterator[None]:
+def tracked(run: Run, config: AnyConfig, warn: Callable[[str], None]) -> Iterator[None]:
     """On a thread, so that a slow or broken tracker never holds up the run."""
     ended, tracker = threading.Event(), _Tracker(run, config)
 
@@ -74,7 +74,7 @@ def _connect() -> tuple[Any, str]:
 
 
 class _Tracker:
-    def __init__(self, run: Run, config: Config) -> None:
+    def __init__(self, run: Run, config: AnyConfig) -> None:
         self._run, self._config, self._id = run, config, ""
         self._sent: dict[str, int] = {}  # the last step of each series
 

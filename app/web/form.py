@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from trainers.config import Config
+from trainers.config import AnyConfig
 from trainers.data.options import ReadOptions
 from trainers.runs.run import Run
 from trainers.storage import Location
@@ -175,12 +175,12 @@ def typed(text: str) -> str:
     return "" if text.lower() in _UNSET else text.lower()
 
 
-def budget_of(config: Config) -> Fields:
+def budget_of(config: AnyConfig) -> Fields:
     ((unit, amount),) = config.budget.model_dump(exclude_none=True).items()
     return {"unit": unit, "amount": float(amount)}
 
 
-def hardware_of(config: Config) -> Fields:
+def hardware_of(config: AnyConfig) -> Fields:
     values = config.resources.model_dump() | config.model_dump(include={"price", "max_cost"})
     workers = ":".join(map(str, dict.fromkeys(values["workers"] or ())))
     memory = values["gpu_memory"].removeprefix("growth")

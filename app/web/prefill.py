@@ -60,7 +60,9 @@ def _like_the_best(sweep: Sweep, trial: str, workspace: Workspace) -> Fields:
 
 def _like_a_setup(profile: Profile, which: str | None) -> Fields:
     setup, record = profile.cheapest if which == "cheapest" else profile.fastest, profile.record
-    fields = fields_like(record, record.config) if record else first_fields()
+    fields = first_fields()
+    if record and isinstance(record.config, Config):
+        fields = fields_like(record, record.config)
     settings = setup.settings or {  # An older profile has none.
         "resources.workers": setup.workers,
         "batch_size": setup.batch_size,
@@ -73,7 +75,7 @@ def _like_a_setup(profile: Profile, which: str | None) -> Fields:
 def fields_like_run(run: Run) -> Fields:
     record = run.record.model_copy(update={"dataset": str(run.find_dataset() or run.dataset)})
     about = f"These are the settings of {run.name}."
-    return fields_like(record, with_files_in(run.config(), run.code)) | {"about": about}
+    return fields_like(record, with_files_in(run.strokes_config(), run.code)) | {"about": about}
 
 
 def fields_like(record: RunRecord, config: Config) -> Fields:

@@ -101,6 +101,7 @@ def _review(request: TrainRequest, look: Look) -> bool:
         return False
     checked = launch_check.check(request, workspace(), _nodes())
     config = checked.launch.config
+    assert isinstance(config, Config)  # The form launches only classifiers.
     if look.examples:
         _preview(look, config, request.data[0])
     if checked.doubt:

@@ -13,7 +13,7 @@ from app.cluster.worker_group import WorkersFailed
 from app.console.capture import Capture
 from app.console.terminal import Terminal
 from app.runs.supervisor import Supervisor
-from trainers.runs.checkpoints import Arrays, Position
+from trainers.runs.checkpoints import Arrays, TrainState
 from trainers.runs.records import Result, WorkerReport
 
 CHECKPOINT_EVERY = 5
@@ -82,7 +82,7 @@ class Workers:
             spent = step >= attempt.claim().config.budget.steps
             ending = "finished" if spent else attempt.requested_ending()
             if ending or step % CHECKPOINT_EVERY == 0:
-                checkpoints.save(attempt.number, Position(step=step), Arrays([np.zeros(1)], []))
+                checkpoints.save(attempt.number, TrainState(step=step), Arrays([np.zeros(1)], []))
             self._script.get((attempt.number, step), lambda: None)()
         attempt.save_result(Result(ending=ending, step=step, weights_sha256=""))
 

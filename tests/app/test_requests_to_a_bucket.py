@@ -12,7 +12,7 @@ import pytest
 from tests.app.scripted import Nodes, supervise
 from trainers.config import Config
 from trainers.runs import pace
-from trainers.runs.checkpoints import Arrays, Position
+from trainers.runs.checkpoints import Arrays, TrainState
 from trainers.runs.records import Result, RunRecord
 from trainers.runs.run import Run
 from trainers.storage import Location
@@ -36,14 +36,15 @@ def test_four_workers_cost_under_two_cents_an_hour(gcs, monkeypatch):
             for step in range(1, 10 * MINUTES + 11):
                 time.sleep(6 / FASTER)
                 link.beat()
-                link.step_done(step, 0, 1, 1)
+                link.step_done(step, 1)
+                link.round_done([{"step": step}], [{"loss": 1}])
                 link.report.seconds["compute"] += 1
-                save = partial(run.checkpoints.save_optimizer, 1, step, rank, [])
+                save = partial(run.checkpoints.save_worker_part, 1, step, rank, Arrays([], []))
                 if rank == 0:
-                    link.steps.add(step=step)
-                    link.events.add(step, "train", loss=1)
                     os.write(1, b"Ray says something.")
-                    save = partial(run.checkpoints.save, 1, Position(step=step), Arrays([], []), 4)
+                    save = partial(
+                        run.checkpoints.save, 1, TrainState(step=step), Arrays([], []), 4
+                    )
                     counted.append((time.monotonic(), gcs.requests.copy()))
                 if step % 10 == 0:
                     link.save(save)

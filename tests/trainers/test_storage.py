@@ -14,7 +14,7 @@ from tests.helpers import as_csv, call, contents, free_port, kaggle_rows, prepar
 from trainers.config import Config
 from trainers.data import Dataset
 from trainers.errors import InputError, StorageError
-from trainers.runs.checkpoints import Arrays, Position
+from trainers.runs.checkpoints import Arrays, TrainState
 from trainers.runs.records import RunRecord
 from trainers.runs.run import Run
 from trainers.runs.sweep import Sweep
@@ -105,7 +105,7 @@ def test_a_run_finds_its_attempts_checkpoints_log_and_sweep(folder):
         run.claim_attempt(after, Config())
         run.log.append(b"attempt %d. " % after)
     for step in range(4):
-        run.checkpoints.save(2, Position(step=step), Arrays([np.zeros(1)], []))
+        run.checkpoints.save(2, TrainState(step=step), Arrays([np.zeros(1)], []))
     assert (Run.all(folder), Sweep.all(folder), run.last_attempt().number) == ([run], [sweep], 2)
     kept = run.checkpoints.names()
     if "SKETCHRAY_TEST_S3" in os.environ:  # SeaweedFS lists an emptied folder for a while.
@@ -152,13 +152,13 @@ def test_a_run_deletes_what_it_wrote_under_any_name_and_nothing_else(folder):
     (run.code / "new/kind.bin").write(b"ours")
     with (run.model.folder / "new.txt").writing() as file:
         file.write("ours")
-    run.checkpoints.save(1, Position(step=1), Arrays([], []))
+    run.checkpoints.save(1, TrainState(step=1), Arrays([], []))
     names = ("code/mine.py", "out_of_fold.csv", "model/model.json", "checkpoints/0001-0000000001/a")
     theirs = [folder / "runs/run" / name for name in sorted(names)]
     for file in theirs:
         file.write(b"theirs")
     for step in (2, 3, 4):  # The first checkpoint is pruned.
-        run.checkpoints.save(1, Position(step=step), Arrays([], []))
+        run.checkpoints.save(1, TrainState(step=step), Arrays([], []))
     Run.named(folder, "run").delete()
     assert [file.location for file in folder.files()] == theirs
 

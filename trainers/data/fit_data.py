@@ -5,33 +5,54 @@ workers share one copy.
 """
 
 import mmap
-import pickle
-import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
 from trainers import scratch
-from trainers.storage import Location
+from trainers.storage import Location, check_version
 
-MANIFEST, PICKLE = "sketchray-fit.json", "data.pkl"
+VERSION = 2
+MANIFEST = "sketchray-fit.json"
+PICKLE = "data.pkl"
+FEED_ADDRESS = "feed.json"
 
 
 class FitManifest(BaseModel):
-    version: int = 1
+    version: int = VERSION
     id: str
-    samples: int  # in an epoch
-    batch_size: int | None  # of a PyDataset
+    samples: int  # in an epoch, or in one batch if the data doesn't tell its length
+    batch_size: int | None  # if the data comes in batches of its own
     arrays: int  # files
+    builds_model: bool = False  # A sweep's trials each call `build`.
+    is_streamed: bool = False  # The process that called `fit` must be there, to read the data.
+    variable_shapes: list[tuple[int, ...]] = []  # by which `resume=True` knows the same program
+
+
+@dataclass(frozen=True)
+class Streamed:
+    """Stands in for a tf.data.Dataset or a generator, which stays with the caller."""
+
+    batches_per_epoch: int | None
+
+
+class FeedAddress(BaseModel):
+    """Where a batch server listens."""
+
+    host: str
+    port: int
+    key: str
 
 
 class FitData(NamedTuple):
-    """Each of the first two is a PyDataset, or arrays as (x, y, sample_weight)."""
+    """Stored pickles hold these fields by position, so a new one goes last, with a default."""
 
-    training: Any
-    validation: Any
+    training: Any  # a PyDataset, `Streamed`, or arrays as (x, y, sample_weight)
+    validation: Any  # likewise, or None
     shuffle: bool
     class_weight: dict[int, float] | None
     initial_epoch: int
@@ -39,11 +60,27 @@ class FitData(NamedTuple):
     validation_steps: int | None
     validation_batch_size: int | None
     validation_freq: int | list[int]
+    callbacks: Sequence[Any] = ()
+    verbose: int | str = 0
+    example: Any = None  # a batch, on which the step is tried
+    validation_example: Any = None
+    has_stateful_dataset: bool = False  # Making one of a PyDataset's batches changes the dataset.
+    build: Any = None  # returns the compiled model, if the manifest `builds_model`
 
 
 def fit_manifest(folder: Location) -> FitManifest | None:
+    """Return None if the folder holds no data of a `fit`."""
     file = folder / MANIFEST
-    return FitManifest.model_validate_json(file.read()) if file.is_file() else None
+    if not file.is_file():
+        return None
+    values = file.read_json()
+    check_version(values, VERSION, str(file))
+    return FitManifest.model_validate(values)
+
+
+def feed_address(folder: Location) -> FeedAddress | None:
+    file = folder / FEED_ADDRESS
+    return FeedAddress.model_validate_json(file.read()) if file.is_file() else None
 
 
 def write_fit_data(
@@ -55,23 +92,29 @@ def write_fit_data(
     (folder / MANIFEST).write(manifest.model_dump_json().encode())
 
 
-def read_fit_data(folder: Location, manifest: FitManifest) -> FitData:
+def read_pickle(
+    folder: Location, manifest: FitManifest, run: str, barrier: Callable[[], None]
+) -> tuple[bytes, list[mmap.mmap]]:
+    """Return the pickle, and its large arrays mapped into memory.
+
+    From a bucket, one worker of each node downloads the arrays. Once all have mapped them and
+    passed the `barrier`, it unlinks them, so that nothing stays on the node when the workers end.
+    """
     names = [f"{number}.array" for number in range(manifest.arrays)]
-    local = folder.path if folder.is_local else _on_this_machine(folder, manifest.id, names)
-    return pickle.loads((folder / PICKLE).read(), buffers=[_map(local / name) for name in names])
+    pickled = (folder / PICKLE).read()
+    if folder.is_local:
+        return pickled, [_map(folder.path / name) for name in names]
 
-
-def _on_this_machine(folder: Location, id: str, names: Sequence[str]) -> Path:
-    copy = scratch.cache_folder() / "datasets" / id
-    copy.parent.mkdir(parents=True, exist_ok=True)
-    with scratch.claimed(copy.with_suffix(".partial")) as partial:  # Other workers wait here.
-        if not copy.exists():
-            shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir()
-            for name in names:
-                (folder / name).download(partial / name)
-            partial.rename(copy)
-    return copy
+    copy = scratch.cache_folder() / "datasets" / f"{manifest.id}-{run}"
+    with ExitStack() as until_mapped:
+        with scratch.claimed(copy.with_name(f"{copy.name}.turn")):  # The other workers wait here.
+            if scratch.is_unclaimed(copy):
+                until_mapped.enter_context(scratch.claimed(copy)).mkdir(parents=True, exist_ok=True)
+                for name in names:
+                    (folder / name).download(copy / name)
+        arrays = [_map(copy / name) for name in names]
+        barrier()
+    return pickled, arrays
 
 
 def _map(path: Path) -> mmap.mmap:

@@ -95,14 +95,10 @@ def _as_json(drawing: Any, as_points: bool) -> bytes:
 
 def classifier_card(run: Run) -> ModelCard:
     """With any drawing function taken from where the run is now."""
-    if run.record.is_fit:
-        raise InputError(
-            f"{run.name!r} was made by `sketchray.fit`, so Sketchray doesn't know how to feed it "
-            f"strokes. In Python, its model is `sketchray.open({run.name!r}).model`."
-        )
+    config = run.strokes_config()
     card = run.model_card()
     if card.encoding.is_own:
-        card.encoding = with_files_in(run.config(), run.code).encoding
+        card.encoding = with_files_in(config, run.code).encoding
     return card
 
 
@@ -110,7 +106,7 @@ def keras_model(run: Run, best: bool = False) -> Any:
     from trainers.models.factory import ModelFactory
 
     data, classes = run.read_model(), len(run.model_card().classes)
-    model = ModelFactory(run.config(), classes, run.code).load(data)
+    model = ModelFactory(run.strokes_config(), classes, run.code).load(data)
     if best and (name := run.checkpoints.best()):
         model.set_weights(run.checkpoints.load(name)[1].model)
     return model

@@ -16,26 +16,42 @@ from trainers.storage import Location
 KEPT = 2  # the latest, and the one to fall back on; the best is kept besides
 
 
-class Position(Record):
-    """Where training stands. Sample order, augmentation and dropout all follow from `step`."""
+class TrainState(Record):
+    """Where training stands. A classifier's sample order and dropout all follow from `step`."""
 
     step: int = 0
     seconds: float = 0.0
+    epoch: int = 0  # as callbacks count it
+    epoch_step: int = 0  # steps within that epoch
+    epoch_has_begun: bool = False  # whether callbacks have been told of it
     loss_scale: float = 2.0**15
     steps_at_scale: int = 0
-    rate: float | None = None  # as a callback has set it
+    rate: float | None = None  # a classifier's peak learning rate, if a callback has set it
     metrics: dict[str, float] | None = None  # of these very weights, if they were validated
 
+    def advance(self, seconds: float) -> None:
+        """Count a step that ended after so many seconds of training."""
+        self.step += 1
+        self.epoch_step += 1
+        self.seconds = seconds
+        self.metrics = None
 
-class Manifest(Position):
+    def next_epoch(self, at_least: int) -> None:
+        self.epoch = max(self.epoch + 1, at_least)
+        self.epoch_step = 0
+        self.epoch_has_begun = False
+
+
+class Manifest(TrainState):
     sha256: str
-    workers: int = 1  # with an optimizer of their own, as under `sync=N`
+    workers: int = 1  # that have each written a part
 
 
 class Arrays(NamedTuple):
     model: list[np.ndarray]
-    optimizer: list[np.ndarray]
-    callbacks: Sequence[np.ndarray] = ()
+    optimizer: list[np.ndarray]  # Under `sync=N`, each worker has its own.
+    callbacks: Sequence[np.ndarray] = ()  # one pickle, which also has the epoch's metrics so far
+    residuals: Sequence[np.ndarray] = ()  # of sending in 16 bits. Each worker has its own.
 
 
 @dataclass(frozen=True)
@@ -44,49 +60,59 @@ class Checkpoints:
 
     @staticmethod
     def origin(name: str) -> tuple[int, int]:
-        """The attempt and the step."""
+        """Return the attempt and the step."""
         attempt, step = name.split("-")
         return int(attempt), int(step)
 
     def names(self) -> list[str]:
-        """Oldest first, with any that were cut short."""
+        """Return them oldest first, with any that were cut short."""
         return [c.name for c in self.folder.children() if re.fullmatch(r"\d+-\d+", c.name)]
 
-    def save(self, attempt: int, position: Position, arrays: Arrays, workers: int = 1) -> str:
-        """With several `workers`, each of the others adds its own optimizer by `save_optimizer`."""
-        name, data = _name(attempt, position.step), _encode(arrays)
-        manifest = Manifest(
-            **position.model_dump(), sha256=_digest(position, data), workers=workers
-        )
+    def save(self, attempt: int, state: TrainState, arrays: Arrays, workers: int = 1) -> str:
+        """Return its name. With several `workers`, the others each call `save_worker_part`."""
+        name = _name(attempt, state.step)
+        data = _encode(arrays)
+        manifest = Manifest(**state.model_dump(), sha256=_digest(state, data), workers=workers)
         (self.folder / name / "state.npz").write(data)
         manifest.write(self.folder / name / "manifest.json")
         self._prune(name)
         return name
 
-    def save_optimizer(self, attempt: int, step: int, rank: int, state: list[np.ndarray]) -> None:
-        self._optimizer_file(_name(attempt, step), rank).write(_encode(Arrays([], state)))
+    def save_worker_part(self, attempt: int, step: int, rank: int, arrays: Arrays) -> None:
+        self._worker_file(_name(attempt, step), rank).write(_encode(arrays))
 
-    def load(self, name: str, rank: int = 0) -> tuple[Position, Arrays]:
-        """A rank that the checkpoint didn't have takes over the optimizer of one that it had."""
+    def load(
+        self, name: str, rank: int = 0, own_optimizer: bool = False
+    ) -> tuple[TrainState, Arrays]:
+        """Return what one rank starts from. Without `own_optimizer`, that is rank 0's optimizer.
+
+        A rank that the checkpoint didn't have gets a copy of another's optimizer, and no residuals.
+        """
         manifest, data = self._read(name)
         arrays = _decode(data)
         if owner := rank % manifest.workers:
-            arrays = arrays._replace(optimizer=self._optimizer(name, owner))
-        return Position(**manifest.model_dump(exclude={"sha256", "workers"})), arrays
+            part = self._worker_part(name, owner)
+            arrays = arrays._replace(residuals=part.residuals)
+            if own_optimizer and part.optimizer:
+                arrays = arrays._replace(optimizer=part.optimizer)
+        if rank >= manifest.workers:
+            arrays = arrays._replace(residuals=())
+        return TrainState(**manifest.model_dump(exclude={"sha256", "workers"})), arrays
 
     def latest(self, passed_over: Callable[[str], None] = lambda why: None) -> str | None:
-        """The newest that is whole."""
+        """Return the name of the newest that is whole."""
         for name in reversed(self.names()):
             try:
-                for rank in range(1, self._read(name)[0].workers):
-                    self._optimizer(name, rank)
+                manifest, _ = self._read(name)
+                for rank in range(1, manifest.workers):
+                    self._worker_part(name, rank)
                 return name
             except Damaged as error:
                 passed_over(str(error))
         return None
 
     def best(self) -> str | None:
-        """The one with the highest validation MAP@3."""
+        """Return the one with the highest validation MAP@3, or for a `fit` the lowest loss."""
         return _best(self._manifests(self.names()))
 
     def discard_after(self, name: str | None) -> None:
@@ -105,12 +131,12 @@ class Checkpoints:
             raise Damaged(f"Checkpoint {name} doesn't match its checksum.")
         return manifest, data
 
-    def _optimizer_file(self, name: str, rank: int) -> Location:
+    def _worker_file(self, name: str, rank: int) -> Location:
         return self.folder / name / f"optimizer-{rank}.npz"
 
-    def _optimizer(self, name: str, rank: int) -> list[np.ndarray]:
+    def _worker_part(self, name: str, rank: int) -> Arrays:
         try:
-            return _decode(self._optimizer_file(name, rank).read()).optimizer  # Zip has checksums.
+            return _decode(self._worker_file(name, rank).read())  # Zip has checksums.
         except (FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile) as error:
             raise Damaged(f"Checkpoint {name} lacks a whole part from worker {rank}.") from error
 
@@ -119,7 +145,8 @@ class Checkpoints:
         return {name: manifest for name, manifest in found.items() if manifest}
 
     def _prune(self, newest: str) -> None:
-        manifests = self._manifests(names := self.names())
+        names = self.names()
+        manifests = self._manifests(names)
         keep = {*[name for name in manifests if name <= newest][-KEPT:], _best(manifests)}
         for name in names:
             if name < newest and name not in keep:
@@ -127,7 +154,6 @@ class Checkpoints:
 
 
 def _best(manifests: dict[str, Manifest]) -> str | None:
-    """A run of `fit` goes by its validation loss."""
     scores = {
         name: metrics["map3"] if "map3" in metrics else -metrics["val_loss"]
         for name, each in manifests.items()
@@ -156,7 +182,7 @@ def _decode(data: bytes) -> Arrays:
         return Arrays(*([saved[k] for k in keys if k.startswith(part)] for part in Arrays._fields))
 
 
-def _digest(position: Position, data: bytes) -> str:
+def _digest(state: TrainState, data: bytes) -> str:
     digest = hashlib.sha256(data)
-    digest.update(repr((position.step, position.seconds, position.loss_scale)).encode())
+    digest.update(repr((state.step, state.seconds, state.loss_scale)).encode())
     return digest.hexdigest()

@@ -2,10 +2,10 @@
 
 import hashlib
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from trainers.runs.records import Record, Result
 from trainers.scores import SMALLEST_PROBABILITY
@@ -22,8 +22,10 @@ class Example(BaseModel):
 
 
 class ModelCard(Record):
-    classes: list[str]  # one for each logit, and none for a model of `fit`
-    encoding: Encoding
+    """That of a `fit` has only the step and the checksums."""
+
+    classes: list[str] = Field(default_factory=list)  # one for each logit
+    encoding: Encoding = Encoding()
     step: int
     weights_sha256: str
     file_sha256: str  # of the run's model.keras
@@ -32,6 +34,16 @@ class ModelCard(Record):
     gives: Literal["logits", "softmax", "sigmoid"] = "logits"
     temperature: float = 1.0  # Logits that are divided by it give calibrated probabilities.
     test_vectors: list[Example] = Field(default_factory=list)  # in an export
+
+    @model_validator(mode="after")
+    def _classifier_has_encoding(self) -> Self:
+        if self.classes and "encoding" not in self.model_fields_set:
+            raise ValueError("it has classes and no encoding")
+        return self
+
+    def encode(self) -> bytes:
+        keys = None if self.classes else {"version", "step", "weights_sha256", "file_sha256"}
+        return self.model_dump_json(indent=1, include=keys).encode()
 
     def logits(self, output: np.ndarray) -> np.ndarray:
         return output if self.gives == "logits" else np.log(output + SMALLEST_PROBABILITY)
@@ -54,12 +66,16 @@ class ModelFolder:
     def card(self) -> ModelCard | None:
         return ModelCard.find(self.card_file)
 
-    def save(self, data: bytes, result: Result, **card: Any) -> None:
-        self.file.write(data)
+    def save(self, data: bytes | None, result: Result, **card: Any) -> None:
+        """`data` is the .keras file. It is None for a `fit` whose model Keras can't save."""
+        if data is None:
+            self.file.delete()
+        else:
+            self.file.write(data)
         ModelCard(
             step=result.step,
             weights_sha256=result.weights_sha256,
-            file_sha256=hashlib.sha256(data).hexdigest(),
+            file_sha256=hashlib.sha256(data or b"").hexdigest(),
             **card,
         ).write(self.card_file)
 

@@ -3,6 +3,7 @@
 import functools
 import os
 import platform
+import re
 import signal
 import socket
 import time
@@ -16,7 +17,7 @@ from typing import Annotated, Any, Literal, Self
 import psutil
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
-from trainers.config import Config
+from trainers.config import AnyConfig, FitConfig
 from trainers.errors import Code, Failure, InputError
 from trainers.storage import Location, check_version
 
@@ -135,12 +136,20 @@ def _versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {d.name.lower(): d.version for d in found}
 
 
-def _as_released(config: Any) -> Any:
-    """A stored config has every key, so one without `sync` is from before there was a choice."""
-    return {"sync": "step", "sync_bits": 32} | config if isinstance(config, dict) else config
+def _migrate_config(config: Any) -> Any:
+    """Return a stored config as today's. It has every key, so what it lacks tells its age."""
+    if not isinstance(config, dict) or "kind" in config:
+        return config
+    config = {"sync": "step", "sync_bits": 32} | config  # from before there was a choice
+    # A `fit` was stored as a classifier whose model lay beside its data.
+    if re.search(r"/datasets/[0-9a-f]{24}/model\.pkl$", str(config.get("model"))):
+        return {key: config[key] for key in config.keys() & FitConfig.model_fields} | {
+            "kind": "fit"
+        }
+    return config | {"kind": "strokes"}
 
 
-StoredConfig = Annotated[Config, BeforeValidator(_as_released)]
+StoredConfig = Annotated[AnyConfig, Field(discriminator="kind"), BeforeValidator(_migrate_config)]
 
 
 class RunRecord(Record):
@@ -150,7 +159,7 @@ class RunRecord(Record):
     config: StoredConfig
     dataset: str
     dataset_id: str
-    classes: list[str]
+    classes: list[str]  # of a classifier
     sources: list[str] = Field(default_factory=list)  # what the dataset was prepared from
     origin: Origin | None = None
     sweep: str | None = None  # of which it is a trial
@@ -158,7 +167,7 @@ class RunRecord(Record):
     @property
     def is_fit(self) -> bool:
         """Whether `sketchray.fit` made it, on data that needn't be drawings."""
-        return not self.classes
+        return self.config.kind == "fit"
 
 
 class Claim(Record):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, Self
 
-from trainers.config import Config
+from trainers.config import AnyConfig, Config
 from trainers.data.manifest import id_at
 from trainers.errors import Failure, InputError, StorageError, did_you_mean
 from trainers.runs.attempt import AttemptFolder
@@ -194,7 +194,7 @@ class Run:
         return Attempt(self, 0)
 
     def claim_attempt(
-        self, after: int, config: Config, dataset: Location | None = None
+        self, after: int, config: AnyConfig, dataset: Location | None = None
     ) -> "Attempt":
         """Of two commands that both saw attempt `after` end, only one gets the next."""
         attempt = Attempt(self, after + 1)
@@ -206,8 +206,18 @@ class Run:
             raise InputError(f"Another command has just taken over {self.name!r}.") from None
         return attempt
 
-    def config(self) -> Config:
-        """With the changes that `resume` has made."""
+    def strokes_config(self) -> Config:
+        """Return the config of a classifier. Raises InputError for a run of `fit`."""
+        config = self.config()
+        if not isinstance(config, Config):
+            raise InputError(
+                f"{self.name!r} was made by `sketchray.fit`, so Sketchray doesn't know how to feed "
+                f"it strokes. In Python, its model is `sketchray.open({self.name!r}).model`."
+            )
+        return config
+
+    def config(self) -> AnyConfig:
+        """Return the config, with the changes that `resume` has made."""
         claim = self.last_attempt().claim()
         return claim.config if claim else self.record.config
 
@@ -282,6 +292,13 @@ class Run:
                 f"The run {self.name!r} is {self.summary().status} and has no model yet. A run "
                 "writes its model when it finishes or is stopped."
             ) from None
+
+    def finished_model(self) -> ModelCard | None:
+        """Return the card of the run's model, if an attempt that finished has written it."""
+        card = self.model.card()
+        results = (Attempt(self, n).result() for n in range(1, self.last_attempt().number + 1))
+        finished = {each.weights_sha256 for each in results if each and each.ending == "finished"}
+        return card if card and card.weights_sha256 in finished else None
 
     def read_model(self) -> bytes:
         """The model's file, checked against its card."""

@@ -7,44 +7,46 @@ from typing import Any
 import tensorflow as tf
 
 MOST_BUCKETS = 8
-FEWEST_VALUES = 1 << 17  # In a smaller one, the all-reduce is mostly latency.
+FEWEST_VALUES = 1 << 17  # In a smaller bucket, the all-reduce is mostly latency.
 
 
 class Buckets:
-    """They run from the last weight to the first, as the backward pass does."""
+    """Groups the weights from the last to the first, which is the order of the backward pass."""
 
     def __init__(self, weights: Sequence[Any]) -> None:
         self._weights = weights
-        sizes = [math.prod(weight.shape) for weight in weights]
-        self.values = sum(sizes)
-        enough = filled = max(FEWEST_VALUES, self.values / MOST_BUCKETS)
-        self._members: list[list[int]] = []
+        self._members: list[list[int]] = []  # for each bucket, the indices of its weights
+        capacity = max(FEWEST_VALUES, count_values(weights) / MOST_BUCKETS)
+        room = 0.0
         for index in reversed(range(len(weights))):
-            if filled >= enough:
+            if room <= 0:
                 self._members.append([])
-                filled = 0
+                room = capacity
             self._members[-1].append(index)
-            filled += sizes[index]
+            room -= math.prod(weights[index].shape)
 
     def pack(self, tensors: Sequence[Any]) -> list[tf.Tensor]:
-        """From a tensor for each weight, or None for zeros, to float32 vectors."""
-        flat = [
-            tf.zeros(math.prod(weight.shape))
-            if tensor is None
-            else tf.reshape(tf.cast(tf.convert_to_tensor(tensor), tf.float32), [-1])
-            for weight, tensor in zip(self._weights, tensors, strict=True)
-        ]
+        """Return float32 vectors, from one tensor for each weight. None stands for zeros."""
+        flat = [_flat(tensor, like) for tensor, like in zip(tensors, self._weights, strict=True)]
         return [tf.concat([flat[index] for index in members], 0) for members in self._members]
 
     def unpack(self, buckets: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        tensors = [
-            tensor
-            for bucket, members in zip(buckets, self._members, strict=True)
-            for tensor in split_like(bucket, [self._weights[index] for index in members])
-        ]
+        """Return one tensor for each weight, in that weight's shape and type."""
+        tensors = []
+        for bucket, members in zip(buckets, self._members, strict=True):
+            weights = [self._weights[index] for index in members]
+            pieces = tf.split(bucket, [math.prod(weight.shape) for weight in weights])
+            for piece, weight in zip(pieces, weights, strict=True):
+                tensors.append(tf.cast(tf.reshape(piece, weight.shape), weight.dtype))
         return tensors[::-1]
 
 
-def split_like(flat: Any, weights: Sequence[Any]) -> list[tf.Tensor]:
-    pieces = tf.split(flat, [math.prod(weight.shape) for weight in weights])
-    return [tf.cast(tf.reshape(p, w.shape), w.dtype) for p, w in zip(pieces, weights, strict=True)]
+def count_values(weights: Sequence[Any]) -> int:
+    return sum(math.prod(weight.shape) for weight in weights)
+
+
+def _flat(tensor: Any, weight: Any) -> tf.Tensor:
+    if tensor is None:
+        return tf.zeros(math.prod(weight.shape))
+    dense = tf.cast(tf.convert_to_tensor(tensor), tf.float32)
+    return tf.reshape(dense, [math.prod(weight.shape)])

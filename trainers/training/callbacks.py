@@ -1,43 +1,214 @@
-"""Keras's callbacks. They run on rank 0, and what they decide reaches all ranks at one step."""
+"""Keras's callbacks. They run on rank 0, and their effects reach all ranks before the next step."""
 
 import io
-import os
 import pickle
-from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
+import tensorflow as tf
 
-from trainers.errors import RunFailed
-from trainers.runs.checkpoints import Position
+from trainers.errors import RunFailed, WorkerLost
+from trainers.runs.checkpoints import TrainState
+from trainers.training.callback_state import CallbackState, Changes, apply_changes
+from trainers.training.patching import replaced
 from trainers.training.replicas import Replicas
-from trainers.training.step import Step
+from trainers.training.reporter import Reporter
 from trainers.user_code import UserFile
 
-THE_MODEL = "model"  # stands in a pickle for the model that is trained
+HOOKS = [name for name in vars(keras.callbacks.Callback) if name.startswith("on_")]
+_WRITES = [name for name in dir(tf.Variable) if name.startswith(("assign", "scatter_"))]
 
 
-def load_callbacks(name: str, model: keras.Model) -> list[Any]:
-    """What the user's function makes, or else the callbacks that the Python API has pickled."""
-    file = UserFile.named(name, "make")
-    if file.function:
-        made = file.load().target
-    else:
-        unpickler = _Unpickler(io.BytesIO(file.file.read_bytes()))
-        unpickler.model = model
-        made = unpickler.load().target
-    found = keras.tree.flatten(made() if callable(made) else made)
-    check_callbacks(found)
-    return found
+class Effects(NamedTuple):
+    """What a hook did on rank 0."""
+
+    stop_training: bool
+    assigned: dict[int, np.ndarray]  # the new values, by the index of their variable
+    has_failed: bool = False
 
 
-class _Unpickler(pickle.Unpickler):
-    model: keras.Model
+class Callbacks:
+    """All ranks must call every method, but for `changes`.
 
-    def persistent_load(self, name: str) -> keras.Model:
-        return self.model
+    A hook that no callback has costs nothing. Any other makes the ranks wait for rank 0.
+    """
+
+    def __init__(
+        self,
+        replicas: Replicas,
+        reporter: Reporter,
+        model: keras.Model,
+        variables: Sequence[Sequence[tf.Variable]],
+        callbacks: Sequence[keras.callbacks.Callback],
+        params: dict[str, Any],
+        after_assignment: Callable[[], None] = lambda: None,
+        classes: Mapping[str, type] | None = None,
+    ) -> None:
+        """`variables` are those that callbacks may set, for each local replica.
+
+        The first replica's list may go on with variables that the others have no copy of.
+        `classes` are the user's own, by name.
+        """
+        self.stop_training = False
+        self._replicas = replicas
+        self._output = reporter.output
+        self._model = model
+        self._variables = variables
+        self._index_of = {id(variable): index for index, variable in enumerate(variables[0])}
+        self._set_by_graphs: set[int] = set()
+        self._after_assignment = after_assignment
+        self._classes = classes or {}
+        self._hooks = overridden_hooks(callbacks)
+        self._callbacks = list(callbacks) if replicas.is_chief else []
+        self._last_logs: dict[str, Any] = {}
+        self.epoch_logs: dict[str, Any] = {}  # the same, with what the callbacks have added
+
+        model.stop_training = False
+        for callback in self._callbacks:
+            callback.set_model(model)
+            callback.set_params(params)
+        self._state = CallbackState(self._callbacks)
+
+    def has(self, hook: str) -> bool:
+        return hook in self._hooks
+
+    def begin(self, saved: Changes | None) -> None:
+        """Begin training. `saved` is what `changes` gave for the checkpoint, if there is one."""
+        for callback in self._callbacks:
+            if saved is not None and isinstance(callback, keras.callbacks.CSVLogger):
+                callback.append = True
+        self.call("on_train_begin", {})
+        if saved and self._callbacks:
+            apply_changes(self._callbacks, saved, self._classes)
+
+    def begin_epoch(self, state: TrainState) -> None:
+        """Do nothing if the epoch has begun already."""
+        if not state.epoch_has_begun:
+            state.epoch_has_begun = True
+            self.call("on_epoch_begin", state.epoch, {})
+
+    def begin_batch(self, index: int) -> None:
+        self.call("on_train_batch_begin", index, {})
+
+    def end_batch(self, index: int, logs: Callable[[], dict[str, Any]]) -> None:
+        if self.has("on_train_batch_end"):
+            self.call("on_train_batch_end", index, logs())
+
+    def end_epoch(self, epoch: int, logs: dict[str, Any]) -> None:
+        self._last_logs = logs
+        self.epoch_logs = dict(logs)
+        self.call("on_epoch_end", epoch, self.epoch_logs)
+
+    def end(self) -> None:
+        self.call("on_train_end", dict(self._last_logs))
+
+    def changes(self) -> Changes:
+        """Return how the callbacks' state differs from what it was before training."""
+        return self._state.changes()
+
+    def call(self, hook: str, *arguments: Any) -> None:
+        """Call a hook of every callback, and give all replicas the variables that it set."""
+        if not self.has(hook):
+            return
+        try:
+            effects = self._call_here(hook, arguments) if self._replicas.is_chief else None
+        except Exception:
+            self._replicas.broadcast(Effects(False, {}, has_failed=True))
+            raise
+        effects = self._replicas.broadcast(effects)
+        assert effects is not None
+        if effects.has_failed:
+            raise WorkerLost("A callback failed on worker 0.")
+        self.stop_training = effects.stop_training
+        self.assign(effects.assigned)
+
+    def assign(self, values: Mapping[int, np.ndarray]) -> None:
+        for own in self._variables[self._replicas.is_chief :]:  # The callbacks' own copy has them.
+            for index, value in values.items():
+                if index < len(own):
+                    own[index].assign(value, read_value=False)
+        if values:
+            self._after_assignment()
+
+    def _call_here(self, hook: str, arguments: Sequence[Any]) -> Effects:
+        by_position, by_keyword = arguments, {}
+        if "batch" in hook:  # Keras gives these their logs by keyword.
+            by_position, by_keyword = arguments[:-1], {"logs": arguments[-1]}
+        compiled = self._compiled_parts()
+        printed = _Tee(self._output, sys.stdout)
+        with redirect_stdout(printed), redirect_stderr(printed), self._noting_writes() as written:
+            for callback in self._callbacks:
+                getattr(callback, hook)(*by_position, **by_keyword)
+        if self._compiled_parts() != compiled:
+            raise RunFailed(
+                f"A callback compiled or trained the model in {hook}, which only worker 0 would "
+                "follow. End the fit there, and call it again with `initial_epoch`."
+            )
+        own = self._variables[0]
+        assigned = {index: own[index].numpy() for index in written | self._set_by_graphs}
+        return Effects(bool(self._model.stop_training), assigned)
+
+    def _compiled_parts(self) -> list[int]:
+        return [id(getattr(self._model, name, None)) for name in ("optimizer", "train_function")]
+
+    @contextmanager
+    def _noting_writes(self) -> Iterator[set[int]]:
+        """Gives the indices of the variables that the block sets.
+
+        Comparing their values would make a GPU copy the whole model to its host for each hook.
+        """
+        written: set[int] = set()
+
+        def noting(write: Callable[..., Any]) -> Callable[..., Any]:
+            def noted(variable: tf.Variable, *arguments: Any, **keywords: Any) -> Any:
+                if (index := self._index_of.get(id(variable))) is not None:
+                    # A tf.function is seen only when it is traced, and may run in any later hook.
+                    (written if tf.executing_eagerly() else self._set_by_graphs).add(index)
+                return write(variable, *arguments, **keywords)
+
+            return noted
+
+        with ExitStack() as stack:
+            for kind in set(map(type, self._variables[0])):
+                for name in _WRITES:
+                    stack.enter_context(replaced(kind, name, noting(getattr(kind, name))))
+            yield written
+
+
+class _Tee(io.TextIOBase):
+    def __init__(self, *streams: Any) -> None:
+        self._streams = streams
+
+    def write(self, text: str) -> int:
+        for stream in self._streams:
+            stream.write(text)
+        return len(text)
+
+
+def overridden_hooks(callbacks: Sequence[keras.callbacks.Callback]) -> set[str]:
+    """Return the hooks in which some callback does something."""
+    hooks = set()
+    for callback in callbacks:
+        for hook in HOOKS:
+            method = getattr(getattr(callback, hook), "__func__", None)
+            is_own = method is not getattr(keras.callbacks.Callback, hook)
+            if is_own and not ("batch" in hook and _acts_only_on_epochs(callback)):
+                hooks.add(hook.replace("on_batch", "on_train_batch"))
+    return hooks
+
+
+def _acts_only_on_epochs(callback: Any) -> bool:
+    """These two have batch hooks, which do nothing under their default settings."""
+    if type(callback) is keras.callbacks.ModelCheckpoint:
+        return callback.save_freq == "epoch"
+    if type(callback) is keras.callbacks.TensorBoard:
+        watches_batches = callback.write_steps_per_second or callback._should_trace
+        return callback.update_freq == "epoch" and not watches_batches
+    return False
 
 
 def check_callbacks(callbacks: Sequence[Any]) -> None:
@@ -48,152 +219,15 @@ def check_callbacks(callbacks: Sequence[Any]) -> None:
             raise RunFailed("Leave out BackupAndRestore: a run resumes from its own checkpoints.")
 
 
-def states_of(callbacks: Sequence[Any]) -> list[dict[str, Any]]:
-    """Their attributes that are plain data.
+def load_callbacks(name: str, model: keras.Model) -> list[Any]:
+    """Return what the user's function makes, or else what the Python API has pickled."""
 
-    A CSVLogger's belong with its open file, and Keras flips the sign of `min_delta` at each start.
-    """
-    return [
-        {}
-        if isinstance(each, keras.callbacks.CSVLogger)
-        else {
-            name: value
-            for name, value in vars(each).items()
-            if _is_plain(value) and name != "min_delta"
-        }
-        for each in callbacks
-    ]
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, name: str) -> keras.Model:
+            return model  # It stands in the pickle for the model that is trained.
 
-
-def restore_states(callbacks: Sequence[Any], states: Sequence[dict[str, Any]]) -> None:
-    """Lists and dictionaries are changed in place, since their owner may have them too."""
-    for callback, state in zip(callbacks, states, strict=False):
-        for name, value in state.items():
-            old = vars(callback).get(name)
-            if type(old) is type(value) is list:
-                old[:] = value
-            elif type(old) is type(value) is dict:
-                old.update(value)
-            else:
-                vars(callback)[name] = value
-
-
-def _is_plain(value: object) -> bool:
-    if isinstance(value, dict | list | tuple):
-        return all(map(_is_plain, value.items() if isinstance(value, dict) else value))
-    return isinstance(value, int | float | str | np.ndarray | np.generic)
-
-
-class Callbacks:
-    """An epoch runs from one validation to the next. All ranks must call every method."""
-
-    def __init__(
-        self,
-        replicas: Replicas,
-        step: Step,
-        position: Position,
-        callbacks: Sequence[Any],
-        **params: int,
-    ) -> None:
-        self._replicas, self._step, self._position = replicas, step, position
-        self._any, self._own = bool(callbacks), list(callbacks) if replicas.is_chief else []
-        self._before, self._after = (_overridden(callbacks, end) for end in ("begin", "end"))
-        step.model.stop_training = False
-        self.keras = keras.callbacks.CallbackList(self._own, model=step.model, verbose=0, **params)
-        self.stop, self._logs = False, dict[str, Any]()
-        self._batch, self._figures = 0, np.zeros(())  # of this epoch
-        self._epoch: int | None = None
-
-    def begin(self, saved: Sequence[np.ndarray]) -> None:
-        if self._position.rate:
-            self._step.model.optimizer.learning_rate = self._position.rate
-            self._step.set_rate(self._position.rate)
-        for callback in self._own if saved else ():
-            if isinstance(callback, keras.callbacks.CSVLogger):
-                callback.append = True
-        self._known_rate = self._rate()
-        self.keras.on_train_begin()
-        if saved:
-            self._batch, self._figures, self._epoch, states = pickle.loads(saved[0].tobytes())
-            restore_states(self._own, states)
-        self._hear(weights=True)
-
-    def before_step(self, epoch: int, have_met: bool) -> None:
-        if is_first := self._epoch is None:
-            self._epoch, self._batch, self._figures = epoch, 0, np.zeros(())
-            self.keras.on_epoch_begin(epoch)
-        if self._before:
-            self.keras.on_train_batch_begin(self._batch)
-        if have_met and (is_first or self._before):
-            self._hear(weights=is_first)
-
-    def after_step(self, figures: np.ndarray, have_met: bool) -> None:
-        self._figures = self._figures + figures
-        if self._after and self._own:
-            self.keras.on_train_batch_end(self._batch, self.training_logs())
-        self._batch += 1
-        if have_met and self._after:
-            self._hear()
-
-    def training_logs(self) -> dict[str, Any]:
-        """Over this epoch so far."""
-        return self._step.objective.logs(self._figures) if self._figures.ndim else {}
-
-    def end_epoch(self, logs: dict[str, Any]) -> None:
-        if self._epoch is not None:
-            self._logs = dict(logs)
-            self.keras.on_epoch_end(self._epoch, self._logs)
-            self._epoch = None
-            self._hear(weights=True)
-
-    def end(self) -> None:
-        optimizer = getattr(self._step.model, "optimizer", None)
-        if (
-            optimizer and optimizer.built
-        ):  # One that keeps averages of the weights now puts them in.
-            optimizer.finalize_variable_values(self._step.model.trainable_variables)
-        self.keras.on_train_end(self._logs)
-        self._hear(weights=True)
-
-    def states(self) -> list[dict[str, Any]]:
-        return states_of(self._own)
-
-    def saved(self) -> list[np.ndarray]:
-        """For a checkpoint."""
-        if not self._any:
-            return []
-        state = self._batch, self._figures, self._epoch, self.states()
-        return [np.frombuffer(pickle.dumps(state), np.uint8)]
-
-    def _rate(self) -> float:
-        """0 if it follows a schedule, which callbacks can't set."""
-        rate = self._own and self._step.model.optimizer.learning_rate
-        return float(rate.numpy()) if isinstance(rate, keras.Variable) else 0.0
-
-    def _hear(self, weights: bool = False) -> None:
-        if not self._any:
-            return
-        rate = self._rate()
-        said = [bool(self._step.model.stop_training), rate != self._known_rate, rate]
-        self.stop, has_changed, rate = self._replicas.table(said)[0].tolist()
-        if has_changed:
-            self._known_rate = self._position.rate = rate
-            self._step.set_rate(rate)
-        if weights:
-            self._step.share_the_chiefs_weights()
-
-
-def _overridden(callbacks: Sequence[Any], end: str) -> bool:
-    """Only such hooks make the ranks meet once more in each step."""
-    base, hooks = keras.callbacks.Callback, (f"on_batch_{end}", f"on_train_batch_{end}")
-    return any(
-        getattr(getattr(callback, hook), "__func__", None) is not getattr(base, hook)
-        for callback in callbacks
-        for hook in hooks
-    )
-
-
-def go_to(folder: str) -> None:
-    """Users' code names files from where they launched it, if this machine has that folder."""
-    with suppress(OSError):
-        os.chdir(folder)
+    file = UserFile.named(name, "make")
+    loaded = file.load() if file.function else Unpickler(io.BytesIO(file.file.read_bytes())).load()
+    found = keras.tree.flatten(loaded.target() if callable(loaded.target) else loaded.target)
+    check_callbacks(found)
+    return found

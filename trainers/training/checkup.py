@@ -1,4 +1,7 @@
-"""What `doctor` has its workers do: an all-reduce, and real steps of a small model."""
+"""What `doctor` has its workers do: each collective that training uses, and real steps."""
+
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -9,65 +12,104 @@ from trainers.probes import Findings
 from trainers.runs.records import Plan
 from trainers.strokes.settings import Encoding
 from trainers.training.classifier import Classifier
+from trainers.training.collectives import DTYPES
 from trainers.training.devices import choose_communication, join_replicas, newer_than_the_build
 from trainers.training.faults import explained
-from trainers.training.replicas import Replicas, all_reduce
+from trainers.training.float16 import Float16Compressor
+from trainers.training.learner import MicroBatch
+from trainers.training.objective import Examples
+from trainers.training.replicas import Replicas
+from trainers.training.step import Link, Replica, Step
 from trainers.training.sync_choice import time_all_reduce
-from trainers.training.xla import compile_step
+from trainers.training.xla import try_xla
 
-FLOATS, DRAWINGS, CLASSES, STEPS = 4 << 20, 32, 8, 10
+TIMED_VALUES = 4 << 20
+CHECKED_VALUES = 100_000
+DRAWINGS = 32
+CLASSES = 8
+STEPS = 10
 
 
 def check_up(resources: Resources, plan: Plan) -> Findings:
     with explained(DRAWINGS, has_stepped=lambda: False):
         replicas = join_replicas(resources, plan.cpus_per_worker, plan.gpus_per_worker)
-        cards = len(tf.config.get_visible_devices("GPU"))
-        wrong, all_cards = replicas.sum(np.array([_wrong_sums(replicas), cards]))
-        speed = 4 * FLOATS / time_all_reduce(replicas, FLOATS) / 1e6
-        precision, learns, note = try_steps(replicas, resources)
-    return Findings(
-        gpus=int(all_cards),
-        replicas=replicas.count,
-        communication=choose_communication(resources, cards, plan.gpus_per_worker),
-        sums_are_right=not wrong,
-        megabytes_per_s=speed,
-        precision=precision,
-        learns=learns,
-        notes=[each for each in (newer_than_the_build(), note) if each],
-    )
+        gpus = len(tf.config.get_visible_devices("GPU"))
+        collectives = try_collectives(replicas)
+        seconds = time_all_reduce(replicas, TIMED_VALUES)
+        trial = SmallTraining(replicas, resources)
+        return Findings(
+            gpus=int(replicas.sum(gpus)),
+            replicas=replicas.count,
+            communication=choose_communication(resources, gpus, plan.gpus_per_worker),
+            collectives=collectives,
+            megabytes_per_s=4 * TIMED_VALUES / seconds / 1e6,
+            precision=trial.classifier.precision,
+            learns=trial.lowers_the_loss(),
+            notes=[note for note in (newer_than_the_build(), trial.xla_note) if note],
+        )
 
 
-def try_steps(replicas: Replicas, resources: Resources) -> tuple[str, bool, str | None]:
-    """Convolutions, BatchNorm and AdamW on one batch of noise, whose loss must fall.
+def try_collectives(replicas: Replicas) -> dict[str, bool]:
+    """Return, for each kind of collective, whether it gave every replica the right sum."""
 
-    Returns the precision that `auto` chose, whether it fell, and any note about XLA.
-    """
-    config = Config(encoding=Encoding(size=16), precision="auto", resources=resources)
-    step = Classifier(replicas, ModelFactory(config, CLASSES, code=None)).step
-    rng = np.random.default_rng(0)
-    arrays = (
-        rng.integers(0, 256, (DRAWINGS, *config.encoding.shape), np.uint8),
-        rng.integers(0, CLASSES, DRAWINGS, np.int32),
-        np.full(DRAWINGS, 1 / (DRAWINGS * replicas.count), np.float32),
-        np.zeros(2, np.int64),
-    )
-    part = [replicas.spread([tf.constant(array)] * len(replicas.local)) for array in arrays]
-    note, losses = compile_step(step, replicas, config, part), []
-    for _ in range(STEPS):
-        step.apply(gradients := step.gradients([part], loss_scale=1.0, bits=32), 0.002)
-        losses.append(gradients.loss)
-    return step.precision, losses[-1] < losses[0] / 2, note
+    def is_right(link: Link, reduce: Callable[[Replica, tf.Tensor], tf.Tensor]) -> bool:
+        """Every second replica gives a 2, and the others a 1."""
+
+        def on_replica(replica: Replica, length: tf.Tensor) -> tf.Tensor:
+            return reduce(replica, tf.fill([length], 1.0 + replica.index % 2))
+
+        lengths = replicas.to_tensors([CHECKED_VALUES] * len(replicas.devices))
+        expected = link.group.size + link.group.size // 2
+        sums = Step(replicas, link, on_replica)(lengths)
+        return not replicas.sum(any(not np.allclose(s, expected, rtol=2e-3) for s in sums))
+
+    def in_type(dtype: tf.DType) -> Callable[[Replica, tf.Tensor], tf.Tensor]:
+        return lambda replica, values: replica.all_reduce(tf.cast(_fixed(values), dtype))
+
+    everyone = Link(replicas.all_devices)
+    compressed = Link(replicas.all_devices, Float16Compressor())
+    results = {dtype.name: is_right(everyone, in_type(dtype)) for dtype in DTYPES}
+    results["scaled float16"] = is_right(compressed, lambda r, v: r.sum_gradients([_fixed(v)])[0])
+    results["any length"] = is_right(everyone, Replica.all_reduce)
+    if len(replicas.devices) > 1:
+        results["within a worker"] = is_right(Link(replicas.own_devices), in_type(tf.float32))
+    results["broadcast"] = not replicas.sum(replicas.broadcast(replicas.rank) != 0)
+    return results
 
 
-def _wrong_sums(replicas: Replicas) -> int:
-    """In both of the types that training sends."""
-    numbers = replicas.spread([tf.constant(replica % 2 + 1.0) for replica in replicas.local])
-    sums = replicas.function(
-        lambda n: [all_reduce(tf.fill([FLOATS], n), bits) for bits in (32, 16)]
-    )
-    right = replicas.count + replicas.count // 2
-    return sum(
-        bool(np.any(each.numpy() != right))
-        for own in replicas.gather(sums(numbers))
-        for each in own
-    )
+def _fixed(values: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(values, [CHECKED_VALUES])
+
+
+class SmallTraining:
+    """Convolutions, BatchNorm and AdamW on one batch of noise, at `auto` precision, under XLA."""
+
+    def __init__(self, replicas: Replicas, resources: Resources) -> None:
+        config = Config(encoding=Encoding(size=16), precision="auto", resources=resources)
+        self._replicas = replicas
+        self.classifier = Classifier(replicas, ModelFactory(config, CLASSES, code=None))
+        self.model = self.classifier.models[0]
+        self.variables = [learner.variables() for learner in self.classifier.learners]
+
+        rng = np.random.default_rng(0)
+        examples = Examples(
+            images=rng.integers(0, 256, (DRAWINGS, *config.encoding.shape), np.uint8),
+            targets=rng.integers(0, CLASSES, DRAWINGS, np.int32),
+            weights=np.full(DRAWINGS, 1 / (DRAWINGS * replicas.count), np.float32),
+            fraction=np.float32(1 / replicas.count),
+        )
+        inputs = ([MicroBatch(examples, np.zeros(2, np.int64))], np.float32(0.002))
+        self._inputs: list[Any] = replicas.to_tensors([inputs] * len(replicas.devices))
+        self.xla_note = try_xla(replicas, config, self)
+
+    def use_xla(self, enabled: bool) -> None:
+        self.classifier.use_xla(enabled)
+
+    def dry_run(self) -> None:
+        step = self.classifier.step(Link(self._replicas.all_devices, is_dry_run=True))
+        step(self._inputs)[0].numpy()
+
+    def lowers_the_loss(self) -> bool:
+        step = self.classifier.step(Link(self._replicas.all_devices))
+        losses = [float(step(self._inputs)[0][0]) for _ in range(STEPS)]
+        return losses[-1] < losses[0] / 2

@@ -1,6 +1,5 @@
-"""A model that guesses the class of a drawing, with its loss and its step."""
+"""A model that guesses the class of a drawing, built for each replica with its loss."""
 
-from functools import partial
 from typing import Any
 
 import keras
@@ -15,65 +14,85 @@ from trainers.strokes.packed import scribbles
 from trainers.training.devices import choose_precision
 from trainers.training.faster_layers import speed_up
 from trainers.training.faults import in_brief
+from trainers.training.learner import Learner, MicroBatch
 from trainers.training.objective import (
     CompiledLoss,
     CrossEntropy,
+    Examples,
     Objective,
-    as_floats,
     has_own_loss,
 )
-from trainers.training.optimizers import Optimizer
 from trainers.training.replicas import Replicas
-from trainers.training.step import Step
+from trainers.training.step import Link, Replica, Step
 
 
 class Classifier:
     def __init__(self, replicas: Replicas, factory: ModelFactory) -> None:
-        """All ranks must meet here."""
-        self.factory, self.config = factory, (config := factory.config)
-        precision = choose_precision(config.precision, replicas)
-        try:
-            models = replicas.each(partial(self._build, precision))
-        except (TypeError, ValueError, tf.errors.InvalidArgumentError) as error:
-            if precision == "float32" or config.precision != "auto":
-                raise
-            why = f"The model fails in {precision}, so it trains in float32: {in_brief(error)}"
-            factory.notes[why], precision = None, "float32"
-            models = replicas.each(partial(self._build, precision))
-        self.has_own_loss = has_own_loss(models[0])
-        self._check_the_loss(models[0])
+        """All ranks must call this."""
+        self.factory = factory
+        self.config = factory.config
+        self._replicas = replicas
+        self.precision = choose_precision(self.config.precision, replicas)
+        self.models = self._build_models()
+        self.has_own_loss = has_own_loss(self.models[0])
+        self._check_the_loss(self.models[0])
+        self.learners = replicas.on_each(self._learner)
 
-        each = iter(models)
-        objectives = replicas.each(lambda: self.objective(next(each)))
-        weights = ([v.value for v in model.trainable_variables] for model in models)
-        optimizers = [Optimizer(config.optimizer, own, precision) for own in weights]
-        self.step = Step(replicas, objectives, optimizers, precision, config.optimizer.clip_norm)
-        self.models = models
+    def step(self, link: Link) -> Step:
+        """Return the train step. A replica's inputs are its micro-batches and the learning rate."""
+        return Step(self._replicas, link, self._train_step)
+
+    def use_xla(self, enabled: bool) -> None:
+        for learner in self.learners:
+            learner.use_xla(enabled)
 
     def objective(self, model: keras.Model) -> Objective:
         encoding = self.config.encoding
         if not self.has_own_loss:
             return CrossEntropy(model, encoding, self.head, self.config.label_smoothing)
-        sample = encode(scribbles(2), encoding, np.uint8), self.targets(np.zeros(2, np.int32))
-        specs = tf.nest.map_structure(
-            lambda a: tf.TensorSpec((None, *a.shape[1:]), a.dtype), sample
+        sample = Examples(
+            images=encode(scribbles(2), encoding, np.uint8),
+            targets=self.targets(np.zeros(2, np.int32)),
+            weights=np.ones(2, np.float32),
+            fraction=np.float32(1),
         )
-        return CompiledLoss(
-            model, [*specs, tf.TensorSpec([None])], partial(as_floats, encoding=encoding)
-        )
+        return CompiledLoss(model, encoding, self._replicas.to_tensors(sample))
 
     def targets(self, labels: np.ndarray) -> Any:
-        """As the compiled loss takes them. Every output gets the labels."""
+        """Return the labels as the compiled loss takes them. Every output gets them."""
         one_hot = (labels[:, None] == np.arange(self.factory.classes)).astype(np.float32)
-        flat = [one_hot if wanted else labels for wanted in self._one_hot]
+        flat = [one_hot if wanted else labels for wanted in self._takes_one_hot]
         return keras.tree.pack_sequence_as(self._outputs, flat)
 
-    def _build(self, precision: str) -> keras.Model:
-        model = self.factory.build(precision)
-        is_ours = self.factory.is_built_in and not self.config.encoding.is_own
-        self.head = (
-            Head() if is_ours else Head.of(model, self.config.encoding, self.factory.classes)
-        )
+    def _train_step(
+        self, replica: Replica, inputs: tuple[list[MicroBatch], tf.Tensor]
+    ) -> tf.Tensor:
+        micro_batches, learning_rate = inputs
+        return self.learners[replica.local_index].train_step(replica, micro_batches, learning_rate)
+
+    def _learner(self, local_index: int) -> Learner:
+        objective = self.objective(self.models[local_index])
+        return Learner(objective, self.config.optimizer, self.precision)
+
+    def _build_models(self) -> list[keras.Model]:
+        """Under `precision=auto`, a model that fails in 16 bits is built again in float32."""
+        try:
+            return self._replicas.on_each(lambda _: self._build())
+        except (TypeError, ValueError, tf.errors.InvalidArgumentError) as error:
+            if self.precision == "float32" or self.config.precision != "auto":
+                raise
+            cause = in_brief(error)
+        note = f"The model fails in {self.precision}, so it trains in float32: {cause}"
+        self.factory.notes[note] = None
+        self.precision = "float32"
+        return self._build_models()
+
+    def _build(self) -> keras.Model:
+        model = self.factory.build(self.precision)
+        if self.factory.is_built_in and not self.config.encoding.is_own:
+            self.head = Head()
+        else:
+            self.head = Head.of(model, self.config.encoding, self.factory.classes)
         if not model.trainable_variables:
             raise RunFailed("The model has no trainable weights.")
         speed_up(model)
@@ -96,12 +115,10 @@ class Classifier:
     def _find_the_targets_layout(self, model: keras.Model) -> None:
         """One-hot is tried first: a sparse loss refuses that, where others would take anything."""
         inputs = encode(scribbles(3), self.config.encoding)
-        self._outputs = outputs = model(inputs, training=False)
-        wide = [
-            tuple(each.shape) == (3, self.factory.classes) for each in keras.tree.flatten(outputs)
-        ]
+        self._outputs = model(inputs, training=False)
+        shapes = [tuple(output.shape) for output in keras.tree.flatten(self._outputs)]
+        self._takes_one_hot = [shape == (3, self.factory.classes) for shape in shapes]
         try:
-            self._one_hot = wide
-            model.compute_loss(inputs, self.targets(np.zeros(3, np.int32)), outputs)
+            model.compute_loss(inputs, self.targets(np.zeros(3, np.int32)), self._outputs)
         except (ValueError, TypeError, tf.errors.InvalidArgumentError):
-            self._one_hot = [False] * len(wide)
+            self._takes_one_hot = [False] * len(shapes)

@@ -7,7 +7,6 @@ import socket
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import tensorflow as tf
 
 from trainers.config import Resources
@@ -20,56 +19,60 @@ from trainers.training.replicas import Replicas
 NEWEST_GENERATION = 9  # of compute capability, in the wheel of TensorFlow 2.22
 
 
-def set_up_devices(resources: Resources, cpus: float, gpus: float, has_peers: bool = False) -> int:
+def set_up_devices(
+    resources: Resources, cpus: float, gpus_per_worker: float, has_peers: bool = False
+) -> int:
     """Call this before TensorFlow does any work. Returns the number of GPUs in use."""
     keep_freed_memory()
-    cards = tf.config.list_physical_devices("GPU") if gpus else []
-    if len(cards) < math.ceil(gpus) and resources.require_gpu:
-        raise RunFailed(_why_unseen(len(cards), math.ceil(gpus)))
-    if cards:
-        limit_memory(cards, resources, gpus)
+    gpus = tf.config.list_physical_devices("GPU") if gpus_per_worker else []
+    if len(gpus) < math.ceil(gpus_per_worker) and resources.require_gpu:
+        raise RunFailed(_why_unseen(len(gpus), math.ceil(gpus_per_worker)))
+    if gpus:
+        limit_memory(gpus, resources, gpus_per_worker)
     else:
         tf.config.set_visible_devices([], "GPU")
         tf.config.threading.set_intra_op_parallelism_threads(max(1, int(cpus)))
         # Even on one core, it takes a second thread to send a bucket during the backward pass.
         tf.config.threading.set_inter_op_parallelism_threads(2 if cpus >= 2 or has_peers else 1)
-    return len(cards)
+    return len(gpus)
 
 
 def limit_memory(
-    cards: Sequence[tf.config.PhysicalDevice], resources: Resources, share: float
+    gpus: Sequence[tf.config.PhysicalDevice], resources: Resources, share: float
 ) -> None:
-    sizes = [gpu.memory_mib for gpu in visible_gpus()] + [None] * len(cards)
-    for card, size in zip(cards, sizes, strict=False):
+    sizes = [each.memory_mib for each in visible_gpus()] + [None] * len(gpus)
+    for gpu, size in zip(gpus, sizes, strict=False):
         if cap := resources.memory_cap(size, share):
             limit = tf.config.LogicalDeviceConfiguration(memory_limit=cap)
-            tf.config.set_logical_device_configuration(card, [limit])
+            tf.config.set_logical_device_configuration(gpu, [limit])
         elif resources.gpu_memory == "growth":
-            tf.config.experimental.set_memory_growth(card, True)
+            tf.config.experimental.set_memory_growth(gpu, True)
         else:
             raise RunFailed(
                 "NVML doesn't give this GPU's size. Use a size, as in --gpu-memory 6GB."
             )
 
 
-def choose_communication(resources: Resources, cards: int, gpus_per_worker: float) -> str:
+def choose_communication(resources: Resources, gpus: int, gpus_per_worker: float) -> str:
     """NCCL is the faster, but it needs a GPU of its own for each replica."""
     if resources.communication != "auto":
         return resources.communication.upper()
-    return "NCCL" if cards and gpus_per_worker >= 1 else "RING"
+    return "NCCL" if gpus and gpus_per_worker >= 1 else "RING"
 
 
 def choose_precision(precision: str, replicas: Replicas) -> str:
-    """`auto` is the fastest that every worker's device has. All ranks must meet here."""
+    """Return the precision to train in. `auto` is the fastest that all workers have.
+
+    All ranks must call this.
+    """
     if precision != "auto":
         return precision
-    cards = tf.config.get_visible_devices("GPU")
+    gpus = tf.config.get_visible_devices("GPU")
     oldest = min(_compute_capabilities(), default=(0, 0))[0]
-    bfloat16 = oldest >= 8 if cards else cpu_has_bfloat16()
-    with_bfloat16, with_float16 = (
-        replicas.sum(np.array([bfloat16, oldest >= 7])) == replicas.workers
-    )
-    return "bfloat16" if with_bfloat16 else "float16" if with_float16 else "float32"
+    bfloat16 = oldest >= 8 if gpus else cpu_has_bfloat16()
+    if replicas.sum(bfloat16) == replicas.workers:
+        return "bfloat16"
+    return "float16" if replicas.sum(oldest >= 7) == replicas.workers else "float32"
 
 
 def cpu_has_bfloat16() -> bool:
@@ -78,7 +81,7 @@ def cpu_has_bfloat16() -> bool:
 
 
 def newer_than_the_build() -> str | None:
-    """A warning, if a card is of a later generation than TensorFlow has kernels for."""
+    """Return a warning if a GPU is of a later generation than TensorFlow has kernels for."""
     major, minor = max(_compute_capabilities(), default=(0, 0))
     if major <= NEWEST_GENERATION:
         return None
@@ -94,36 +97,37 @@ def _compute_capabilities() -> list[tuple[int, int]]:
     return [each.get("compute_capability", (0, 0)) for each in details]
 
 
-def join_replicas(resources: Resources, cpus: float, gpus: float) -> Replicas:
-    """Meet the workers that TF_CONFIG names. All ranks must meet here."""
+def join_replicas(resources: Resources, cpus: float, gpus_per_worker: float) -> Replicas:
+    """Meet the workers that TF_CONFIG names. All ranks must call this."""
     os.environ.pop("TF_USE_LEGACY_KERAS", None)  # Ray asks for Keras 2.
     cluster = json.loads(os.environ.get("TF_CONFIG", "{}"))
     addresses = cluster.get("cluster", {}).get("worker", [])
-    cards = set_up_devices(resources, cpus, gpus, has_peers=len(addresses) > 1)
+    gpus = set_up_devices(resources, cpus, gpus_per_worker, has_peers=len(addresses) > 1)
     if len(addresses) < 2:
         os.environ.pop("TF_CONFIG", None)  # A lone worker needs no server.
     if resources.placement == "model":
         return Replicas(tf.distribute.get_strategy())
 
     kinds = tf.distribute.experimental.CommunicationImplementation
-    options = tf.distribute.experimental.CommunicationOptions(
-        implementation=kinds[choose_communication(resources, cards, gpus)]
-    )
+    method = choose_communication(resources, gpus, gpus_per_worker)
+    options = tf.distribute.experimental.CommunicationOptions(implementation=kinds[method])
     if len(addresses) < 2:
-        return Replicas(tf.distribute.MultiWorkerMirroredStrategy(communication_options=options))
+        strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
+        return Replicas(strategy, method=method.lower())
     rank = cluster["task"]["index"]
+    hosts = [address.rpartition(":")[0].strip("[]") for address in addresses]
     # gRPC would send even a connection to loopback through http_proxy.
-    os.environ["no_grpc_proxy"] = ",".join({a.rpartition(":")[0].strip("[]") for a in addresses})  # noqa: SIM112
+    os.environ["no_grpc_proxy"] = ",".join(set(hosts))  # noqa: SIM112
     with confined_to_loopback(addresses[rank]):
         strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
-    return Replicas(strategy, rank, len(addresses))
+    return Replicas(strategy, rank, len(addresses), method.lower(), hosts[rank])
 
 
 def _why_unseen(seen: int, given: int) -> str:
     if not tf.test.is_built_with_cuda():
         why = "This TensorFlow was built without CUDA."
     elif len(visible_gpus()) < given:
-        why = "The NVIDIA driver is missing or doesn't show the card: check `nvidia-smi` there."
+        why = "The NVIDIA driver is missing or doesn't show the GPU: check `nvidia-smi` there."
     else:
         why = "The driver shows it, so CUDA's libraries are missing: install the `gpu` extra."
     return (

@@ -19,7 +19,8 @@ def speed_up(model: keras.Model) -> None:
     on_cpu = _is_on_the_cpu()
     for layer in model._flatten_layers():
         if type(layer) is keras.layers.BatchNormalization:
-            if layer.scale and layer.center and not (layer.synchronized or layer.renorm):
+            renormalises = layer.get_config().get("renorm")  # Older Keras has no such option.
+            if layer.scale and layer.center and not renormalises:
                 layer.call = partial(_batch_norm, layer)
         elif on_cpu and type(layer) in (keras.layers.Conv1D, keras.layers.Conv2D):
             simple = layer.groups == 1 and set(layer.dilation_rate) == {1}
@@ -45,8 +46,9 @@ def _convolve(layer: Any, inputs: tf.Tensor, kernel: Any) -> tf.Tensor:
 
 
 def _patches(inputs: tf.Tensor, places: Shape, size: Shape, strides: Shape) -> tf.Tensor:
-    """The cells under each window in turn."""
-    sides, channels = tuple(inputs.shape[1:-1]), inputs.shape[-1]
+    """Return the cells under each window in turn."""
+    sides = tuple(inputs.shape[1:-1])
+    channels = inputs.shape[-1]
     if sides == size and np.prod(places) == 1:
         return inputs
     missing = np.maximum((np.array(places) - 1) * strides + size - sides, 0)
@@ -64,7 +66,8 @@ def _take(cells: tf.Tensor, taken: np.ndarray) -> tf.Tensor:
     @tf.custom_gradient
     def take(cells: tf.Tensor) -> Any:
         def gradient(upstream: tf.Tensor) -> tf.Tensor:
-            batch, count = tf.shape(cells)[0], cells.shape[1]
+            batch = tf.shape(cells)[0]
+            count = cells.shape[1]
             sources = taken + count * tf.range(batch)[:, None]
             sums = tf.math.unsorted_segment_sum(upstream, sources, batch * count)
             return tf.reshape(sums, tf.shape(cells))

@@ -1,230 +1,227 @@
-"""One worker's training loop."""
+"""One worker's training loop. All ranks run it together, and rank 0 decides what they do."""
 
 import math
-import pickle
 import time
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-from trainers.config import Config
-from trainers.errors import RunFailed
-from trainers.runs.checkpoints import Arrays, Position
+from trainers.config import RunConfig
+from trainers.runs.checkpoints import Arrays, TrainState
 from trainers.runs.model_card import weights_sha256
 from trainers.runs.records import Ending, Plan, Result
-from trainers.training.callbacks import Callbacks
-from trainers.training.devices import newer_than_the_build
-from trainers.training.fit_task import FitTask
-from trainers.training.loss_scale import not_finite
+from trainers.training.float16 import Float16Compressor
 from trainers.training.replicas import Replicas
 from trainers.training.reporter import Reporter
-from trainers.training.schedule import Schedule
-from trainers.training.strokes_task import StrokesTask
-from trainers.training.sync import EveryStep, LocalSteps, Taken
+from trainers.training.schedule import ControlFlags, Schedule
+from trainers.training.sync import EveryStep, LocalSGD, Sync
 from trainers.training.sync_choice import choose_sync
-from trainers.training.task import Task
-from trainers.training.xla import compile_step
+from trainers.training.task import Task, Validated
+from trainers.training.variables import average_statistics, copy_from_rank_0
+
+DRIFT_NOTE = "The workers' weights had drifted apart, as XLA allows, so all took rank 0's."
 
 
 class Loop:
-    def __init__(self, replicas: Replicas, reporter: Reporter, config: Config, plan: Plan) -> None:
-        """All ranks must meet here."""
-        self.replicas, self.reporter, self.config, self.plan = replicas, reporter, config, plan
-        self.run = reporter.attempt.run
-        self.task = task = self._build_task()
-        self.step = task.step
-        parts, _ = task.sample()
-        reporter.note(newer_than_the_build())
-        reporter.note(compile_step(self.step, replicas, config, parts[0]))
-        self.choice = choose_sync(replicas, self.step, config, reporter, parts)
-        self.steps_alone = self.choice.sync != "step"
-        reporter.note(self.choice.reason)
+    def __init__(
+        self, task: Task, replicas: Replicas, reporter: Reporter, config: RunConfig, plan: Plan
+    ) -> None:
+        self.task = task
+        self._replicas = replicas
+        self._reporter = reporter
+        self._plan = plan
+        self._run = reporter.attempt.run
 
-        self.position, self._saved_callbacks = self._restore()
-        self.schedule = Schedule(
-            config, task.steps_per_epoch, self.position, plan, task.validation_steps, task.by_epoch
-        )
-        reporter.report.step, reporter.report.sync = self.position.step, self.choice.sync
-        reporter.report.progress = self.schedule.progress(self.position.step)
-        reporter.gradients_ready_at = self.step.ready_at
-        self._judged_in_full = ""  # the checksum of those weights
+        choice = choose_sync(replicas, task, config, reporter)
+        self.is_local_sgd = choice.sync != "step"
+        self.state, residuals = self._restore()
+        self._compressor = Float16Compressor(residuals) if choice.bits == 16 else None
+        self._sync: Sync = EveryStep(replicas, self._compressor)
+        if choice.sync != "step":
+            weights = [variables.trainable for variables in task.variables]
+            self._sync = LocalSGD(replicas, self._compressor, weights, choice.sync)
+        self._schedule = Schedule(config, task, self.state, plan, self._sync.sync_every)
+
+        reporter.note(choice.reason)
+        reporter.begin(self.state.step, self._schedule.budget_fraction(), choice.sync)
+        reporter.sync_timer = self._sync.timer
 
     def train(self) -> Result:
-        self._start_callbacks(self.task.callbacks())
-        spent = self.schedule.progress(self.position.step) >= 1
-        ending: Ending = "finished" if spent else self._take_steps()
-        with self.reporter.phase("checkpoint"):
-            self.reporter.wait_for_checkpoint()
-        if ending != "paused":
-            self.callbacks.end()  # which may bring back earlier weights
-            if self._judged_in_full != weights_sha256(self.step.model):
-                self._validate(in_full=True)
+        """Train until the budget is spent or an ending is asked for. Returns how it ended."""
+        with self.task.training(self._sync.link, with_callbacks=True):
+            ending = self._train_in_rounds()
+            with self._reporter.phase("checkpoint"):
+                self._reporter.wait_for_checkpoint()
+            if ending != "paused" and self.task.finish():
+                self._validate(self._schedule.budget_fraction(), self.state.epoch, is_final=True)
 
-        result = Result(
-            ending=ending, step=self.position.step, weights_sha256=weights_sha256(self.step.model)
-        )
-        if self.replicas.is_chief:
-            with self.reporter.phase("export"):
-                if ending != "paused":
-                    self._export(result)
-                self.reporter.flush()
-                self.reporter.attempt.save_result(result)
+        checksum = weights_sha256(self.task.model)
+        result = Result(ending=ending, step=self.state.step, weights_sha256=checksum)
+        if self._replicas.is_chief:
+            with self._reporter.phase("export"):
+                self._export(result)
         return result
 
-    def rehearse(self) -> None:
-        """Only the steps, to be timed."""
-        self._start_callbacks([])
-        self._take_steps(keep=False)
+    def benchmark(self) -> None:
+        """Take the budget's steps and nothing else, so that they can be timed."""
+        with self.task.training(self._sync.link, with_callbacks=False):
+            while not (flags := self._control_flags()).ending:
+                if flags.end_epoch:
+                    self._next_epoch(flags)
+                else:
+                    self._run_round(flags)
 
-    def _take_steps(self, keep: bool = True) -> Ending:
-        sync, callbacks, have_met = self._sync(keep), self.callbacks, True
-        with self.task.slices(self.position.step, self.steps_alone) as slices:
-            while True:
-                callbacks.before_step(self._epoch(), have_met)
-                with self.reporter.phase("input"):
-                    parts, drawings = next(slices)
-                taken = sync.take_step(parts)  # Where the ranks meet, they hear the orders.
-                self._count_step(taken, drawings)
-                callbacks.after_step(taken.gradients.figures, have_met := taken.met)
+    def _train_in_rounds(self) -> Ending:
+        while True:
+            flags = self._control_flags()
+            if flags.check_drift:
+                self._align_replicas()
+            if flags.end_epoch:
+                self._end_epoch(flags)
+            if flags.save:
+                self._save()
+            if flags.ending:
+                return flags.ending
+            if not flags.save:  # Else time has passed, and a callback may have asked to stop.
+                self._run_round(flags)
 
-                orders = taken.orders
-                if keep and (orders.validate or callbacks.stop):
-                    self._end_epoch(in_full=bool(orders.finish or orders.stop))
-                if keep and (orders.save or callbacks.stop):
-                    self._save()
-                if callbacks.stop and not orders.finish:
-                    self.reporter.end_early()
-                    return "finished"
-                if orders.ending:
-                    return orders.ending
+    def _control_flags(self) -> ControlFlags:
+        """Return rank 0's decision, on every rank."""
+        stops_early = self.task.callbacks.stop_training
+        requested = "finished" if stops_early else self._reporter.requested_ending
+        with self._reporter.phase("sync"):
+            flags = self._replicas.broadcast(self._schedule.decide(requested))
+        self._reporter.report.progress = flags.budget_fraction
+        if stops_early and flags.budget_fraction < 1:
+            self._reporter.end_early()
+        return flags
 
-    def _build_task(self) -> Task:
-        kind = FitTask if self.run.record.is_fit else StrokesTask
-        try:
-            return kind(self.replicas, self.reporter, self.config, self.plan)
-        except (tf.errors.ResourceExhaustedError, MemoryError) as error:
-            raise RunFailed(
-                "The model's weights don't fit a worker's memory, whatever the batch. "
-                "Choose a smaller model, or give each worker more with --gpu-memory."
-            ) from error
+    def _run_round(self, flags: ControlFlags) -> None:
+        """Take up to `flags.steps` steps, and only then read their results."""
+        task = self.task
+        state = self.state
+        results: list[Any] = []
+        rows = []
+        task.callbacks.begin_epoch(state)
+        while len(results) < flags.steps:
+            with self._reporter.phase("input"):
+                batch = task.next_batch()
+            if batch is None:
+                break
+            task.callbacks.begin_batch(state.epoch_step)
+            with self._reporter.phase("compute"):
+                fraction = self._schedule.fraction_for_learning_rate(flags, len(results))
+                results.append(task.train_step(batch, fraction))
+            task.callbacks.end_batch(state.epoch_step, task.training_logs)
 
-    def _restore(self) -> tuple[Position, Sequence[np.ndarray]]:
-        if checkpoint := self.plan.checkpoint:
-            rank = self.replicas.rank if self.steps_alone else 0
-            position, arrays = self.run.checkpoints.load(checkpoint, rank)
-            self.step.restore(arrays)
-            return position, arrays.callbacks
-        self.task.start_afresh()
-        self.step.share_the_chiefs_weights()
-        return Position(), []
+            self._schedule.start_clock()
+            state.advance(self._schedule.seconds)
+            self._reporter.step_done(state.step, batch.samples)
+            rows.append(self._clocks() | {"drawings": batch.global_samples})
+            if task.callbacks.stop_training:
+                break
+        if results:
+            self._end_round(results, rows)
 
-    def _start_callbacks(self, callbacks: list[Any]) -> None:
-        task, epochs = self.task, self.config.validations
-        if task.by_epoch:
-            epochs = task.first_epoch + math.ceil(self.config.budget.epochs or 1)
-        self.callbacks = Callbacks(
-            self.replicas,
-            self.step,
-            self.position,
-            callbacks,
-            epochs=epochs,
-            steps=task.steps_per_epoch,
-        )
-        self.callbacks.begin(self._saved_callbacks)
+    def _end_round(self, results: list[Any], rows: list[dict[str, float]]) -> None:
+        with self._reporter.phase("compute"):
+            own_sums = np.array([sum(replica.numpy() for replica in step) for step in results])
+        with self._reporter.phase("sync"):
+            self._sync.end_round()
+            metric_sums = self._sync.combine(own_sums)
+        self._reporter.round_done(rows, self.task.record_round(metric_sums))
 
-    def _epoch(self) -> int:
-        """As callbacks count."""
-        if self.task.by_epoch:
-            return self.task.first_epoch + self.position.step // self.task.steps_per_epoch
-        return self.schedule.validations
+    def _end_epoch(self, flags: ControlFlags) -> None:
+        self.task.callbacks.begin_epoch(self.state)  # An epoch with no step has not begun yet.
+        is_final = flags.ending in ("finished", "stopped")
+        validated = self._validate(flags.budget_fraction, flags.epochs_due - 1, is_final)
+        with self._reporter.phase("validation"):
+            self.task.callbacks.end_epoch(self.state.epoch, validated.logs)
+        self._next_epoch(flags)
 
-    def _stage(self) -> int:
-        """The number of the validation that is due, from 1."""
-        if self.task.by_epoch:
-            return self.task.first_epoch + math.ceil(self.position.step / self.task.steps_per_epoch)
-        return self.schedule.validations
+    def _next_epoch(self, flags: ControlFlags) -> None:
+        self.state.next_epoch(flags.epochs_due)
+        self.task.end_epoch()
 
-    def _sync(self, keep: bool) -> EveryStep:
-        shared = self.replicas, self.step, self.schedule, self.position, self.reporter
-        if self.choice.sync == "step":
-            return EveryStep(*shared, self.choice.bits)
-        return LocalSteps(*shared, self.choice.bits, self.choice.sync, whole_rounds=not keep)
+    def _validate(self, budget_fraction: float, last_epoch: int, is_final: bool) -> Validated:
+        with self._reporter.phase("validation"):
+            validated = self.task.validate(budget_fraction, is_final)
+        metrics = _finite_numbers(validated.metrics)
+        self._reporter.report.metrics = metrics
+        if self.state.metrics is None:  # The history has one validation for a step.
+            stage = 1 + max(last_epoch, self.state.epoch)
+            row = {"stage": stage, "drawings": validated.samples} | self._clocks()
+            self._reporter.validation_done(row, metrics)
+        self.state.metrics = _finite_numbers(validated.for_ranking)
+        return validated
 
-    def _count_step(self, taken: Taken, drawings: int) -> None:
-        self.schedule.start_clock()
-        position, loss = self.position, taken.gradients.loss
-        position.step, position.seconds = position.step + 1, self.schedule.seconds
-        position.metrics = None
-        if not math.isfinite(loss):  # All ranks will fail when they next meet.
-            return
-        self.reporter.step_done(
-            position.step, self.schedule.progress(position.step), loss, drawings
-        )
-        if self.replicas.is_chief:
-            values = {"loss": round(loss, 5), "learning_rate": float(f"{taken.rate:.5g}")}
-            values |= self.step.objective.cheap_logs(taken.gradients.figures)
-            drawings = self.task.count(position.step - 1)
-            self.reporter.steps.add(**self._clocks(), drawings=drawings, **values)
-            self.reporter.events.add(position.step, "train", **values)
+    def _align_replicas(self) -> None:
+        """Give every replica the same model.
 
-    def _clocks(self) -> dict[str, float]:
-        held = self.plan.worker_seconds + self.plan.workers * (time.time() - self.plan.created)
-        seconds = round(self.position.seconds, 3)
-        return {"step": self.position.step, "seconds": seconds, "worker_seconds": round(held, 3)}
+        Equal gradients needn't give bit-equal weights, since XLA may choose other kernels on each
+        rank. Left alone, such drift would grow.
+        """
+        variables = self.task.variables
+        with self._reporter.phase("checkpoint"):
+            average_statistics(self._replicas, variables)
+            shared = [v.model if self.is_local_sgd else v.model + v.optimizer for v in variables]
+            if copy_from_rank_0(self._replicas, shared):
+                self._reporter.note(DRIFT_NOTE)
 
-    def _end_epoch(self, in_full: bool) -> None:
-        logs = self.callbacks.training_logs()
-        logs |= {f"val_{name}": value for name, value in self._validate(in_full).items()}
-        with self.reporter.phase("validation"):
-            self.callbacks.end_epoch(logs)
-
-    def _validate(self, in_full: bool) -> dict[str, Any]:
-        """Checkpoints are all ranked by the subset, so that they compare. All ranks meet here."""
-        position, reporter, task = self.position, self.reporter, self.task
-        with reporter.phase("validation"):
-            logs = self.callbacks.training_logs() if task.by_epoch else {}
-            progress = self.schedule.progress(position.step)
-            found = task.validate(position.step, progress, in_full, self.callbacks.keras)
-        self._judged_in_full = weights_sha256(self.step.model) if in_full or task.by_epoch else ""
-        prefix = "val_" if task.by_epoch else ""
-        reporter.report.metrics = metrics = _numbers(logs) | _numbers(found.metrics, prefix)
-        if self.replicas.is_chief and position.metrics is None:
-            row = {"stage": self._stage(), "drawings": found.drawings} | metrics | self._clocks()
-            reporter.validations.add(**row)
-            reporter.events.add(position.step, "validation", **metrics)
-        position.metrics = _numbers(found.for_ranking, prefix)
-        return found.for_ranking
+    def _restore(self) -> tuple[TrainState, list[np.ndarray]]:
+        """Returns the state to go on from, and this worker's float16 residuals."""
+        if not self._plan.checkpoint:
+            self.task.restore(state := TrainState(), None)
+            copy_from_rank_0(self._replicas, [variables.model for variables in self.task.variables])
+            return state, []
+        rank = self._replicas.rank
+        state, arrays = self._run.checkpoints.load(self._plan.checkpoint, rank, self.is_local_sgd)
+        self.task.restore(state, arrays)
+        return state, list(arrays.residuals)
 
     def _save(self) -> None:
-        """All ranks must meet here."""
-        checkpoints, replicas = self.run.checkpoints, self.replicas
-        attempt, position = self.reporter.attempt.number, self.position.model_copy()
-        with self.reporter.phase("checkpoint"):
-            if self.steps_alone:  # The last one must be whole before this one prunes any.
-                self.reporter.wait_for_checkpoint()
-                replicas.table([0])
-            self.step.equalize()
-            if replicas.is_chief:
-                weights = self.step.model.get_weights()
-                if not all(np.isfinite(array).all() for array in weights):
-                    raise not_finite("model", position.step)
-                arrays = Arrays(weights, self.step.optimizer_state(), self.callbacks.saved())
-                workers = replicas.workers if self.steps_alone else 1
-                self.reporter.save(partial(checkpoints.save, attempt, position, arrays, workers))
-            elif self.steps_alone:
-                own = attempt, position.step, replicas.rank, self.step.optimizer_state()
-                self.reporter.save(partial(checkpoints.save_optimizer, *own))
+        """Start writing a checkpoint. Rank 0 writes the model, and the others their own state."""
+        checkpoints = self._run.checkpoints
+        attempt = self._reporter.attempt.number
+        rank = self._replicas.rank
+        all_ranks_write = self.is_local_sgd or self._compressor is not None
+        with self._reporter.phase("checkpoint"):
+            if all_ranks_write:  # The last checkpoint must be whole before this one prunes any.
+                self._reporter.wait_for_checkpoint()
+                self._replicas.barrier()
+            residuals = self._compressor.residuals() if self._compressor else []
+            arrays = self.task.arrays()._replace(residuals=residuals)
+            if rank == 0:
+                writers = self._replicas.workers if all_ranks_write else 1
+                state = self.state.model_copy()
+                self._reporter.save(partial(checkpoints.save, attempt, state, arrays, writers))
+            elif all_ranks_write:
+                own = Arrays([], arrays.optimizer if self.is_local_sgd else [], (), residuals)
+                save = partial(checkpoints.save_worker_part, attempt, self.state.step, rank, own)
+                self._reporter.save(save)
 
     def _export(self, result: Result) -> None:
-        if self.config.callbacks:
-            self.run.callback_states.write(pickle.dumps(self.callbacks.states()))
-        self.task.export(result)
+        if result.ending != "paused":
+            # A model whose learning rate has run its course beats one that was cut short.
+            kept = self._run.finished_model() if result.ending == "stopped" else None
+            self.task.export(result, keep_model=kept is not None)
+            if kept:
+                self._reporter.keep_model(kept.step)
+        self._reporter.flush()
+        self._reporter.attempt.save_result(result)
+
+    def _clocks(self) -> dict[str, float]:
+        plan = self._plan
+        worker_seconds = plan.worker_seconds + plan.workers * (time.time() - plan.created)
+        return {
+            "step": self.state.step,
+            "seconds": round(self.state.seconds, 3),
+            "worker_seconds": round(worker_seconds, 3),
+        }
 
 
-def _numbers(logs: dict[str, Any], prefix: str = "") -> dict[str, float]:
-    """What a run's records can hold. A metric may also be a list, or NaN."""
-    scalars = {name: value for name, value in logs.items() if isinstance(value, int | float)}
-    return {prefix + name: value for name, value in scalars.items() if math.isfinite(value)}
+def _finite_numbers(logs: dict[str, Any]) -> dict[str, float]:
+    """Return what a run's records can hold. A metric may also be a list, or NaN."""
+    numbers = {name: value for name, value in logs.items() if isinstance(value, int | float)}
+    return {name: value for name, value in numbers.items() if math.isfinite(value)}

@@ -1,10 +1,9 @@
-"""Dynamic loss scaling for float16, and what it can't cure."""
+"""Dynamic loss scaling for float16, within the graph, so that no step waits for the host."""
 
-import math
+import tensorflow as tf
 
 from trainers.errors import RunFailed
-from trainers.runs.checkpoints import Position
-from trainers.training.step import Gradients
+from trainers.runs.checkpoints import TrainState
 
 STEPS_BEFORE_DOUBLING = 2000
 
@@ -18,25 +17,16 @@ def not_finite(what: str, step: int) -> RunFailed:
 
 
 class LossScale:
-    """Its state is part of the position, and so of each checkpoint."""
+    """One replica's factor on the loss, which keeps small gradients within float16's range."""
 
-    def __init__(self, position: Position, precision: str) -> None:
-        self._position, self._is_on = position, precision == "float16"
+    def __init__(self) -> None:
+        start = TrainState()
+        self.factor = tf.Variable(start.loss_scale, trainable=False)
+        self.steps = tf.Variable(start.steps_at_scale, dtype=tf.int64, trainable=False)
 
-    @property
-    def value(self) -> float:
-        return self._position.loss_scale if self._is_on else 1.0
-
-    def is_hopeless(self, gradients: Gradients) -> bool:
-        overflowed = not math.isfinite(gradients.norm) and self.value <= 1
-        return overflowed or not math.isfinite(gradients.loss)
-
-    def admits(self, gradients: Gradients) -> bool:
-        """Whether to apply them. After an overflow the step is skipped, and the scale halved."""
-        position, finite = self._position, math.isfinite(gradients.norm)
-        if self._is_on:
-            position.steps_at_scale += 1
-            if not finite or position.steps_at_scale >= STEPS_BEFORE_DOUBLING:
-                position.loss_scale *= 2 if finite else 0.5
-                position.steps_at_scale = 0
-        return finite
+    def update(self, is_finite: tf.Tensor) -> None:
+        """Halve the factor after an overflow, and double it after many steps without one."""
+        steps = self.steps + 1
+        grows = steps >= STEPS_BEFORE_DOUBLING
+        self.factor.assign(self.factor * tf.where(is_finite, tf.where(grows, 2.0, 1.0), 0.5))
+        self.steps.assign(tf.where(is_finite & ~grows, steps, 0 * steps))

@@ -5,10 +5,9 @@ operations for each weight where TensorFlow has a fused one.
 """
 
 import math
-from collections.abc import Collection, Sequence
-from typing import Any, Protocol
+from collections.abc import Sequence
+from typing import NamedTuple
 
-import keras
 import tensorflow as tf
 
 from trainers import config
@@ -19,117 +18,110 @@ NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 EPSILON = 1e-7
 
 
-class Updater(Protocol):
-    @property
-    def state(self) -> Sequence[Any]: ...
+class Scalars(NamedTuple):
+    """Of one step, in the type of the weights."""
 
-    def rate_at(self, progress: float) -> float: ...
-
-    def set_rate(self, rate: float) -> None:
-        """As a callback has asked."""
-
-    def apply(self, gradients: Sequence[tf.Tensor], rate: tf.Tensor) -> None: ...
-
-
-class KerasOptimizer:
-    """The one that a model was compiled with. It has its own schedule, clipping and averages."""
-
-    def __init__(self, model: keras.Model, unused: Collection[int]) -> None:
-        self._variables, self._unused = model.trainable_variables, unused
-        if not model.optimizer.built:
-            model.optimizer.build(self._variables)
-        # The step scales the loss itself, since all ranks must agree on an overflow.
-        self._optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
-
-    @property
-    def state(self) -> Sequence[Any]:
-        return self._optimizer.variables
-
-    def rate_at(self, progress: float) -> float:
-        return float(self._optimizer.learning_rate)
-
-    def set_rate(self, rate: float) -> None:
-        self._optimizer.learning_rate = rate
-
-    def apply(self, gradients: Sequence[tf.Tensor], rate: tf.Tensor) -> None:
-        scale = self._optimizer.loss_scale_factor or 1  # It divides by that.
-        used = [index for index in range(len(gradients)) if index not in self._unused]
-        self._optimizer.apply(
-            [gradients[i] * scale for i in used], [self._variables[i] for i in used]
-        )
+    learning_rate: tf.Tensor
+    decay: tf.Tensor  # the fraction of a weight that this step takes away
+    beta_1: tf.Tensor
+    beta_2: tf.Tensor
+    beta_1_power: tf.Tensor
+    beta_2_power: tf.Tensor
 
 
 class Optimizer:
-    """A recipe's. A rate that a callback sets is the peak of its schedule."""
+    """AdamW, Adam, SGD with momentum, or Muon for the hidden matrices and AdamW for the rest."""
 
     def __init__(
         self, settings: config.Optimizer, weights: Sequence[tf.Variable], precision: str
     ) -> None:
-        self._settings, self._weights = settings, weights
+        self._settings = settings
+        self._weights = weights
         self._matrices = _hidden_matrices(weights) if settings.name == "muon" else set()
         self._orthogonalise_in = "bfloat16" if precision == "bfloat16" else "float32"
         slots = 2 if settings.name != "sgd" else int(settings.momentum > 0)
         self._slots = [[_zeros_beside(weight) for _ in range(slots)] for weight in weights]
         with tf.device(weights[0].device):
-            self._steps, self._rate = tf.Variable(0, dtype=tf.int64), tf.Variable(0.0)
+            self._steps = tf.Variable(0, dtype=tf.int64)
+            self._learning_rate = tf.Variable(0.0)
 
     @property
     def state(self) -> list[tf.Variable]:
-        return [self._steps, self._rate, *(slot for slots in self._slots for slot in slots)]
+        return [
+            self._steps,
+            self._learning_rate,
+            *(slot for slots in self._slots for slot in slots),
+        ]
 
-    def rate_at(self, progress: float) -> float:
-        return self._settings.rate_at(progress)
+    def apply(self, gradients: Sequence[tf.Tensor], learning_rate: tf.Tensor) -> None:
+        name = self._settings.name
+        self._learning_rate.assign(learning_rate)
+        scalars_by_type = self._next_scalars(learning_rate)
+        for index, (weight, gradient) in enumerate(zip(self._weights, gradients, strict=True)):
+            scalars = scalars_by_type[weight.dtype]
+            slots = self._slots[index]
+            if name in ("adamw", "muon") and len(weight.shape) > 1:
+                weight.assign_sub(weight * scalars.decay, read_value=False)
+            if index in self._matrices:
+                self._muon(weight, slots[0], gradient, scalars)
+            elif name == "sgd":
+                _sgd(weight, slots, gradient, scalars)
+            else:
+                _adam(weight, slots, gradient, scalars)
 
-    def set_rate(self, rate: float) -> None:
-        self._settings = self._settings.model_copy(update={"learning_rate": rate})
-
-    def apply(self, gradients: Sequence[tf.Tensor], rate: tf.Tensor) -> None:
-        settings = self._settings
-        self._rate.assign(rate)
+    def _next_scalars(self, learning_rate: tf.Tensor) -> dict[tf.DType, Scalars]:
+        """Count a step, and return its scalars in each type that the weights have."""
         steps = tf.cast(self._steps.assign_add(1), tf.float32)
-        betas = settings.momentum, 0.99 if settings.name == "muon" else 0.999
-        scalars = [rate, rate * settings.weight_decay, *betas, *(beta**steps for beta in betas)]
-        as_type = {
-            dtype: [tf.cast(scalar, dtype) for scalar in scalars]
+        beta_1 = self._settings.momentum
+        beta_2 = 0.99 if self._settings.name == "muon" else 0.999
+        decay = learning_rate * self._settings.weight_decay
+        scalars = Scalars(learning_rate, decay, beta_1, beta_2, beta_1**steps, beta_2**steps)
+        return {
+            dtype: Scalars(*(tf.cast(scalar, dtype) for scalar in scalars))
             for dtype in {weight.dtype for weight in self._weights}
         }
-        for index, (weight, gradient) in enumerate(zip(self._weights, gradients, strict=True)):
-            rate, decay, beta_1, beta_2, power_1, power_2 = as_type[weight.dtype]
-            slots = self._slots[index]
-            if settings.name in ("adamw", "muon") and len(weight.shape) > 1:
-                weight.assign_sub(weight * decay, read_value=False)
-            if index in self._matrices:
-                self._muon(weight, slots[0], gradient, rate, beta_1)
-            elif settings.name != "sgd":
-                tf.raw_ops.ResourceApplyAdam(
-                    var=weight.handle, m=slots[0].handle, v=slots[1].handle, grad=gradient, lr=rate,
-                    beta1=beta_1, beta2=beta_2, beta1_power=power_1, beta2_power=power_2,
-                    epsilon=tf.constant(EPSILON, weight.dtype),
-                )  # fmt: skip
-            elif slots:
-                tf.raw_ops.ResourceApplyKerasMomentum(
-                    var=weight.handle,
-                    accum=slots[0].handle,
-                    lr=rate,
-                    grad=gradient,
-                    momentum=beta_1,
-                )
-            else:
-                weight.assign_sub(rate * gradient, read_value=False)
 
     def _muon(
-        self,
-        weight: tf.Variable,
-        slot: tf.Variable,
-        gradient: tf.Tensor,
-        rate: tf.Tensor,
-        beta: tf.Tensor,
+        self, weight: tf.Variable, slot: tf.Variable, gradient: tf.Tensor, scalars: Scalars
     ) -> None:
         """Move along the orthogonalised momentum. By Keller Jordan and others, 2024."""
-        momentum = slot * beta + gradient
+        momentum = slot * scalars.beta_1 + gradient
         slot.assign(momentum, read_value=False)
-        direction = orthogonalised(gradient + beta * momentum, self._orthogonalise_in)
-        weight.assign_sub(direction * (MATRIX_RATE * rate), read_value=False)
+        direction = orthogonalised(gradient + scalars.beta_1 * momentum, self._orthogonalise_in)
+        weight.assign_sub(direction * (MATRIX_RATE * scalars.learning_rate), read_value=False)
+
+
+def _adam(
+    weight: tf.Variable, slots: Sequence[tf.Variable], gradient: tf.Tensor, scalars: Scalars
+) -> None:
+    mean, mean_square = slots
+    tf.raw_ops.ResourceApplyAdam(
+        var=weight.handle,
+        m=mean.handle,
+        v=mean_square.handle,
+        grad=gradient,
+        lr=scalars.learning_rate,
+        beta1=scalars.beta_1,
+        beta2=scalars.beta_2,
+        beta1_power=scalars.beta_1_power,
+        beta2_power=scalars.beta_2_power,
+        epsilon=tf.constant(EPSILON, weight.dtype),
+    )
+
+
+def _sgd(
+    weight: tf.Variable, slots: Sequence[tf.Variable], gradient: tf.Tensor, scalars: Scalars
+) -> None:
+    if not slots:
+        weight.assign_sub(scalars.learning_rate * gradient, read_value=False)
+        return
+    tf.raw_ops.ResourceApplyKerasMomentum(
+        var=weight.handle,
+        accum=slots[0].handle,
+        lr=scalars.learning_rate,
+        grad=gradient,
+        momentum=scalars.beta_1,
+    )
 
 
 def _zeros_beside(weight: tf.Variable) -> tf.Variable:
@@ -144,13 +136,15 @@ def _hidden_matrices(weights: Sequence[tf.Variable]) -> set[int]:
 
 
 def orthogonalised(values: tf.Tensor, dtype: str = "float32") -> tf.Tensor:
-    """The matrix of all axes by the last, with its larger singular values brought near 1."""
+    """Return the matrix of all axes by the last, with its larger singular values brought near 1."""
     matrix = tf.reshape(values, [-1, values.shape[-1]])
     matrix = tf.cast(matrix * tf.math.rsqrt(2 * tf.nn.l2_loss(matrix) + 1e-20), dtype)
-    tall, identity = matrix.shape[0] >= matrix.shape[1], tf.eye(min(matrix.shape), dtype=dtype)
+    tall = matrix.shape[0] >= matrix.shape[1]
+    identity = tf.eye(min(matrix.shape), dtype=dtype)
     for turn in range(3):
         gram = tf.matmul(matrix, matrix, transpose_a=tall, transpose_b=not tall)
-        square, (a, b, c) = gram @ gram, NEWTON_SCHULZ
+        square = gram @ gram
+        a, b, c = NEWTON_SCHULZ
         if turn == 0:  # A closer bound on the largest singular value saves two of the usual five.
             gain = (2 * tf.nn.l2_loss(tf.cast(square, tf.float32)) + 1e-20) ** -0.125
             a, b, c = (tf.cast(f * gain**power, dtype) for f, power in ((a, 1), (b, 3), (c, 5)))

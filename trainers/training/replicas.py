@@ -1,88 +1,126 @@
-"""The replicas of a run, as one worker sees them. A worker has one for each of its GPUs."""
+"""The replicas of a run as one worker sees them, and the messages between workers.
 
-from collections.abc import Callable, Sequence
+A worker has one replica of the model for each of its GPUs. Messages go from host to host, so they
+never wait for a GPU. Every rank must make the same calls in the same order.
+"""
+
+import pickle
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
+from trainers.training.collectives import Group, next_power_of_two
+
 T = TypeVar("T")
+FEWEST_VALUES = 64  # in a message. Rank 0's control flags fit in so many.
+MOST_VALUES = 1 << 20  # A longer message is sent in pieces.
 
 
 class Replicas:
-    def __init__(self, strategy: tf.distribute.Strategy, rank: int = 0, workers: int = 1) -> None:
-        self.strategy, self.rank, self.workers = strategy, rank, workers
+    def __init__(
+        self,
+        strategy: tf.distribute.Strategy,
+        rank: int = 0,
+        workers: int = 1,
+        method: str = "ring",
+        address: str = "127.0.0.1",
+    ) -> None:
+        """The strategy connects the workers and names the devices.
+
+        `method` is "ring" or "nccl". `address` is where the other workers reach this one.
+        """
+        self.address = address
+        self.strategy = strategy
+        self.rank = rank
+        self.workers = workers
         self.count: int = strategy.num_replicas_in_sync
-        each = self.count // workers
-        self.local = range(rank * each, (rank + 1) * each)
-        plain = strategy is tf.distribute.get_strategy() and not tf.distribute.has_strategy()
-        self.devices: Sequence[str] = [""] if plain else strategy.extended.worker_devices
+        # With the default strategy the model places itself, so its one device has no name.
+        is_default = strategy is tf.distribute.get_strategy()
+        self.devices: list[str] = [""] if is_default else list(strategy.extended.worker_devices)
+        self.local = range(rank * len(self.devices), (rank + 1) * len(self.devices))
         first = tf.DeviceSpec.from_string(self.devices[0])
         self.host = first.replace(device_type="CPU", device_index=0).to_string()
-        self._sum = self.function(all_reduce, any_shape=False)
+
+        self.all_devices = Group(self.devices, self.count, method)
+        self.own_devices = Group(self.devices, len(self.devices), method, subgroup=rank)
+        self._hosts = Group([self.host], workers, "ring")
 
     @property
     def is_chief(self) -> bool:
         return self.rank == 0
 
-    def spread(self, values: Sequence[Any]) -> Any:
-        """Hand one value to each of this worker's replicas."""
-        if len(values) == 1:
-            return values[0]
-        return self.strategy.experimental_distribute_values_from_function(
-            lambda context: values[context.replica_id_in_sync_group % len(values)]
-        )
+    def try_devices(self) -> None:
+        """All-reduce once among the devices, which is when NCCL connects them, or hangs."""
 
-    def gather(self, value: Any) -> tuple[Any, ...]:
-        """The reverse of `spread`."""
-        return self.strategy.experimental_local_results(value)
+        def all_reduce(local_index: int) -> tf.Tensor:
+            return self.all_devices.all_reduce(tf.ones(1), local_index)
 
-    def each(self, make: Callable[[], T]) -> list[T]:
-        """One for each of this worker's replicas, made on its device."""
+        if self.count > 1:
+            tf.function(lambda: self.on_each(all_reduce), autograph=False)()[0].numpy()
+
+    def on_each(self, make: Callable[[int], T]) -> list[T]:
+        """Return `make(index)` for each of this worker's replicas, called on its device."""
         made = []
-        for device in self.devices:
+        for index, device in enumerate(self.devices):
             with tf.device(device or None):
-                made.append(make())
+                made.append(make(index))
         return made
 
-    def here(self) -> int:
-        """Within `function`, which of this worker's replicas is being traced."""
-        if len(self.local) == 1:
-            return 0
-        number = tf.distribute.get_replica_context().replica_id_in_sync_group
-        return int(tf.get_static_value(number)) % len(self.local)
+    def to_tensors(self, arrays: Any) -> Any:
+        """Return nested arrays as tensors on the host. A step's graph copies them to its device."""
+        with tf.device(self.host):
+            return tf.nest.map_structure(_to_tensor, arrays)
 
-    def function(
-        self, on_each_replica: Callable[..., Any], any_shape: bool = True
-    ) -> Callable[..., Any]:
-        """As one graph that takes and gives what `spread` does.
+    def sum(self, values: Any) -> np.ndarray:
+        """Return the sum of every worker's `values`, in float64."""
+        values = np.asarray(values, np.float64)
+        return self._sum_over_hosts(values.ravel()).reshape(values.shape)
 
-        A collective keeps the shape that it first had, so it can't be traced for `any_shape`.
-        """
-        return tf.function(
-            lambda *values: self.strategy.run(on_each_replica, values),
-            autograph=False,
-            reduce_retracing=any_shape,
-        )
+    def all_gather(self, value: float) -> np.ndarray:
+        """Return every worker's `value`, by rank."""
+        return self.sum([value if rank == self.rank else 0 for rank in range(self.workers)])
 
-    def sum(self, values: np.ndarray) -> np.ndarray:
-        """The float32 sum of every worker's `values`. All ranks must meet here."""
+    def barrier(self) -> None:
+        """Return once every worker has called this."""
+        self.sum(0)
+
+    def broadcast(self, value: T, source: int = 0) -> T:
+        """Return the `value` that the rank `source` passed. The others' are ignored."""
         if self.workers == 1:
-            return np.asarray(values, np.float32)
-        ours = tf.constant(np.ravel(values), tf.float32)
-        others = [tf.zeros_like(ours)] * (len(self.local) - 1)
-        summed = self.gather(self._sum(self.spread([ours, *others])))[0]
-        return summed.numpy().reshape(np.shape(values))
+            return value
+        data = pickle.dumps(value) if self.rank == source else b""
+        padded = data + bytes(-len(data) % 8)
+        words = np.concatenate([[len(padded) // 8], np.frombuffer(padded, np.int64)])
 
-    def table(self, row: Sequence[float]) -> np.ndarray:
-        """Every worker's row, by rank. All ranks must meet here."""
-        rows = np.zeros((self.workers, len(row)), np.float32)
-        rows[self.rank] = row
-        return self.sum(rows)
+        # The first message starts with the length, which says whether there is another.
+        head = self._sum_over_hosts(_with_length(words[:FEWEST_VALUES], FEWEST_VALUES))
+        remaining = max(0, 1 + head[0] - FEWEST_VALUES)
+        tail = self._sum_over_hosts(_with_length(words[FEWEST_VALUES:], remaining))
+        if self.rank == source:
+            return value
+        return pickle.loads(head[1:].tobytes() + tail.tobytes())
+
+    def _sum_over_hosts(self, values: np.ndarray) -> np.ndarray:
+        """Each length needs a key of its own, so lengths are padded to a power of two."""
+        if self.workers == 1 or not len(values):
+            return values
+        sums = []
+        for start in range(0, len(values), MOST_VALUES):
+            piece = values[start : start + MOST_VALUES]
+            padded = _with_length(piece, max(FEWEST_VALUES, next_power_of_two(len(piece))))
+            with tf.device(self.host):
+                sums.append(self._hosts.all_reduce(tf.constant(padded)).numpy()[: len(piece)])
+        return np.concatenate(sums)
 
 
-def all_reduce(values: tf.Tensor, bits: int = 32) -> tf.Tensor:
-    """The sum over all replicas. In 16 bits it travels as bfloat16, which can't overflow."""
-    # The copy gives the tensor a device, without which the strategy refuses it.
-    sent = tf.cast(values, tf.bfloat16) if bits == 16 else tf.identity(values)
-    return tf.cast(tf.distribute.get_replica_context().all_reduce("SUM", sent), tf.float32)
+def _to_tensor(value: Any) -> Any:
+    """What isn't an array or a number stays as it is."""
+    return tf.constant(value) if isinstance(value, np.ndarray | np.generic | float | int) else value
+
+
+def _with_length(values: np.ndarray, length: int) -> np.ndarray:
+    padded = np.zeros(length, values.dtype)
+    padded[: len(values)] = values
+    return padded

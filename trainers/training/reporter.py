@@ -1,12 +1,13 @@
 """A worker's link to the run folder. Storage is slow, so the loop leaves it to threads."""
 
+import math
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import Self
+from typing import Literal, Self
 
 import psutil
 import tensorflow as tf
@@ -14,27 +15,34 @@ import tensorflow as tf
 from trainers.errors import StorageError
 from trainers.gpus import visible_gpus
 from trainers.runs.pace import pace_of
+from trainers.runs.printed import PrintedOutput
 from trainers.runs.records import PHASES, Ending, WorkerReport
 from trainers.runs.run import Attempt
 from trainers.runs.series import SeriesWriter
+from trainers.training.step import SyncTimer
 from trainers.training.tensorboard import EventWriter
 
 SAMPLE_SECONDS = 5
 
 
 class Reporter:
+    """Keeps the worker's report and the history, and hears requests to stop or pause."""
+
     def __init__(self, attempt: Attempt, rank: int, node: str = "") -> None:
         self.attempt = attempt
         gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "")
         self.report = WorkerReport(rank=rank, node=node, visible_gpus=gpus)
         self.requested_ending: Ending | None = None
-        self.steps = SeriesWriter(attempt.steps)
-        self.validations = SeriesWriter(attempt.validations)
+        self.has_stepped = False  # The first step compiles, so it counts towards no speed.
+        self.sync_timer: SyncTimer | None = None
+        self.output = PrintedOutput(attempt)
+        self._steps = SeriesWriter(attempt.steps)
+        self._validations = SeriesWriter(attempt.validations)
         self._usage = SeriesWriter(attempt.usage(rank))
-        self.events = EventWriter(attempt.run.tensorboard, attempt.number)
+        self._events = EventWriter(attempt.run.tensorboard, attempt.number)
+        self._phase_began = 0.0
+        self._sync_seconds_counted = 0.0
         self._flushing = threading.Lock()
-        self.gradients_ready_at: Callable[[], float] = lambda: 0.0
-        self._warm, self._phase_began = False, 0.0
         self._saver = ThreadPoolExecutor(1, thread_name_prefix="checkpoint")
         self._saving: Future[None] | None = None
         self._closing = threading.Event()
@@ -49,14 +57,22 @@ class Reporter:
         self._thread.join()
         self._saver.shutdown()
 
+    def begin(self, step: int, budget_fraction: float, sync: Literal["step"] | int) -> None:
+        self.report.step = step
+        self.report.progress = budget_fraction
+        self.report.sync = sync
+
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
-        started, counts = time.perf_counter(), self._warm and name in PHASES
-        if self._warm:
-            self.report.phase, self._phase_began = name, time.time()
+        """Say what the worker is doing within the block, and count its time."""
+        is_timed = self.has_stepped and name in PHASES
+        if self.has_stepped:
+            self.report.phase = name
+            self._phase_began = time.time()
         self.beat()
+        started = time.perf_counter()
         yield
-        if counts:
+        if is_timed:
             self.report.seconds[name] += time.perf_counter() - started
 
     @contextmanager
@@ -68,32 +84,54 @@ class Reporter:
         self.report.phase = "starting"
         self.beat()
 
-    def count_as_sync(self, seconds: float) -> None:
-        """The part of the last `compute` phase that went to waiting for the all-reduce."""
-        if self._warm:
-            self.report.seconds["compute"] -= seconds
-            self.report.seconds["sync"] += seconds
-
     def note(self, text: str | None) -> None:
         """Tell the user, once."""
-        if text:
+        if text and text not in self.report.notes:
             self.report.notes = [*self.report.notes, text]
 
     def end_early(self) -> None:
         self.note(f"Training was stopped early, at step {self.report.step:,}.")
         self.report.progress = 1.0
 
+    def keep_model(self, step: int) -> None:
+        """Say that the run's model stays that of an earlier step, and give that model's metrics."""
+        self.note(f"The run keeps its finished model of step {step:,}, until it finishes again.")
+        if validation := self.attempt.run.validation_report():
+            self.report.metrics = validation.metrics
+
     def beat(self) -> None:
+        """Show the watchdog that the worker moves."""
         self.report.beats += 1
 
-    def step_done(self, step: int, progress: float, loss: float, drawings: int) -> None:
+    def step_done(self, step: int, samples: int) -> None:
+        self.report.step = step
+        if self.has_stepped:
+            self.report.drawings += samples
+        else:
+            self._take_sync_seconds()
+            self.has_stepped = True
+
+    def round_done(
+        self, clocks: Sequence[dict[str, float]], metrics: Sequence[dict[str, float]]
+    ) -> None:
+        """Add a round's steps to the history. Each has its clocks, and metrics with a `loss`."""
         report = self.report
-        report.step, report.progress = step, progress
-        report.loss = loss if report.loss is None else 0.9 * report.loss + 0.1 * loss
-        report.drawings += drawings if self._warm else 0
-        self._warm = True
+        waited = min(self._take_sync_seconds(), report.seconds["compute"])
+        report.seconds["compute"] -= waited
+        report.seconds["sync"] += waited
+        for row, values in zip(clocks, metrics, strict=True):
+            if math.isfinite(loss := values["loss"]):
+                report.loss = loss if report.loss is None else 0.9 * report.loss + 0.1 * loss
+            if report.rank == 0:
+                self._steps.add(**row, **values)
+                self._events.add(int(row["step"]), "train", **values)
         if self._saving and self._saving.done():
             self.wait_for_checkpoint()
+
+    def validation_done(self, clocks: dict[str, float], metrics: dict[str, float]) -> None:
+        if self.report.rank == 0:
+            self._validations.add(**metrics | clocks)
+            self._events.add(int(clocks["step"]), "validation", **metrics)
 
     def save(self, checkpoint: Callable[[], object]) -> None:
         """Write a checkpoint while training goes on. If that fails, a later call raises."""
@@ -112,39 +150,55 @@ class Reporter:
 
     def flush(self) -> None:
         with self._flushing:
-            for series in (self.steps, self.validations, self._usage):
+            for series in (self._steps, self._validations, self._usage):
                 series.flush()
+            self.output.save()
             with suppress(tf.errors.OpError):  # Its scratch file may be on a full disk.
-                self.events.flush()
+                self._events.flush()
+
+    def _take_sync_seconds(self) -> float:
+        """Return how long the steps have waited for their all-reduces since the last call."""
+        before = self._sync_seconds_counted
+        self._sync_seconds_counted = self.sync_timer.total_seconds() if self.sync_timer else 0.0
+        return self._sync_seconds_counted - before
 
     def _keep_up(self) -> None:
-        pace, began = pace_of(self.attempt.folder), time.time()
-        sampled, flushed, written = 0.0, 0.0, None
+        """Read and write the run folder, until the reporter is closed."""
+        pace = pace_of(self.attempt.folder)
+        report = self.report
+        began = time.time()
+        sampled_at = flushed_at = 0.0
+        written = None
         while True:
-            closing, now, report = self._closing.is_set(), time.time(), self.report
+            is_closing = self._closing.is_set()
+            now = time.time()
             # Only a checkpoint that can't be written ends the run. This tries again soon.
             with suppress(StorageError):
                 if report.rank == 0:
                     self.requested_ending = self.attempt.requested_ending()
-                if now - sampled >= SAMPLE_SECONDS:
-                    sampled = now
+                if now - sampled_at >= SAMPLE_SECONDS:
+                    sampled_at = now
                     self._sample_usage()
                 # Often at first, when someone is watching for the curve to appear.
-                if closing or now - flushed >= min(pace.flush, pace.beat + 1 + (now - began) / 30):
-                    flushed = now
+                flush_every = min(pace.flush, pace.beat + 1 + (now - began) / 30)
+                if is_closing or now - flushed_at >= flush_every:
+                    flushed_at = now
                     self.flush()
-                state = (self._warm or report.phase, report.drawings > 0, report.metrics)
-                if closing or state != written or now - report.updated >= pace.beat:
-                    report.updated, written = now, state
-                    self.attempt.save_report(self._as_it_stands())
-            if closing:
+                news = (self.has_stepped or report.phase, report.loss is None, report.metrics)
+                if is_closing or news != written or now - report.updated >= pace.beat:
+                    report.updated = now
+                    written = news
+                    self.attempt.save_report(self._current_report())
+                    self.output.save()
+            if is_closing:
                 return
             self._closing.wait(pace.look)
 
-    def _as_it_stands(self) -> WorkerReport:
+    def _current_report(self) -> WorkerReport:
         """Only the step's graph knows when it has begun to wait for the others, so it is asked."""
         report = self.report
-        if report.phase == "compute" and self.gradients_ready_at() > self._phase_began:
+        timer = self.sync_timer
+        if report.phase == "compute" and timer and timer.ready_at() > self._phase_began:
             return report.model_copy(update={"phase": "sync", "beats": report.beats + 1})
         return report
 

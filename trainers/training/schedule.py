@@ -1,134 +1,172 @@
-"""Rank 0's decisions. Ranks that read their own clocks would disagree, and hang."""
+"""Rank 0's decisions: how many steps come next, and when to validate, save and stop.
+
+Training goes in rounds of steps. Between two rounds rank 0 decides, and broadcasts its control
+flags. Ranks that read their own clocks would disagree, and wait for each other for ever.
+"""
 
 import math
 import time
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from trainers.config import Config
-from trainers.runs.checkpoints import Position
+from trainers.config import RunConfig
+from trainers.runs.checkpoints import TrainState
 from trainers.runs.records import Ending, Plan
 
-FIRST_ROUND = 3  # steps, under a budget of minutes, until their pace is known
+ROUND_SECONDS = 0.5  # under `sync=step`. It bounds the delay of a stop, and of the progress shown.
+MOST_ROUND_STEPS = 512  # likewise. A round's results wait on the device until it ends.
+FIRST_ROUND_STEPS = 3  # until the pace of the steps is known
+DRIFT_CHECK_SECONDS = 60
 
 
-class Orders(NamedTuple):
-    """What rank 0 has decided. It travels with an all-reduce, so all ranks hear it at one step."""
+class Timeline(Protocol):
+    """What the schedule needs to know of a task. Steps count from the run's first."""
 
-    progress: float = 0.0
-    next_round: float = 0.0  # under `sync=N`, the steps until the workers meet again
-    validate: float = 0.0
-    save: float = 0.0
-    finish: float = 0.0
-    stop: float = 0.0
-    pause: float = 0.0
+    validation_cost: float  # in steps that take as long as a validation
 
-    @property
-    def ending(self) -> Ending | None:
-        return (
-            "finished"
-            if self.finish
-            else "stopped"
-            if self.stop
-            else "paused"
-            if self.pause
-            else None
-        )
+    def total_steps(self) -> float:
+        """Return the step at which a budget of steps or epochs ends, or infinity if unknown."""
+
+    def epochs_due(self, budget_fraction: float) -> int:
+        """Return how many epochs should have ended by now. Each ends with a validation."""
+
+    def steps_to_epoch_end(self) -> float:
+        """Return the steps after which the next epoch is due. Infinite if that is unknown."""
 
 
-NO_ORDERS = Orders()
+class ControlFlags(NamedTuple):
+    """What all ranks do next. They take `steps` only if nothing else is asked for."""
+
+    budget_fraction: float  # spent so far
+    epochs_due: int
+    end_epoch: bool
+    save: bool
+    check_drift: bool
+    ending: Ending | None
+    steps: int
+    clock_fraction: float  # the part of a budget of minutes or dollars that is spent
+    clock_fraction_per_step: float
 
 
 class Schedule:
     def __init__(
         self,
-        config: Config,
-        steps_per_epoch: int,
-        start: Position,
+        config: RunConfig,
+        timeline: Timeline,
+        state: TrainState,
         plan: Plan | None = None,
-        validation_steps: float = 0,
-        by_epoch: bool = False,
+        sync_every: int | None = None,
     ) -> None:
-        """A validation takes as long as `validation_steps`. `by_epoch`, each epoch has one."""
-        self._by_epoch = by_epoch
-        self._config, self._steps_per_epoch = config, steps_per_epoch
-        self._plan, self._validation_steps = plan, validation_steps
-        self._earlier_seconds = self._saved_seconds = start.seconds
-        self._first_step = self._saved_step = start.step
-        self._clock_zero: float | None = None
-        self.validations = int(self.progress(start.step) * config.validations + 1e-9)
+        """It reads `state`, which the loop keeps up to date. `sync_every` is for local SGD."""
+        self._config = config
+        self._timeline = timeline
+        self._state = state
+        self._plan = plan
+        self._sync_every = sync_every
+        self._start = state.model_copy()
+        self._saved = state.model_copy()
+        self._drift_checked_at = state.seconds
+        self._clock_started: float | None = None
 
     @property
     def seconds(self) -> float:
-        running = time.monotonic() - self._clock_zero if self._clock_zero else 0.0
-        return self._earlier_seconds + running
+        """The training time, over all attempts."""
+        running = time.monotonic() - self._clock_started if self._clock_started else 0.0
+        return self._start.seconds + running
 
     def start_clock(self) -> None:
-        """After the first step, which compiles."""
-        self._clock_zero = self._clock_zero or time.monotonic()
+        """Call this after each step. The clock starts after the first, which compiles."""
+        self._clock_started = self._clock_started or time.monotonic()
 
-    def progress(self, step: int, seconds: float | None = None) -> float:
-        seconds = self.seconds if seconds is None else seconds
-        spent = self._config.budget.progress(step, seconds, self._steps_per_epoch)
-        if (left := self._seconds_paid_for(step, seconds)) is None:
-            return spent
-        return max(spent, seconds / (seconds + left)) if left > 0 else 1.0
+    def budget_fraction(self) -> float:
+        return max(self._step_fraction(self._state.step), self._clock_fraction(self.seconds))
 
-    def midway(self, step: int) -> float:
-        """Of the step that follows `step`, so that neither the first nor the last has rate 0."""
+    def fraction_for_learning_rate(self, flags: ControlFlags, steps_taken: int) -> float:
+        """Return the budget fraction halfway through the next step, so that no rate is zero."""
+        step = self._state.step
+        by_steps = (self._step_fraction(step) + self._step_fraction(step + 1)) / 2
+        by_clock = flags.clock_fraction + (steps_taken + 0.5) * flags.clock_fraction_per_step
+        return min(1.0, max(by_steps, by_clock))
+
+    def decide(self, requested: Ending | None = None) -> ControlFlags:
+        """Return the flags for now. What they ask for counts as done at the next call."""
+        state = self._state
         seconds = self.seconds
-        return (self.progress(step, seconds) + self.progress(step + 1, seconds)) / 2
+        fraction = self.budget_fraction()
+        ending = "finished" if fraction >= 1 else requested
 
-    def orders(self, step: int, requested: Ending | None) -> Orders:
-        """For the step that follows `step` finished ones."""
-        seconds, every, after = self.seconds, self._config.checkpoint_every, self.progress(step + 1)
-        validations = int(after * self._config.validations + 1e-9)
-        validate = validations > self.validations
-        if self._by_epoch:
-            validate = after >= 1 or (step + 1) % self._steps_per_epoch == 0
-        self.validations = max(validations, self.validations)
-        save = bool(
-            validate  # so that the best weights are always in a checkpoint
-            or requested
-            or (every.steps and (step + 1) // every.steps > self._saved_step // every.steps)
-            or (every.seconds and seconds - self._saved_seconds >= every.seconds)
-        )
+        epochs_due = self._timeline.epochs_due(fraction)
+        end_epoch = epochs_due > state.epoch or (ending == "finished" and state.epoch_step > 0)
+        # A checkpoint follows every validation, so that the best weights are always in one.
+        has_news = state.step > self._saved.step
+        save = end_epoch or (has_news and (ending is not None or self._checkpoint_is_due(seconds)))
         if save:
-            self._saved_seconds, self._saved_step = seconds, step + 1
-        return Orders(
-            progress=self.midway(step),
-            validate=validate,
+            self._saved = state.model_copy(update={"seconds": seconds})
+        check_drift = save or seconds - self._drift_checked_at >= DRIFT_CHECK_SECONDS
+        if check_drift:
+            self._drift_checked_at = seconds
+
+        clock_fraction = self._clock_fraction(seconds)
+        after_a_step = self._clock_fraction(seconds, later_by=self._seconds_per_step() or 0)
+        return ControlFlags(
+            budget_fraction=fraction,
+            epochs_due=epochs_due,
+            end_epoch=end_epoch,
             save=save,
-            finish=after >= 1,
-            stop=requested == "stopped",
-            pause=requested == "paused",
+            check_drift=check_drift,
+            ending=ending,
+            steps=max(1, int(self._round_steps(seconds))),
+            clock_fraction=clock_fraction,
+            clock_fraction_per_step=after_a_step - clock_fraction,
         )
 
-    def round_after(self, step: int, every: int) -> int:
-        """How many steps to take alone. Until the clock runs, all ranks get the same answer.
+    def _checkpoint_is_due(self, seconds: float) -> bool:
+        every = self._config.checkpoint_every
+        if every.steps:
+            return self._state.step // every.steps > self._saved.step // every.steps
+        return seconds - self._saved.seconds >= (every.seconds or math.inf)
 
-        Rounds end at multiples of `every`, so where a run was interrupted makes no difference.
-        """
-        budget, seconds, timed = self._config.budget, self.seconds, step - self._first_step - 1
-        limits = [every - step % every, budget.total_steps(self._steps_per_epoch) - step]
-        if self._by_epoch:
-            limits.append(self._steps_per_epoch - step % self._steps_per_epoch)
-        if timed > 0:
-            pace = (seconds - self._earlier_seconds) / timed
-            left = [
-                budget.minutes and 60 * budget.minutes - seconds,
-                self._seconds_paid_for(step, seconds),
-            ]
-            limits += [math.ceil(each / pace) + 1 for each in left if each is not None]
-        elif budget.minutes:
-            limits.append(FIRST_ROUND)
-        return max(1, int(min(limits)))
+    def _round_steps(self, seconds: float) -> float:
+        """Return the length of the next round, which ends no later than the budget does."""
+        step = self._state.step
+        pace = self._seconds_per_step()
+        seconds_left = self._seconds_left(seconds)
+        limits = [self._timeline.total_steps() - step]
+        if self._sync_every:
+            # Rounds end at multiples of N, so where a run was interrupted makes no difference.
+            limits.append(self._sync_every - step % self._sync_every)
+            if pace and math.isfinite(seconds_left):
+                limits.append(math.ceil(seconds_left / pace) + 1)
+            elif self._config.budget.minutes:
+                limits.append(FIRST_ROUND_STEPS)
+            return min(limits)
 
-    def _seconds_paid_for(self, step: int, seconds: float) -> float | None:
-        """For more steps, under `max_cost`. Until the clock runs, all ranks must agree on None."""
-        plan = self._plan
-        if not (plan and plan.deadline and self._clock_zero):
-            return None
-        # Writing the model and freeing the workers takes longer where starting them did.
-        startup = time.time() - (time.monotonic() - self._clock_zero) - plan.created
-        closing = 3 + min(startup / 3, 30) + self._validation_steps * seconds / max(step, 1)
-        return plan.deadline - time.time() - closing
+        # Here the length changes no weight, so it may follow the clock.
+        limits += [MOST_ROUND_STEPS, self._timeline.steps_to_epoch_end()]
+        limits.append(min(ROUND_SECONDS, seconds_left / 2) / pace if pace else FIRST_ROUND_STEPS)
+        if every := self._config.checkpoint_every.steps:
+            limits.append(every - step % every)
+        return min(limits)
+
+    def _seconds_per_step(self) -> float | None:
+        timed_steps = self._state.step - self._start.step - 1
+        return (self.seconds - self._start.seconds) / timed_steps if timed_steps > 0 else None
+
+    def _step_fraction(self, step: int) -> float:
+        total = self._timeline.total_steps()
+        return step / total if step < total else 1.0
+
+    def _clock_fraction(self, seconds: float, later_by: float = 0) -> float:
+        left = self._seconds_left(seconds)
+        return (seconds + later_by) / (seconds + left) if left > 0 else 1.0
+
+    def _seconds_left(self, seconds: float) -> float:
+        """Return the time until a budget of minutes or `max_cost` runs out. Infinite with none."""
+        minutes = self._config.budget.minutes
+        left = 60 * minutes - seconds if minutes else math.inf
+        if not (self._plan and self._plan.deadline and self._clock_started):
+            return left
+        # The workers are paid for until they have ended, which is slower where starting them was.
+        startup = time.time() - (time.monotonic() - self._clock_started) - self._plan.created
+        validation = self._timeline.validation_cost * seconds / max(self._state.step, 1)
+        closing = 3 + min(startup / 3, 30) + validation
+        return min(left, self._plan.deadline - time.time() - closing)

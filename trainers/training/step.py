@@ -1,225 +1,195 @@
-"""The train step: one graph for the gradients and their all-reduce, and one for the update.
+"""One step of all of a worker's replicas, as one graph with its all-reduces inside.
 
-Keras 3's `fit` fails under MultiWorkerMirroredStrategy, and its clipping, loss scaling and
-accumulation act on each worker's own gradient. Here all three act on the reduced gradient, so
-every rank decides alike.
+A GPU takes a few milliseconds for a step, so Python must do almost nothing in one. A call hands
+over a batch of host tensors, and returns tensors that are still on their devices. It doesn't read
+them, so the next step can be queued while this one runs.
+
+Each replica has a plain Keras model that knows nothing of the strategy. So a callback on one rank
+can call or save that model without waiting for any other rank.
 """
 
-import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import itertools
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import keras
-import numpy as np
 import tensorflow as tf
 
-from trainers.runs.checkpoints import Arrays
-from trainers.training.buckets import Buckets, split_like
-from trainers.training.objective import Objective
-from trainers.training.optimizers import Updater
-from trainers.training.replicas import Replicas, all_reduce
-from trainers.training.schedule import NO_ORDERS, Orders
+from trainers.training.collectives import Group
+from trainers.training.float16 import Float16Compressor
+from trainers.training.replicas import Replicas
 
 
-class Gradients(NamedTuple):
-    buckets: Any  # for each of this worker's replicas, and still on its device
-    waited: float  # seconds, from when ours were ready until their sum was
-    norm: float
-    loss: float
-    figures: np.ndarray  # the objective's
-    orders: Orders
+class Batch(NamedTuple):
+    """This worker's part of one step's data."""
+
+    inputs: list[Any]  # nested host tensors, for each of this worker's replicas
+    samples: int  # in this worker's part, without padding
+    global_samples: int  # over all workers
+
+
+class SyncTimer:
+    """Measures, within the graph, how long this worker waits for the sum of its gradients."""
+
+    def __init__(self, host: str) -> None:
+        self._host = host
+        with tf.device(host):
+            self._arrived = tf.Variable(0.0)
+            self._ready_at = tf.Variable(0.0, dtype=tf.float64)
+            self._waited = tf.Variable(0.0, dtype=tf.float64)
+
+    def measure(self, own: tf.Tensor, summed: tf.Tensor) -> None:
+        """Add the ops that time the wait between two vectors being computed."""
+        ready_at = self._time_of_arrival(own)
+        with tf.device(self._host):
+            self._ready_at.assign(ready_at, read_value=False)
+        summed_at = self._time_of_arrival(summed)
+        with tf.device(self._host):
+            self._waited.assign_add(summed_at - ready_at, read_value=False)
+
+    def ready_at(self) -> float:
+        """Return the time at which this worker last had gradients to send. Any thread may ask."""
+        return float(self._ready_at.numpy())
+
+    def total_seconds(self) -> float:
+        return float(self._waited.numpy())
+
+    def _time_of_arrival(self, vector: tf.Tensor) -> tf.Tensor:
+        """A GPU works behind its host, so only a value's arrival shows that it is computed."""
+        first = vector[0]
+        with tf.device(self._host), tf.control_dependencies([self._arrived.assign(first)]):
+            return tf.timestamp()
+
+
+@dataclass
+class Link:
+    """How the replicas of a step reach each other."""
+
+    group: Group
+    compressor: Float16Compressor | None = None  # for gradients. Without one they go in float32.
+    timer: SyncTimer | None = None
+    is_dry_run: bool = False  # Nothing is sent, so a failure on one rank leaves no other waiting.
+
+
+@dataclass
+class Replica:
+    """The replica whose part of the graph is being traced."""
+
+    link: Link
+    local_index: int  # among this worker's replicas
+    index: int  # among the link's
+    _slots: "itertools.count[int]" = field(default_factory=itertools.count)
+
+    @property
+    def count(self) -> int:
+        """How many replicas share the batch."""
+        return self.link.group.size
+
+    def all_reduce(self, values: tf.Tensor) -> tf.Tensor:
+        """Return the exact sum of `values` over the replicas."""
+        if self.link.is_dry_run:
+            return values
+        return self.link.group.all_reduce(values, self.local_index, next(self._slots))
+
+    def sum_gradients(self, buckets: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        """Return each float32 bucket's sum over the replicas. Each is sent once it is ready."""
+        if self.count == 1:
+            return list(buckets)
+        sums = [self._sum_bucket(bucket) for bucket in buckets]
+        if self.link.timer and self.local_index == 0:
+            self.link.timer.measure(buckets[-1], sums[-1])
+        return sums
+
+    def _sum_bucket(self, bucket: tf.Tensor) -> tf.Tensor:
+        if not self.link.compressor:
+            return self.all_reduce(bucket)
+        device = self.link.group.devices[self.local_index]
+        name = (self.local_index, next(self._slots))
+        return self.link.compressor.all_reduce(bucket, self.all_reduce, device, name)
 
 
 class Step:
-    """Each replica has a plain model, which knows nothing of the strategy.
+    """Runs `function(replica, inputs)` for each of this worker's replicas, in one graph.
 
-    So a callback on one rank can call or save it, and wait for no other rank.
+    The graph is traced again for each new batch size. Other dimensions may have any length once
+    they have been seen to vary, as in Keras. Values in `inputs` that aren't tensors are constants
+    of the graph.
     """
 
     def __init__(
-        self,
-        replicas: Replicas,
-        objectives: Sequence[Objective],
-        optimizers: Sequence[Updater],
-        precision: str,
-        clip_norm: float | None = None,
+        self, replicas: Replicas, link: Link, function: Callable[[Replica, Any], Any]
     ) -> None:
-        self._replicas, self._objectives, self._optimizers = replicas, objectives, optimizers
-        self.precision, self._clip_norm = precision, clip_norm
-        self._models = [objective.model for objective in objectives]
-        self.objective, self.model, self.optimizer = objectives[0], self._models[0], optimizers[0]
-        self.weights = [[v.value for v in model.trainable_variables] for model in self._models]
-        self.buckets = Buckets(self.weights[0])
-        with tf.device(replicas.host):
-            self._landing, self._ready_at = tf.Variable(0.0), tf.Variable(0.0, dtype=tf.float64)
+        self._replicas = replicas
+        self._link = link
+        self._function = function
+        self._graphs: dict[Hashable, Any] = {}  # by the `_family` of each input
+        self._shapes: dict[Hashable, list[tf.TensorShape]] = {}  # that each family's graph takes
 
-        # `xla.compile_step` replaces these two, before anything is traced.
-        self.backward: Callable[..., list[tf.Tensor]] = self._backward
-        self.update: Callable[..., None] = self._update
-        self.own_gradients = replicas.function(self._own_gradients)
-        self.summed_gradients = tf.function(
-            self._summed_gradients, autograph=False, reduce_retracing=True
+    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+        """Return each replica's outputs, without waiting for its device."""
+        leaves = tf.nest.flatten(inputs)
+        return self._graph(inputs, leaves)(
+            *(leaf for leaf in leaves if isinstance(leaf, tf.Tensor))
         )
-        self.update_all = tf.function(self._update_all, autograph=False)
-        self._add = replicas.function(_add)
 
-    def gradients(
-        self, parts: Sequence[Any], loss_scale: float, bits: int | None, orders: Orders = NO_ORDERS
-    ) -> Gradients:
-        """Summed over the parts of a slice and over replicas. It waits for the device once.
+    def graph_for(self, inputs: Sequence[Any]) -> Any:
+        """Return the concrete function for these inputs, which takes their tensors in order."""
+        return self._graph(inputs, tf.nest.flatten(inputs))
 
-        They are sent in so many `bits`, and all ranks must meet here. With None, they stay within
-        this worker.
-        """
-        said = [orders if replica == 0 else NO_ORDERS for replica in self._replicas.local]
-        extras = self._replicas.spread(
-            [tf.constant([loss_scale, *each], tf.float32) for each in said]
-        )
-        earlier = None
-        for part in parts[:-1]:
-            own = self.own_gradients(part, extras)
-            earlier = own if earlier is None else self._add(earlier, own)
-        buckets, figures = self.summed_gradients(parts[-1], extras, earlier, bits)
-        (waited, norm), figures, heard = np.split(figures.numpy(), [2, -len(NO_ORDERS)])
-        divisor = self.objective.divisor(figures) or 1.0
-        loss, orders = float(figures[0]) / divisor, Orders(*heard.tolist())
-        return Gradients(buckets, float(waited), float(norm) / divisor, loss, figures, orders)
+    def _graph(self, inputs: Sequence[Any], leaves: Sequence[Any]) -> Any:
+        family = tuple(map(_family, leaves))
+        tensors = [leaf for leaf in leaves if isinstance(leaf, tf.Tensor)]
+        shapes = [tensor.shape for tensor in tensors]
+        known = self._shapes.get(family)
+        if known == shapes or (known and all(map(_is_compatible, known, shapes))):
+            return self._graphs[family]
 
-    def apply(self, gradients: Gradients, learning_rate: float) -> None:
-        limit, divisor = self._clip_norm, self.objective.divisor(gradients.figures)
-        factor = limit / gradients.norm if limit and gradients.norm > limit else 1.0
-        if divisor:  # Else this worker has had no share of the batch, and steps alone.
-            scalars = tf.constant([learning_rate, factor / divisor], tf.float32)
-            self.update_all(gradients.buckets, scalars)
+        if known:
+            shapes = list(map(tf.TensorShape.most_specific_compatible_shape, known, shapes))
+        specs = [tf.TensorSpec(shape, t.dtype) for shape, t in zip(shapes, tensors, strict=True)]
+        self._graphs[family] = self._trace(inputs, specs)
+        self._shapes[family] = shapes
+        return self._graphs[family]
 
-    def set_rate(self, rate: float) -> None:
-        for optimizer in self._optimizers:
-            optimizer.set_rate(rate)
+    def _trace(self, example: Sequence[Any], specs: Sequence[tf.TensorSpec]) -> Any:
+        def step(*tensors: tf.Tensor) -> list[Any]:
+            arguments = iter(tensors)
+            inputs = tf.nest.map_structure(
+                lambda leaf: next(arguments) if isinstance(leaf, tf.Tensor) else leaf, example
+            )
+            return self._replicas.on_each(
+                lambda index: self._function(self._replica(index), inputs[index])
+            )
 
-    def ready_at(self) -> float:
-        """When this worker's own gradients were last ready to send. Any thread may ask."""
-        return float(self._ready_at.numpy())
+        return tf.function(step, autograph=False).get_concrete_function(*specs)
 
-    @contextmanager
-    def on_trial(self) -> Iterator[None]:
-        """Gradients that are taken within the block leave no trace in BatchNorm's statistics."""
-        state = [v for model in self._models for v in model.non_trainable_weights]
-        before = [variable.numpy() for variable in state]
-        yield
-        for variable, value in zip(state, before, strict=True):
-            variable.assign(value)
-
-    def equalize(self) -> None:
-        """Average BatchNorm's statistics, which each replica gathers alone. All ranks meet here."""
-        replicas = self._replicas
-        copies = [list(filter(_is_per_replica, m.non_trainable_weights)) for m in self._models]
-        if copies[0] and replicas.count > 1:
-            means = replicas.sum(np.sum(list(map(_flattened, copies)), axis=0)) / replicas.count
-            for own in copies:
-                _assign(own, means)
-
-    def share_the_chiefs_weights(self) -> None:
-        """They are sent only if some rank's differ. All ranks must meet here."""
-        replicas, floats = self._replicas, [_floats(model) for model in self._models]
-        if replicas.count == 1:
-            return
-        values = _flattened(floats[0])
-        checksums = replicas.table(divmod(zlib.crc32(values.data), 1 << 16))
-        if differ := (checksums != checksums[0]).any():
-            values = replicas.sum(values if replicas.is_chief else np.zeros_like(values))
-        for own in floats if differ else floats[1:]:
-            _assign(own, values)
-
-    def optimizer_state(self) -> list[np.ndarray]:
-        return [variable.numpy() for variable in self.optimizer.state]
-
-    def restore(self, arrays: Arrays) -> None:
-        for model, optimizer in zip(self._models, self._optimizers, strict=True):
-            model.set_weights(arrays.model)
-            for variable, value in zip(optimizer.state, arrays.optimizer, strict=True):
-                variable.assign(value)
-
-    def _backward(
-        self, local: int, inputs: Any, targets: Any, weights: Any, key: tf.Tensor, scale: tf.Tensor
-    ) -> list[tf.Tensor]:
-        """The objective's figures, then the buckets."""
-        seeds = [v for v in self._models[local].variables if v.name == "seed_generator_state"]
-        for index, state in enumerate(seeds):
-            state.assign(tf.cast(key + tf.constant([index, 0], key.dtype), state.dtype))
-        figures, gradients = self._objectives[local].backward(inputs, targets, weights, scale)
-        buckets = self.buckets.pack(gradients)
-        if self.precision == "float16":
-            buckets = [bucket / scale for bucket in buckets]
-        return [figures, *buckets]
-
-    def _own_gradients(self, part: Sequence[Any], extras: tf.Tensor) -> list[tf.Tensor]:
-        return self.backward(self._replicas.here(), *part, extras[0])
-
-    def _summed_gradients(
-        self, part: Any, extras: Any, earlier: Any, bits: int | None
-    ) -> tuple[Any, tf.Tensor]:
-        replicas = self._replicas
-        if replicas.count == 1:
-            bits = None
-
-        def on_replica(
-            part: Any, extras: tf.Tensor, earlier: Any
-        ) -> tuple[tf.Tensor, list[tf.Tensor]]:
-            own = self._own_gradients(part, extras)
-            figures, *buckets = own if earlier is None else _add(earlier, own)
-            sums = [tf.concat([figures, extras[1:]], 0), *buckets]
-            if bits:  # Each bucket leaves when it is ready. The figures and orders stay exact.
-                sums = [all_reduce(sums[0]), *(all_reduce(bucket, bits) for bucket in buckets)]
-            return tf.stack([bucket[0] for bucket in buckets]), sums
-
-        ready, sums = map(
-            replicas.gather, replicas.strategy.run(on_replica, (part, extras, earlier))
-        )
-        with tf.device(replicas.devices[0] or None):
-            if not bits and len(sums) > 1:
-                sums = ([tf.add_n(same) for same in zip(*sums, strict=True)],) * len(sums)
-            norm = tf.sqrt(2 * tf.add_n([tf.nn.l2_loss(bucket) for bucket in sums[0][1:]]))
-        with tf.device(replicas.host):
-            waited = 0.0
-            if bits:
-                since = self._ready_at.assign(self._time_when_known(ready))
-                waited = tf.cast(self._time_when_known([norm]) - since, tf.float32)
-            return [own[1:] for own in sums], tf.concat([[waited, norm], sums[0][0]], 0)
-
-    def _time_when_known(self, values: Sequence[tf.Tensor]) -> tf.Tensor:
-        """A GPU works behind its host, so only a value's arrival shows that it is computed."""
-        landed = self._landing.assign(tf.add_n([tf.reduce_sum(value) for value in values]))
-        with tf.control_dependencies([landed]):
-            return tf.timestamp()
-
-    def _update_all(self, buckets: Sequence[Any], rate_and_factor: tf.Tensor) -> None:
-        for local, device in enumerate(self._replicas.devices):
-            with tf.device(device or None):
-                self.update(local, buckets[local], rate_and_factor)
-
-    def _update(self, local: int, buckets: Sequence[tf.Tensor], rate_and_factor: tf.Tensor) -> None:
-        buckets = [bucket * rate_and_factor[1] for bucket in buckets]
-        self._optimizers[local].apply(self.buckets.unpack(buckets), rate_and_factor[0])
+    def _replica(self, local_index: int) -> Replica:
+        spans_workers = self._link.group is self._replicas.all_devices
+        index = self._replicas.local[local_index] if spans_workers else local_index
+        return Replica(self._link, local_index, index)
 
 
-def _add(some: Sequence[tf.Tensor], others: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-    return [one + other for one, other in zip(some, others, strict=True)]
+def _family(leaf: Any) -> Hashable:
+    """Return what one graph must have in common: a tensor's type, rank and rows, or a constant."""
+    if not isinstance(leaf, tf.Tensor):
+        return leaf
+    shape = leaf.shape
+    return leaf.dtype, shape.rank, shape[0] if shape.rank else None
 
 
-def _floats(model: keras.Model) -> list[keras.Variable]:
-    return [variable for variable in model.weights if "float" in variable.dtype]
+_is_compatible = tf.TensorShape.is_compatible_with
 
 
-def _flattened(variables: Sequence[keras.Variable]) -> np.ndarray:
-    return np.concatenate([np.ravel(variable.numpy()) for variable in variables], dtype=np.float32)
+def accumulate(
+    backward: Callable[[Any], Any], micro_batches: Sequence[Any], add: Callable[[Any, Any], Any]
+) -> Any:
+    """Return the sum of `backward` over the micro-batches, computed one after another.
 
-
-def _assign(variables: Sequence[keras.Variable], values: np.ndarray) -> None:
-    for variable, value in zip(variables, split_like(values, variables), strict=True):
-        variable.assign(value)
-
-
-def _is_per_replica(variable: keras.Variable) -> bool:
-    """State that a forward pass changes. A frozen layer's weights are left exactly as they are."""
-    return variable.dtype == "float32" and not variable.value.trainable
+    The order matters: side by side they would need the memory of the whole batch.
+    """
+    total = backward(micro_batches[0])
+    for micro_batch in micro_batches[1:]:
+        earlier = [t for t in tf.nest.flatten(total, expand_composites=True) if t is not None]
+        with tf.control_dependencies(earlier):
+            total = add(total, backward(micro_batch))
+    return total

@@ -1,158 +1,204 @@
-"""Train a classifier on a prepared dataset."""
+"""Train a classifier on a prepared dataset. An epoch here runs from one validation to the next."""
 
 import csv
 import itertools
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from trainers import scores
 from trainers.config import Config
 from trainers.data import Batches, Dataset
-from trainers.data.batches import Share
 from trainers.data.spreadsheet import protect
 from trainers.errors import InputError, RunFailed
 from trainers.models import portable
 from trainers.models.factory import ModelFactory
 from trainers.models.transfer import inherit
 from trainers.prefetch import in_processes, prefetched
-from trainers.runs.model_card import ModelCard
+from trainers.runs.checkpoints import Arrays, TrainState
+from trainers.runs.model_card import ModelCard, weights_sha256
 from trainers.runs.records import Plan, Result, ValidationReport
 from trainers.runs.run import Run
-from trainers.training.callbacks import load_callbacks
+from trainers.training.callbacks import Callbacks, load_callbacks
 from trainers.training.classifier import Classifier
-from trainers.training.feed import Slice, parts_of_a_step, share_numbers, to_devices
+from trainers.training.feed import Feed
 from trainers.training.loss_scale import not_finite
+from trainers.training.progress import EpochProgress
 from trainers.training.replicas import Replicas
 from trainers.training.reporter import Reporter
+from trainers.training.step import Batch, Link, Step
 from trainers.training.task import Validated
 from trainers.training.validation import Validation
+from trainers.training.variables import assign, values_of
 
-
-class Feed:
-    """A global batch is cut into shares, each no larger than `micro_batch_size`."""
-
-    def __init__(
-        self, replicas: Replicas, batches: Batches, micro_batch_size: int, classifier: Classifier
-    ) -> None:
-        self._replicas, self._batches, self._classifier = replicas, batches, classifier
-        self._parts = parts_of_a_step(batches.batch_size, replicas.count, micro_batch_size)
-
-    def slice(
-        self, step: int, alone: bool = False, draw: Callable[..., Share] | None = None
-    ) -> Slice:
-        """The drawings' weights add up to 1 over all workers, or with `alone` within this one."""
-        replicas, batches, draw = self._replicas, self._batches, draw or self._batches.share
-        numbers, every = share_numbers(replicas, self._parts), self._parts * replicas.count
-        counts = [len(range(number, batches.count(step), every)) for number in numbers]
-        total = np.float32(max(sum(counts), 1) if alone else batches.count(step))
-        shares = [
-            self._weighed(draw(step, number, every), count, total)
-            for number, count in zip(numbers, counts, strict=True)
-        ]
-        return to_devices(replicas, shares, batches.seed, step), sum(counts)
-
-    def _weighed(self, share: Share, count: int, total: np.float32) -> list[Any]:
-        if not self._classifier.has_own_loss:
-            return [share.images, share.labels, share.weights / total]
-        # Keras's metrics would count the padding.
-        images, labels, weights = keras.tree.map_structure(
-            lambda a: a[: count or None], tuple(share)
-        )
-        return [
-            images,
-            self._classifier.targets(labels),
-            (weights, np.float32(count / total)),
-        ]
+ROUNDING = 1e-9  # so that three thirds of a budget are all of it
 
 
 class StrokesTask:
-    by_epoch, first_epoch = False, 0
+    """See `Task` for what each method does."""
 
     def __init__(self, replicas: Replicas, reporter: Reporter, config: Config, plan: Plan) -> None:
-        """All ranks must meet here."""
-        self._reporter, self._run = reporter, reporter.attempt.run
+        self._replicas = replicas
+        self._reporter = reporter
+        self._run = reporter.attempt.run
         dataset = _open_dataset(self._run)
         self._factory = ModelFactory(config, len(dataset.classes), self._run.code)
         self._config = config = self._factory.config
         self._batches = Batches(
-            dataset, config.encoding, None, config.batch_size, config.seed,
-            augment=config.augment, dtype=np.uint8,
-        )  # fmt: skip
-        self._classifier = Classifier(replicas, self._factory)
-        for note in self._factory.notes:
-            reporter.note(note)
-        self.step, self.count = self._classifier.step, self._batches.count
-        self._feed = Feed(replicas, self._batches, plan.micro_batch_size, self._classifier)
-
-        cpus, is_python = int(plan.cpus_per_worker), config.encoding.is_own
-        spare = cpus - 1 if plan.gpus_per_worker else cpus if is_python else 1
-        self._threads = config.resources.input_threads or max(1, spare)
-        self._processes = self._threads if is_python and max(cpus, self._threads) > 1 else 0
+            dataset,
+            config.encoding,
+            batch_size=config.batch_size,
+            seed=config.seed,
+            augment=config.augment,
+            dtype=np.uint8,
+        )
+        self.classifier = Classifier(replicas, self._factory)
+        self.model = self.classifier.models[0]
+        self.variables = [learner.variables() for learner in self.classifier.learners]
+        self._objective = self.classifier.learners[0].objective
+        self._feed = Feed(replicas, self._batches, plan.micro_batch_size, self.classifier)
+        self._threads, self._processes = _input_threads_and_processes(config, plan)
         self._validation = Validation(
             replicas,
-            self._classifier,
+            self.classifier,
             dataset,
             plan.micro_batch_size,
             self._threads,
             self._processes,
         )
-        self.steps_per_epoch = len(self._batches)
-        self.validation_steps = dataset.size("validation") / config.batch_size / 2
+        self.validation_cost = dataset.size("validation") / config.batch_size / 2
+
+        self._optimizer_settings = config.optimizer
+        self._learning_rates: list[float] = []  # of this round's steps
+        self._unread_sums: list[Sequence[tf.Tensor]] = []  # likewise
+        self._fully_validated = ""  # the checksum of those weights
+        self.use_xla(False)
+        for note in self._factory.notes:
+            reporter.note(note)
+
+    def total_steps(self) -> float:
+        return self._config.budget.total_steps(len(self._batches))
+
+    def epochs_due(self, budget_fraction: float) -> int:
+        return int(budget_fraction * self._config.validations + ROUNDING)
+
+    def steps_to_epoch_end(self) -> float:
+        end = self.total_steps() * (self._state.epoch + 1 - ROUNDING) / self._config.validations
+        return end if math.isinf(end) else math.ceil(end) - self._state.step
+
+    def restore(self, state: TrainState, arrays: Arrays | None) -> None:
+        self._state = state
+        self._progress = EpochProgress.restore(state, arrays)
+        # The budget may have changed since the checkpoint.
+        spent = self._config.budget.progress(state.step, state.seconds, len(self._batches))
+        state.epoch = self.epochs_due(spent)
+        self._set_loss_scale(state.loss_scale, state.steps_at_scale)
+        if arrays:
+            for variables in self.variables:
+                assign(variables.model, arrays.model)
+                assign(variables.optimizer, arrays.optimizer)
+        elif self._config.init_from:
+            self._inherit_weights()
+
+    def arrays(self) -> Arrays:
+        weights = values_of(self.variables[0].model)
+        if not all(np.isfinite(array).all() for array in weights):
+            raise not_finite("model", self._state.step)
+        progress = self._progress._replace(callbacks=self.callbacks.changes())
+        return Arrays(weights, values_of(self.variables[0].optimizer), progress.encode())
+
+    def use_xla(self, enabled: bool) -> None:
+        self.classifier.use_xla(enabled)
+        self._dry_step = self.classifier.step(Link(self._replicas.all_devices, is_dry_run=True))
+
+    def dry_run(self) -> None:
+        for metric_sums in self._queue(self._dry_step, self._feed.batch(0), learning_rate=0.0):
+            metric_sums.numpy()
 
     @contextmanager
-    def slices(self, first: int, alone: bool = False) -> Iterator[Iterator[Slice]]:
+    def training(self, link: Link, with_callbacks: bool) -> Iterator[None]:
+        self._step = self.classifier.step(link)
+        self._begin_callbacks(self._load_callbacks() if with_callbacks else [])
+        is_local_sgd = link.group is self._replicas.own_devices
         with in_processes(self._batches.share, self._processes) as draw:
-            make = partial(self._feed.slice, alone=alone, draw=draw)
-            with closing(prefetched(make, itertools.count(first), self._threads)) as slices:
-                yield slices
+            make = partial(self._feed.batch, is_local_sgd=is_local_sgd, draw=draw)
+            steps = itertools.count(self._state.step)
+            with closing(prefetched(make, steps, self._threads)) as self._prefetched:
+                yield
 
-    def sample(self) -> Slice:
-        return self._feed.slice(0)
+    def next_batch(self) -> Batch:
+        return next(self._prefetched)
 
-    def callbacks(self) -> list[Any]:
-        config, model = self._config, self.step.model
-        found = load_callbacks(config.callbacks, model) if config.callbacks else []
-        if patience := config.early_stopping.patience:
-            delta = config.early_stopping.min_delta
-            found.append(
-                keras.callbacks.EarlyStopping(
-                    "val_map3", delta, patience, mode="max", restore_best_weights=True
-                )
-            )
-        if found:  # It only holds the rate for them.
-            model.optimizer = keras.optimizers.SGD(config.optimizer.learning_rate)
-        return found
+    def train_step(self, batch: Batch, budget_fraction: float) -> Sequence[tf.Tensor]:
+        learning_rate = self._optimizer_settings.rate_at(budget_fraction)
+        self._learning_rates.append(learning_rate)
+        self._unread_sums.append(self._queue(self._step, batch, learning_rate))
+        return self._unread_sums[-1]
 
-    def start_afresh(self) -> None:
-        if self._config.init_from:
-            card = ModelCard.read((folder := self._run.parent_model).card_file)
-            encoding = None if card.encoding.is_own else card.encoding
-            parent = self._factory.load(folder.file.read(), encoding, len(card.classes))
-            inherit(self.step.model, self._batches.classes, parent, card.classes)
+    def record_round(self, metric_sums: np.ndarray) -> list[dict[str, float]]:
+        is_finite = np.isfinite(metric_sums[:, 0])
+        if not is_finite.all():
+            first_step = self._state.step - len(metric_sums) + 1
+            raise not_finite("loss or its gradient", first_step + int(is_finite.argmin()))
+        self._unread_sums = []
+        self._add_to_epoch(metric_sums.sum(axis=0))
+        self._agree_on_loss_scale()
 
-    def validate(self, step: int, progress: float, in_full: bool, callbacks: Any) -> Validated:
-        validation, config = self._validation, self._config
-        between = step * config.batch_size / (max(progress, 0.01) * config.validations)
-        subset = validation.subset(self._run, between)
-        judged, own = validation.judge(
-            validation.all_rows if in_full else subset, self._reporter.beat
-        )
-        if not np.isfinite(judged).all():
-            raise not_finite("validation loss", step)
-        self._judged, metrics = judged, scores.metrics(judged) | own
-        ranked = scores.metrics(judged[subset]) | own if in_full else metrics
-        return Validated(metrics, ranked, len(judged))
+        rates, self._learning_rates = self._learning_rates, []
+        return [
+            self._objective.step_metrics(sums) | {"learning_rate": float(f"{rate:.5g}")}
+            for sums, rate in zip(metric_sums, rates, strict=True)
+        ]
 
-    def export(self, result: Result) -> None:
-        head, classes = self._classifier.head, self._batches.classes
+    def training_logs(self) -> dict[str, Any]:
+        sums = self._progress.metrics
+        if self._unread_sums:  # A batch hook asks before the round has ended.
+            own = sum(replica.numpy() for step in self._unread_sums for replica in step)
+            sums = self._replicas.sum(own) + (0 if sums is None else sums)
+        return {} if sums is None else self._objective.metrics(sums)
+
+    def validate(self, budget_fraction: float, is_final: bool) -> Validated:
+        """A fixed subset ranks all checkpoints, so they compare. The final one takes all too."""
+        config = self._config
+        validation = self._validation
+        training_logs = self.training_logs()
+        trained_on = self._state.step * config.batch_size
+        per_epoch = trained_on / (max(budget_fraction, 0.01) * config.validations)
+        subset = validation.subset(self._run, per_epoch)
+        rows = validation.all_rows if is_final else subset
+        self._judged, compiled_metrics = validation.judge(rows, self._reporter.beat)
+        if not np.isfinite(self._judged).all():
+            raise not_finite("validation loss", self._state.step)
+        self._fully_validated = weights_sha256(self.model) if is_final else ""
+
+        metrics = scores.metrics(self._judged) | compiled_metrics
+        ranking = scores.metrics(self._judged[subset]) | compiled_metrics if is_final else metrics
+        logs = training_logs | {f"val_{name}": value for name, value in ranking.items()}
+        return Validated(metrics, ranking, logs, len(rows))
+
+    def end_epoch(self) -> None:
+        self._progress = self._progress._replace(metrics=None)
+
+    def finish(self) -> bool:
+        self.callbacks.end()  # It may bring back earlier weights.
+        return self._replicas.broadcast(self._fully_validated != weights_sha256(self.model))
+
+    def export(self, result: Result, keep_model: bool) -> None:
+        if self._config.callbacks:
+            self._run.callback_states.write(EpochProgress(self.callbacks.changes()).as_bytes())
+        if keep_model:
+            return
+        classes = self._batches.classes
         report = scores.report(self._judged, classes)
+        mistakes = scores.mistakes(self._judged)
         self._run.save_validation_report(
-            ValidationReport(step=result.step, mistakes=scores.mistakes(self._judged), **report)
+            ValidationReport(step=result.step, mistakes=mistakes, **report)
         )
         temperature = self._validation.temperature()
         if self._batches.dataset.manifest["options"].get("fold"):
@@ -162,22 +208,98 @@ class StrokesTask:
             result,
             classes=classes,
             encoding=self._config.encoding,
-            output=head.place,
-            gives=head.kind,
+            output=self.classifier.head.place,
+            gives=self.classifier.head.kind,
             temperature=temperature,
         )
+
+    def _queue(self, step: Step, batch: Batch, learning_rate: float) -> list[tf.Tensor]:
+        rate = self._replicas.to_tensors(np.float32(learning_rate))
+        return step([(micro_batches, rate) for micro_batches in batch.inputs])
+
+    def _add_to_epoch(self, sums: np.ndarray) -> None:
+        earlier = self._progress.metrics
+        self._progress = self._progress._replace(metrics=sums + (0 if earlier is None else earlier))
+
+    def _agree_on_loss_scale(self) -> None:
+        """Under local SGD each worker has lowered its own. All go on with the lowest."""
+        if own := self.classifier.learners[0].loss_scale:
+            factor = self._replicas.all_gather(own.factor.numpy()).min()
+            steps = self._replicas.all_gather(own.steps.numpy()).min()
+            self._set_loss_scale(float(factor), int(steps))
+
+    def _set_loss_scale(self, factor: float, steps: int) -> None:
+        self._state.loss_scale = factor
+        self._state.steps_at_scale = steps
+        for learner in self.classifier.learners:
+            if learner.loss_scale:
+                learner.loss_scale.factor.assign(factor)
+                learner.loss_scale.steps.assign(steps)
+
+    def _inherit_weights(self) -> None:
+        folder = self._run.parent_model
+        card = ModelCard.read(folder.card_file)
+        encoding = None if card.encoding.is_own else card.encoding
+        parent = self._factory.load(folder.file.read(), encoding, len(card.classes))
+        inherit(self.model, self._batches.classes, parent, card.classes)
+
+    def _load_callbacks(self) -> list[Any]:
+        config = self._config
+        found = load_callbacks(config.callbacks, self.model) if config.callbacks else []
+        if config.early_stopping.patience:
+            stopping = config.early_stopping.model_dump()
+            found.append(
+                keras.callbacks.EarlyStopping(
+                    "val_map3", mode="max", restore_best_weights=True, **stopping
+                )
+            )
+        return found
+
+    def _begin_callbacks(self, callbacks: list[Any]) -> None:
+        """They read and set the peak of the schedule, through an optimizer that only holds it."""
+        shared = [list(variables.model) for variables in self.variables]
+        if callbacks:
+            peak = self._state.rate or self._config.optimizer.learning_rate
+            self.model.optimizer = keras.optimizers.SGD(peak)
+            shared[0].append(self.model.optimizer.learning_rate.value)
+        self._set_peak_rate(self._state.rate)
+        params = {"verbose": 0, "epochs": self._config.validations, "steps": len(self._batches)}
+        self.callbacks = Callbacks(
+            self._replicas, self._reporter, self.model, shared, callbacks, params, self._read_rate
+        )
+        self.callbacks.begin(self._progress.callbacks)
+
+    def _read_rate(self) -> None:
+        rate = self.model.optimizer.learning_rate.numpy()
+        if rate != np.float32(self._optimizer_settings.learning_rate):
+            self._set_peak_rate(float(rate))
+
+    def _set_peak_rate(self, rate: float | None) -> None:
+        self._state.rate = rate
+        if rate is not None:
+            update = {"learning_rate": rate}
+            self._optimizer_settings = self._optimizer_settings.model_copy(update=update)
 
     def _write_out_of_fold(self, temperature: float) -> None:
         dataset = self._batches.dataset
         with self._run.out_of_fold.writing() as file:
             writer = csv.writer(file, lineterminator="\n")
             writer.writerow(["key_id", "word", *map(protect, dataset.classes)])
-            for rows, labels, logits in self._validation.logits_alone():
-                chances = np.exp(scores.log_softmax(logits / temperature)).tolist()
-                for row, label, each in zip(rows, labels, chances, strict=True):
+            for rows, labels, logits in self._validation.logits_on_this_worker():
+                probabilities = np.exp(scores.log_softmax(logits / temperature)).tolist()
+                for row, label, each in zip(rows, labels, probabilities, strict=True):
                     names = dataset.key("validation", row), dataset.classes[label]
                     writer.writerow([*map(protect, names), *(f"{p:.4g}" for p in each)])
                 self._reporter.beat()
+
+
+def _input_threads_and_processes(config: Config, plan: Plan) -> tuple[int, int]:
+    """A user's drawing function holds the GIL, so each thread calls it in a process."""
+    cpus = int(plan.cpus_per_worker)
+    is_python = config.encoding.is_own
+    spare_cpus = cpus - 1 if plan.gpus_per_worker else cpus if is_python else 1
+    threads = config.resources.input_threads or max(1, spare_cpus)
+    return threads, threads if is_python and max(cpus, threads) > 1 else 0
 
 
 def _open_dataset(run: Run) -> Dataset:

@@ -1,142 +1,92 @@
-"""The two ways in which workers keep their weights together. Each takes one step at a time."""
+"""The two ways in which workers keep their weights together: `sync=step` and `sync=N`."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from trainers.runs.checkpoints import Position
-from trainers.training.loss_scale import LossScale, not_finite
-from trainers.training.replicas import Replicas, all_reduce
-from trainers.training.reporter import Reporter
-from trainers.training.schedule import NO_ORDERS, Orders, Schedule
-from trainers.training.step import Gradients, Step
+from trainers.training.buckets import Buckets
+from trainers.training.float16 import Float16Compressor
+from trainers.training.replicas import Replicas
+from trainers.training.step import Link, Replica, Step, SyncTimer
 
 
-class Taken(NamedTuple):
-    gradients: Gradients
-    rate: float
-    orders: Orders  # which every rank has heard at this very step
-    met: bool = True
-
-
-@dataclass
 class EveryStep:
-    """`sync=step`. Every rank sees the same sums, so all skip a step or fail together."""
+    """All replicas sum their gradients in every step, and so train as one device would.
 
-    replicas: Replicas
-    step: Step
-    schedule: Schedule
-    position: Position
-    reporter: Reporter
-    bits: int
-
-    def __post_init__(self) -> None:
-        self._scale = LossScale(self.position, self.step.precision)
-
-    def take_step(self, parts: Sequence[Any]) -> Taken:
-        with self.reporter.phase("compute"):
-            gradients = self.step.gradients(parts, self._scale.value, self.bits, self._decide())
-            if self._scale.is_hopeless(gradients):
-                what = "gradient" if math.isfinite(gradients.loss) else "loss"
-                raise not_finite(what, self.position.step + 1)
-            rate = self._apply(gradients, gradients.orders.progress)
-        self.reporter.count_as_sync(gradients.waited)
-        return Taken(gradients, rate, gradients.orders)
-
-    def _decide(self) -> Orders:
-        if not self.replicas.is_chief:
-            return NO_ORDERS
-        return self.schedule.orders(self.position.step, self.reporter.requested_ending)
-
-    def _apply(self, gradients: Gradients, progress: float) -> float:
-        rate = self.step.optimizer.rate_at(progress)
-        if self._scale.admits(gradients):
-            self.step.apply(gradients, rate)
-        return rate
-
-
-@dataclass
-class LocalSteps(EveryStep):
-    """`sync=N`. Each worker takes a round of steps alone, and then all average their weights.
-
-    Orders are heard only then, so whatever is validated or saved has the same weights on all ranks.
-    Within a round each goes by its own clock for the rate, on which ranks needn't agree.
+    They all apply the same sum. So they also skip an overflowed step together.
     """
 
-    every: int
-    whole_rounds: bool = False  # even at the start and the end of the budget, for timing them
+    sync_every: int | None = None  # steps between two averagings of the weights
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._averaging = Averaging(self.replicas, self.step, self.bits)
-        self._steps_left = self._round_after(self.position.step)
-        self._failed_at = 0
+    def __init__(self, replicas: Replicas, compressor: Float16Compressor | None) -> None:
+        self.timer = SyncTimer(replicas.host)
+        self.link = Link(replicas.all_devices, compressor, self.timer)
+        self._replicas = replicas
 
-    def take_step(self, parts: Sequence[Any]) -> Taken:
-        with self.reporter.phase("compute"):
-            gradients = self.step.gradients(parts, self._scale.value, bits=None)
-            if self._scale.is_hopeless(gradients):  # To raise now would leave the others waiting.
-                self._failed_at = self._failed_at or self.position.step + 1
-            rate = self._apply(gradients, self.schedule.midway(self.position.step))
-        self._steps_left -= 1
-        if self._steps_left:
-            return Taken(gradients, rate, NO_ORDERS, met=False)
-        with self.reporter.phase("sync"):
-            orders = self._meet()
-            self._averaging.average()
-        self._steps_left = int(orders.next_round)
-        return Taken(gradients, rate, orders)
+    def end_round(self) -> None:
+        """The weights agree already."""
 
-    def _meet(self) -> Orders:
-        """Hear rank 0, fail together, and all take the lowest loss scale."""
-        position = self.position
-        orders = self._decide()._replace(next_round=self._round_after(position.step + 1))
-        ago = position.step + 2 - self._failed_at if self._failed_at else 0  # float32 has 24 bits.
-        rows = self.replicas.table([ago, position.loss_scale, position.steps_at_scale, *orders])
-        if longest_ago := int(rows[:, 0].max()):
-            raise not_finite("loss or its gradient", position.step + 2 - longest_ago)
-        position.loss_scale, position.steps_at_scale = (
-            float(rows[:, 1].min()),
-            int(rows[:, 2].min()),
+    def combine(self, metric_sums: np.ndarray) -> np.ndarray:
+        """Return the sums for the global batch, from this worker's."""
+        return self._replicas.sum(metric_sums)
+
+
+class LocalSGD:
+    """Each worker takes a round of steps alone, and then all average their weights.
+
+    Within a round, only a worker's own GPUs sum their gradients, and each worker has its own
+    optimizer state. Only the change since the last round is sent, since it is small and so loses
+    little in 16 bits. If a worker dies, the run goes back to a checkpoint, which is always taken at
+    the end of a round.
+
+    See Stich, "Local SGD converges fast and communicates little" (2018).
+    """
+
+    def __init__(
+        self,
+        replicas: Replicas,
+        compressor: Float16Compressor | None,
+        weights: Sequence[Sequence[tf.Variable]],
+        sync_every: int,
+    ) -> None:
+        """`weights` has each local replica's trainable weights, which must agree on all ranks."""
+        self.sync_every: int | None = sync_every
+        self.timer = SyncTimer(replicas.host)
+        self.link = Link(replicas.own_devices, timer=self.timer)
+        self._replicas = replicas
+        self._weights = weights
+        self._buckets = Buckets(weights[0])
+        self._last_average = replicas.on_each(self._copy_of_weights)
+        self._average = Step(
+            replicas, Link(replicas.all_devices, compressor), self._average_weights
         )
-        return Orders(*rows[0, 3:].tolist())
 
-    def _round_after(self, step: int) -> int:
-        return self.every if self.whole_rounds else self.schedule.round_after(step, self.every)
+    def end_round(self) -> None:
+        """Average the weights. All ranks must call this."""
+        self._average([()] * len(self._weights))
+
+    def combine(self, metric_sums: np.ndarray) -> np.ndarray:
+        """Return rank 0's sums, or NaN where any worker's aren't finite."""
+        if not self._replicas.is_chief:
+            metric_sums = np.where(np.isfinite(metric_sums), 0, np.nan)
+        return self._replicas.sum(metric_sums)
+
+    def _copy_of_weights(self, local_index: int) -> list[tf.Variable]:
+        buckets = self._buckets.pack(self._weights[local_index])
+        return [tf.Variable(bucket, trainable=False) for bucket in buckets]
+
+    def _average_weights(self, replica: Replica, _: Any) -> None:
+        weights = self._weights[replica.local_index]
+        last_average = self._last_average[replica.local_index]
+        current = self._buckets.pack(weights)
+        changes = [now - before for now, before in zip(current, last_average, strict=True)]
+
+        for before, total in zip(last_average, replica.sum_gradients(changes), strict=True):
+            before.assign_add(total / replica.count, read_value=False)
+        for weight, mean in zip(weights, self._buckets.unpack(last_average), strict=True):
+            weight.assign(mean, read_value=False)
 
 
-class Averaging:
-    """Only the change since the last round is sent. It is small, so 16 bits lose little of it."""
-
-    def __init__(self, replicas: Replicas, step: Step, bits: int) -> None:
-        self._replicas, self._step, self._bits = replicas, step, bits
-        self._agreed = replicas.function(self._flat_weights)()
-        self._average = tf.function(self._average_and_assign, autograph=False)
-
-    def average(self) -> None:
-        """All ranks must meet here."""
-        self._agreed, done = self._average(self._agreed)
-        done.numpy()  # A GPU works behind its host. Wait, or this would count as the next step.
-
-    def _flat_weights(self) -> list[tf.Tensor]:
-        return self._step.buckets.pack(self._step.weights[self._replicas.here()])
-
-    def _mean(self, agreed: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        pairs = zip(agreed, self._flat_weights(), strict=True)
-        return [
-            old + all_reduce(new - old, self._bits) / self._replicas.count for old, new in pairs
-        ]
-
-    def _average_and_assign(self, agreed: Any) -> tuple[Any, tf.Tensor]:
-        replicas = self._replicas
-        means = replicas.strategy.run(self._mean, (agreed,))
-        for device, weights, buckets in zip(
-            replicas.devices, self._step.weights, replicas.gather(means), strict=True
-        ):
-            with tf.device(device):
-                for weight, mean in zip(weights, self._step.buckets.unpack(buckets), strict=True):
-                    weight.assign(mean, read_value=False)
-        return means, buckets[-1][0]
+Sync = EveryStep | LocalSGD

@@ -2,115 +2,123 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Literal
 
 import tensorflow as tf
 
-from trainers.config import Config
+from trainers.config import RunConfig
 from trainers.runs.records import SyncChoice
-from trainers.training.replicas import Replicas, all_reduce
+from trainers.training.buckets import count_values
+from trainers.training.replicas import Replicas
 from trainers.training.reporter import Reporter
-from trainers.training.step import Step
+from trainers.training.step import Link, Step
+from trainers.training.task import Steppable
+from trainers.training.variables import preserved
 
-# As shares of a step's arithmetic: the sending that `step` may have, much of which it hides in the
-# backward pass, and the wait that local steps aim at.
-HIDDEN, EXPOSED = 0.15, 0.06
+# As fractions of a step's arithmetic.
+MOST_SENDING = 0.15  # under `sync=step`, which hides much of it behind the backward pass
+LOCAL_SGD_WAIT = 0.06  # what local SGD aims at
 MOST_LOCAL_STEPS = 64
 # Between CPUs, a link this fast is `step` whatever the step's time. So a busy machine's noise
 # can't change the choice, and with it the weights.
-FAST_BYTES_PER_S, FAST_SECONDS = 60e6, 0.1
-PROBE_VALUES = (1 << 19, 1 << 22)  # the fewest and the most
-TIMINGS, ENOUGH_SECONDS = 5, 1.0
+FAST_BYTES_PER_S = 60e6
+FAST_SECONDS = 0.1
+FEWEST_PROBE_VALUES = 1 << 19
+MOST_PROBE_VALUES = 1 << 22
+MOST_TIMINGS = 5
+ENOUGH_SECONDS = 1.0
 
 
 def choose_sync(
-    replicas: Replicas, step: Step, config: Config, reporter: Reporter, parts: Sequence[Any]
+    replicas: Replicas, task: Steppable, config: RunConfig, reporter: Reporter
 ) -> SyncChoice:
-    """A run keeps the first choice that it made for several workers. All ranks must meet here."""
+    """Return the run's choice. It keeps the first that it made for several workers.
+
+    All ranks must call this.
+    """
     if replicas.workers == 1:
         return SyncChoice(asked=_asked(config), sync="step", bits=32, reason="")
-    run, values = reporter.attempt.run, step.buckets.values
-    if (kept := run.sync_choice()) and kept.asked == _asked(config):
-        return kept
+    run = reporter.attempt.run
+    stored = replicas.broadcast(run.sync_choice() if replicas.is_chief else None)
+    if stored and stored.asked == _asked(config):
+        return stored
+    values = count_values(task.variables[0].trainable)
 
-    def sending() -> float:
+    def time_sending() -> float:
         with reporter.meeting():
             return time_all_reduce(replicas, values)
 
-    def arithmetic() -> float:
-        def once() -> float:
-            started = time.perf_counter()
-            waited = step.gradients(parts, 1.0, bits=32).waited
-            return time.perf_counter() - started - waited
+    def time_arithmetic() -> float:
+        with preserved([variable for replica in task.variables for variable in replica.all]):
+            return _shortest_time(replicas, task.dry_run)
 
-        with step.on_trial():
-            return _shortest(replicas, once)
-
-    on_gpu = replicas.table([bool(tf.config.get_visible_devices("GPU"))]).any()
-    choice = decide(config, 4 * values, sending, arithmetic, bool(on_gpu))
+    on_gpu = bool(replicas.sum(len(tf.config.get_visible_devices("GPU"))))
+    choice = decide(config, 4 * values, time_sending, time_arithmetic, on_gpu)
     if replicas.is_chief:
         run.save_sync_choice(choice)
     return choice
 
 
 def decide(
-    config: Config,
+    config: RunConfig,
     size: int,
-    sending: Callable[[], float],
-    arithmetic: Callable[[], float],
+    time_sending: Callable[[], float],
+    time_arithmetic: Callable[[], float],
     on_gpu: bool,
 ) -> SyncChoice:
-    """The two functions give seconds: to reduce `size` bytes, and to compute their gradients."""
+    """Return the choice for a model of `size` bytes. It takes only the timings that it needs."""
 
     def chosen(sync: Literal["step"] | int, bits: int, why: str) -> SyncChoice:
         bits = bits if config.sync_bits == "auto" else config.sync_bits
-        what = (
-            "Reducing gradients at every step"
-            if sync == "step"
-            else f"Averaging weights every {sync} steps"
-        )
+        what = f"Averaging weights every {sync} steps"
+        if sync == "step":
+            what = "Reducing gradients at every step"
         reason = f"{what}, in {bits} bits (sync={sync}): {why}."
         return SyncChoice(asked=_asked(config), sync=sync, bits=bits, reason=reason)
 
     if config.sync != "auto" and (config.sync != "step" or config.sync_bits != "auto"):
         return chosen(config.sync, 16, "the config says so")
-    send = sending()
-    link = f"sending the model's {size / 1e6:.1f} MB takes {1000 * send:,.0f} ms"
-    if not on_gpu and send <= min(FAST_SECONDS, size / FAST_BYTES_PER_S):
-        return chosen("step", 32, f"{link}, so the link is fast")
-    compute = arithmetic()
-    why = f"{link}, and a step's arithmetic {1000 * compute:,.0f} ms"
-    if send <= HIDDEN * compute:
+    sending = time_sending()
+    why = f"sending the model's {size / 1e6:.1f} MB takes {1000 * sending:,.0f} ms"
+    if not on_gpu and sending <= min(FAST_SECONDS, size / FAST_BYTES_PER_S):
+        return chosen("step", 32, f"{why}, so the link is fast")
+
+    arithmetic = time_arithmetic()
+    why += f", and a step's arithmetic {1000 * arithmetic:,.0f} ms"
+    if sending <= MOST_SENDING * arithmetic:
         return chosen("step", 32, why)
-    least = send if config.sync_bits == 32 else send / 2
-    if config.sync == "step" or least <= HIDDEN * compute:
+    if config.sync_bits != 32:
+        sending /= 2
+    if config.sync == "step" or sending <= MOST_SENDING * arithmetic:
         return chosen("step", 16, why)
-    return chosen(min(math.ceil(least / (EXPOSED * compute)), MOST_LOCAL_STEPS), 16, why)
+    sync_every = math.ceil(sending / (LOCAL_SGD_WAIT * arithmetic))
+    return chosen(min(sync_every, MOST_LOCAL_STEPS), 16, why)
 
 
 def time_all_reduce(replicas: Replicas, values: int) -> float:
-    """The seconds for so many float32 values. All ranks must meet here, and get the same."""
-    count = min(max(values, PROBE_VALUES[0]), PROBE_VALUES[1])
-    reduce = replicas.function(lambda one: all_reduce(tf.fill([count], one))[0])
+    """Return the seconds for so many float32 values, the same on all ranks. All must call this."""
+    count = min(max(values, FEWEST_PROBE_VALUES), MOST_PROBE_VALUES)
+    probe = Step(
+        replicas,
+        Link(replicas.all_devices),
+        lambda replica, one: replica.all_reduce(tf.fill([count], one))[0],
+    )
+    ones = replicas.to_tensors([1.0] * len(replicas.devices))
+    return _shortest_time(replicas, lambda: probe(ones)[0].numpy()) * values / count
 
-    def once() -> float:
-        started = time.perf_counter()
-        replicas.gather(reduce(tf.constant(1.0)))[0].numpy()
-        return time.perf_counter() - started
 
-    return _shortest(replicas, once) * values / count
-
-
-def _shortest(replicas: Replicas, measure: Callable[[], float]) -> float:
-    """Of a few timings of the slowest worker, after one that warms up."""
-    measure()
+def _shortest_time(replicas: Replicas, work: Callable[[], object]) -> float:
+    """Return the best of a few timings of the slowest worker, after one that warms up."""
+    work()
     timings: list[float] = []
-    while len(timings) < TIMINGS and sum(timings) < ENOUGH_SECONDS:
-        replicas.table([0])  # All start together.
-        timings.append(float(replicas.table([measure()]).max()))
+    while len(timings) < MOST_TIMINGS and sum(timings) < ENOUGH_SECONDS:
+        replicas.barrier()
+        started = time.perf_counter()
+        work()
+        timings.append(float(replicas.all_gather(time.perf_counter() - started).max()))
     return min(timings)
 
 
-def _asked(config: Config) -> str:
+def _asked(config: RunConfig) -> str:
     return f"sync={config.sync} sync_bits={config.sync_bits}"

@@ -1,42 +1,75 @@
-"""What the loop trains: a classifier of strokes, or any model that was given to `fit`."""
+"""What the loop trains. A task brings the model, its batches, its step and its validation."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
+import keras
+import numpy as np
+import tensorflow as tf
+
+from trainers.runs.checkpoints import Arrays, TrainState
 from trainers.runs.records import Result
-from trainers.training.feed import Slice
-from trainers.training.step import Step
+from trainers.training.callbacks import Callbacks
+from trainers.training.schedule import Timeline
+from trainers.training.step import Batch, Link
+from trainers.training.variables import ReplicaVariables
 
 
 class Validated(NamedTuple):
-    metrics: dict[str, Any]
-    for_ranking: dict[str, Any]  # comparable over the whole run, and what callbacks see
-    drawings: int
+    metrics: dict[str, Any]  # for the run's history and summary
+    for_ranking: dict[str, Any]  # for the checkpoint. They compare over the whole run.
+    logs: dict[str, Any]  # for the callbacks' `on_epoch_end`
+    samples: int
 
 
-class Task(Protocol):
-    step: Step
-    steps_per_epoch: int
-    validation_steps: float  # that take as long as a validation
-    by_epoch: bool  # Each epoch ends with a validation, whatever the budget.
-    first_epoch: int
+class Steppable(Protocol):
+    """Enough of a task to try its step and to time it."""
 
-    def slices(self, first: int, alone: bool = False) -> AbstractContextManager[Iterator[Slice]]:
-        """This worker's, from a step on. `alone`, they are weighed as if it had no peers."""
+    model: keras.Model  # of this worker's first replica
+    variables: list[ReplicaVariables]  # of each of this worker's replicas
 
-    def sample(self) -> Slice:
-        """Of the first step, to compile and to time."""
+    def use_xla(self, enabled: bool) -> None:
+        """Call this before the first step."""
 
-    def count(self, step: int) -> int:
-        """The samples in a step, over all workers."""
+    def dry_run(self) -> None:
+        """Take one step with no all-reduce, and wait for it. It changes the variables."""
 
-    def callbacks(self) -> list[Any]: ...
 
-    def start_afresh(self) -> None: ...
+class Task(Steppable, Timeline, Protocol):
+    """All ranks must call each method, unless it says otherwise."""
 
-    def validate(self, step: int, progress: float, in_full: bool, callbacks: Any) -> Validated:
-        """All ranks must meet here. `callbacks` is Keras's list of them."""
+    callbacks: Callbacks
 
-    def export(self, result: Result) -> None:
-        """On rank 0, after a validation in full."""
+    def restore(self, state: TrainState, arrays: Arrays | None) -> None:
+        """Take up a checkpoint, or with None start afresh. The loop goes on updating `state`."""
+
+    def arrays(self) -> Arrays:
+        """Return this worker's part of a checkpoint."""
+
+    def training(self, link: Link, with_callbacks: bool) -> AbstractContextManager[None]:
+        """Within the block, steps sum their gradients over `link`, and batches are prefetched."""
+
+    def next_batch(self) -> Batch | None:
+        """Return this worker's part of the next batch, or None if the epoch's data has run out."""
+
+    def train_step(self, batch: Batch, budget_fraction: float) -> Sequence[tf.Tensor]:
+        """Queue one step. Returns each local replica's metric sums, as a vector on its device."""
+
+    def record_round(self, metric_sums: np.ndarray) -> list[dict[str, float]]:
+        """Return a row of the history for each step, from its metric sums over all workers."""
+
+    def training_logs(self) -> dict[str, Any]:
+        """Return the training metrics over this epoch so far."""
+
+    def validate(self, budget_fraction: float, is_final: bool) -> Validated:
+        """Judge the weights as they are, at the end of an epoch or of the run."""
+
+    def end_epoch(self) -> None:
+        """Forget the epoch's metrics and its place in the data."""
+
+    def finish(self) -> bool:
+        """End the callbacks. Returns whether the weights now need a final validation."""
+
+    def export(self, result: Result, keep_model: bool) -> None:
+        """Write the run's results, on rank 0 alone. With `keep_model`, its stored model stays."""

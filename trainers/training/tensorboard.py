@@ -3,33 +3,43 @@
 import tempfile
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from trainers.storage import Location
 
 FILE_BYTES = 1 << 20  # A bucket can't append, so the file in hand is written anew each time.
-Event, Summary, SessionLog = tf.compat.v1.Event, tf.compat.v1.Summary, tf.compat.v1.SessionLog
+Event = tf.compat.v1.Event
+Summary = tf.compat.v1.Summary
+SessionLog = tf.compat.v1.SessionLog
+
+
+class Row(NamedTuple):
+    time: float
+    step: int
+    group: str
+    values: dict[str, float]
 
 
 class EventWriter:
     """`add` never waits for storage. One thread at a time may `flush`."""
 
     def __init__(self, folder: Location, attempt: int) -> None:
-        self._folder, self._attempt = folder, attempt
-        self._rows: list[tuple[float, int, str, dict[str, float]]] = []
+        self._folder = folder
+        self._attempt = attempt
+        self._rows: list[Row] = []
         self._files = self._bytes = 0
 
     def add(self, step: int, group: str, **values: float) -> None:
-        self._rows.append((time.time(), step, group, values))
+        self._rows.append(Row(time.time(), step, group, values))
 
     def flush(self) -> None:
         if not (rows := self._rows[:]):
             return
         events = [] if self._bytes else [Event(file_version="brain.Event:2")]
         if not self._bytes and not self._files:  # TensorBoard then drops the steps that were lost.
-            events.append(Event(step=rows[0][1], session_log=SessionLog(status=SessionLog.START)))
+            events.append(Event(step=rows[0].step, session_log=SessionLog(status=SessionLog.START)))
         for when, step, group, values in rows:
             scalars = [Summary.Value(tag=f"{group}/{k}", simple_value=v) for k, v in values.items()]
             events.append(Event(wall_time=when, step=step, summary=Summary(value=scalars)))
@@ -38,7 +48,8 @@ class EventWriter:
         del self._rows[: len(rows)]
         self._bytes += len(data)
         if self._bytes > FILE_BYTES:
-            self._files, self._bytes = self._files + 1, 0
+            self._files += 1
+            self._bytes = 0
 
 
 def _as_records(events: list[Any]) -> bytes:

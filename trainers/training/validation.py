@@ -1,9 +1,9 @@
-"""Validation across all workers, in which each drawing counts exactly once."""
+"""A classifier's validation across all workers, in which each drawing counts exactly once."""
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -15,13 +15,23 @@ from trainers.prefetch import in_processes, prefetched
 from trainers.runs.run import Run
 from trainers.strokes.encode import Inputs, encode
 from trainers.training.classifier import Classifier
-from trainers.training.objective import as_floats
+from trainers.training.objective import Examples, Objective, as_floats
 from trainers.training.replicas import Replicas
+from trainers.training.step import Link, Replica, Step
 
 CALIBRATED_ON = 4000  # drawings, at the most
 # A subset is an eighth of the drawings that are trained on between two validations. That keeps
 # validation to about a tenth of the time, even where its float32 is as slow as a whole step.
-SUBSET_SHARE, SMALLEST_SUBSET = 1 / 8, 2000
+SUBSET_FRACTION = 1 / 8
+SMALLEST_SUBSET = 2000
+
+
+class Shard(NamedTuple):
+    """One replica's drawings of one batch. They are padded to one shape, which is traced once."""
+
+    images: Inputs
+    labels: np.ndarray  # of the real drawings, which come first
+    places: np.ndarray  # of the real drawings, among the rows that are validated
 
 
 class Validation:
@@ -34,105 +44,125 @@ class Validation:
         threads: int,
         processes: int,
     ) -> None:
-        """`batch_size` is each replica's."""
-        self._replicas, self._classifier, self._dataset = replicas, classifier, dataset
-        self._batch_size, self._threads, self._processes = batch_size, threads, processes
+        """`batch_size` is each replica's. `threads` and `processes` draw the batches."""
+        self._replicas = replicas
+        self._classifier = classifier
+        self._dataset = dataset
+        self._batch_size = batch_size
+        self._threads = threads
+        self._processes = processes
         self._encoding = classifier.config.encoding
-        self._forward = tf.function(self._logits, autograph=False)
-        self._on_all = replicas.function(lambda images: self._forward(replicas.here(), images))
+        self._forward = Step(replicas, Link(replicas.own_devices), self._logits)
         self.all_rows = np.arange(dataset.size("validation"))
         self._subset = self.all_rows if len(self.all_rows) <= SMALLEST_SUBSET else None
 
     def subset(self, run: Run, drawings_between: float) -> np.ndarray:
-        """Evenly spaced rows, and so from every class. All ranks must meet here."""
+        """Return evenly spaced rows, and so some of every class. All ranks must call this."""
         if self._subset is None:
-            proposed = max(SMALLEST_SUBSET, int(SUBSET_SHARE * drawings_between))
-            size = (
-                run.validation_subset(min(proposed, len(self.all_rows)))
-                if self._replicas.is_chief
-                else 0
-            )
-            size = int(self._replicas.table([size])[0, 0])
-            self._subset = np.arange(size) * len(self.all_rows) // size
+            total = len(self.all_rows)
+            proposed = min(max(SMALLEST_SUBSET, int(SUBSET_FRACTION * drawings_between)), total)
+            size = run.validation_subset(proposed) if self._replicas.is_chief else 0
+            size = self._replicas.broadcast(size)
+            self._subset = np.arange(size) * total // size
         return self._subset
 
     @cached_property
     def models(self) -> list[keras.Model]:
-        """Validation must describe the model that is saved, which is float32."""
-        classifier = self._classifier
-        if classifier.step.precision == "float32":
-            return classifier.models
-        return self._replicas.each(classifier.factory.build)
+        """The model of each local replica in float32, since that is the one that is saved."""
+        if self._classifier.precision == "float32":
+            return self._classifier.models
+        return self._replicas.on_each(lambda _: self._classifier.factory.build())
 
     def judge(
         self, rows: np.ndarray, beat: Callable[[], None]
     ) -> tuple[np.ndarray, dict[str, Any]]:
-        """The `scores.judge` row of each, and any compiled metrics. All ranks must meet here.
+        """Return the `scores.judge` row of each drawing, and a compiled model's own metrics.
 
-        Each worker fills in its own part of a table of zeros, and the all-reduce joins the tables.
+        Each worker fills in its part of a table of zeros, and an all-reduce joins the tables.
+        All ranks must call this.
         """
-        replicas, size, trained = self._replicas, self._batch_size, self._classifier.step.model
+        if self.models is not self._classifier.models:
+            for model in self.models:
+                model.set_weights(self._classifier.models[0].get_weights())
+        judged = np.zeros((len(rows), 4), np.float32)
+        metric_sums = []
+        stride = len(rows) // CALIBRATED_ON + 1
+        self._calibration_logits = []
+        self._calibration_labels = []
 
-        def draw(turn: int) -> list[tuple[np.ndarray, Inputs, np.ndarray]]:
-            first = turn * size * replicas.count + replicas.count * np.arange(size)
-            # Padded to one shape, for which the model is traced once.
-            return [(first + r, *self._draw(rows[(first + r) % len(rows)])) for r in replicas.local]
+        for shard, logits in self._shards_with_logits(rows):
+            judged[shard.places] = scores.judge(logits, shard.labels)
+            self._calibration_logits.append(logits[::stride].copy())
+            self._calibration_labels.append(shard.labels[::stride])
+            if self._classifier.has_own_loss:
+                metric_sums.append(self._compiled_sums(shard))
+            beat()
 
-        self._classifier.step.equalize()
-        for model in self.models if self.models[0] is not trained else ():
-            model.set_weights(trained.get_weights())
-        judged, figures, self._kept = np.zeros((len(rows), 4), np.float32), [], []
-        turns, stride = (
-            math.ceil(len(rows) / (size * replicas.count)),
-            len(rows) // CALIBRATED_ON + 1,
-        )
-        with in_processes(draw, self._processes) as drawing:
-            for drawn in prefetched(drawing, range(turns), self._threads):
-                inputs = [tf.nest.map_structure(tf.constant, images) for _, images, _ in drawn]
-                outputs = replicas.gather(self._on_all(replicas.spread(inputs)))
-                for (places, images, labels), output in zip(drawn, outputs, strict=True):
-                    real = places < len(rows)
-                    logits, labels = output.numpy()[real], labels[real]
-                    judged[places[real]] = scores.judge(logits, labels)
-                    self._kept.append((logits[::stride].copy(), labels[::stride]))
-                    if self._classifier.has_own_loss:
-                        figures.append(self._own_figures(images, labels))
-                beat()
-        own = self._compiled.logs(replicas.sum(np.sum(figures, axis=0))) if figures else {}
-        return replicas.sum(judged), own
+        compiled_metrics = {}
+        if metric_sums:
+            total = self._replicas.sum(np.sum(metric_sums, axis=0))
+            compiled_metrics = self._objective.metrics(total)
+        return self._replicas.sum(judged).astype(np.float32), compiled_metrics
 
     def temperature(self) -> float:
-        """From this worker's part of the last validation."""
-        return scores.temperature(*map(np.concatenate, zip(*self._kept, strict=True)))
+        """Return the softmax temperature that fits this worker's part of the last validation."""
+        logits = np.concatenate(self._calibration_logits)
+        return scores.temperature(logits, np.concatenate(self._calibration_labels))
 
-    def logits_alone(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Rows, labels and logits of all drawings, with no other rank."""
-        for first in range(0, len(self.all_rows), self._batch_size):
-            images, labels = self._draw(rows := self.all_rows[first : first + self._batch_size])
-            yield rows, labels, self._forward(0, images).numpy()
+    def logits_on_this_worker(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Yield rows, labels and logits of all drawings. It needs no other rank."""
+        devices = len(self._replicas.devices)
+        for shard, logits in self._shards_with_logits(self.all_rows, range(devices), devices):
+            yield shard.places, shard.labels, logits
 
-    @cached_property
-    def _compiled(self) -> Any:
-        is_trained = self.models is self._classifier.models
-        return (
-            self._classifier.step.objective
-            if is_trained
-            else self._classifier.objective(self.models[0])
+    def _shards_with_logits(
+        self, rows: np.ndarray, local: range | None = None, replicas: int | None = None
+    ) -> Iterator[tuple[Shard, np.ndarray]]:
+        """The rows are dealt among so many `replicas`, of which this worker has `local`."""
+        local = local or self._replicas.local
+        replicas = replicas or self._replicas.count
+        batches = range(math.ceil(len(rows) / (self._batch_size * replicas)))
+        with in_processes(partial(self._draw, rows, local, replicas), self._processes) as draw:
+            for shards in prefetched(draw, batches, self._threads):
+                images = self._replicas.to_tensors([shard.images for shard in shards])
+                for shard, logits in zip(shards, self._forward(images), strict=True):
+                    yield shard, logits.numpy()[: len(shard.labels)]
+
+    def _draw(self, rows: np.ndarray, local: range, replicas: int, batch: int) -> list[Shard]:
+        shards = []
+        for replica in local:
+            places = replica + replicas * (batch * self._batch_size + np.arange(self._batch_size))
+            drawings, labels = self._dataset.take("validation", rows[places % len(rows)])
+            is_real = places < len(rows)
+            images = encode(drawings, self._encoding, np.uint8)
+            shards.append(Shard(images, labels[is_real], places[is_real]))
+        return shards
+
+    def _logits(self, replica: Replica, images: Inputs) -> tf.Tensor:
+        model = self.models[replica.local_index]
+        return self._classifier.head.logits(
+            model(as_floats(images, self._encoding), training=False)
         )
 
-    def _own_figures(self, images: Inputs, labels: np.ndarray) -> np.ndarray:
-        """The first rows of `images` are real, as many as there are labels."""
-        count = len(labels)
-        images = tf.nest.map_structure(lambda view: view[: count or 1], images)
-        targets = self._classifier.targets(labels if count else np.zeros(1, np.int32))
-        weights = np.ones(count or 1, np.float32)
-        batch = tf.nest.map_structure(tf.constant, (images, targets, weights, np.float32(count)))
-        return self._compiled.evaluate(*batch).numpy()
+    @cached_property
+    def _objective(self) -> Objective:
+        if self.models is self._classifier.models:
+            return self._classifier.learners[0].objective
+        return self._classifier.objective(self.models[0])
 
-    def _draw(self, rows: np.ndarray) -> tuple[Inputs, np.ndarray]:
-        drawings, labels = self._dataset.take("validation", rows)
-        return encode(drawings, self._encoding, np.uint8), labels
+    @cached_property
+    def _measure(self) -> Callable[..., Any]:
+        measure = partial(self._objective.measure, training=False)
+        return tf.function(measure, autograph=False, reduce_retracing=True)
 
-    def _logits(self, local: int, images: Inputs) -> tf.Tensor:
-        outputs = self.models[local](as_floats(images, self._encoding), training=False)
-        return self._classifier.head.logits(outputs)
+    def _compiled_sums(self, shard: Shard) -> np.ndarray:
+        """A shard that is all padding still gives one drawing, which counts for nothing."""
+        count = len(shard.labels)
+        examples = Examples(
+            images=tf.nest.map_structure(lambda view: view[: count or 1], shard.images),
+            targets=self._classifier.targets(shard.labels if count else np.zeros(1, np.int32)),
+            weights=np.ones(count or 1, np.float32),
+            fraction=np.float32(count),
+        )
+        _, sums = self._measure(self._replicas.to_tensors(examples))
+        return sums.numpy()

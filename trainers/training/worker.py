@@ -1,64 +1,107 @@
 """One worker's part in an attempt."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, NamedTuple
 
-from trainers.config import Config
+import tensorflow as tf
+
+from trainers.config import RunConfig
 from trainers.errors import RunFailed
-from trainers.runs.records import Plan
+from trainers.runs.callback_files import working_folder
+from trainers.runs.records import Claim, Plan
 from trainers.runs.run import Attempt
-from trainers.training.callbacks import go_to
-from trainers.training.devices import join_replicas
+from trainers.training.devices import join_replicas, newer_than_the_build
 from trainers.training.faults import explained
-from trainers.training.feed import parts_of_a_step
+from trainers.training.feed import micro_batches_per_step
+from trainers.training.fit.task import FitTask
+from trainers.training.fit.user_errors import saving_errors
 from trainers.training.loop import Loop
 from trainers.training.replicas import Replicas
 from trainers.training.reporter import Reporter
+from trainers.training.strokes_task import StrokesTask
+from trainers.training.task import Task
+from trainers.training.xla import try_xla
+
+TASKS: dict[str, Callable[[Replicas, Reporter, Any, Plan], Task]] = {
+    "strokes": StrokesTask,
+    "fit": FitTask,
+}
+
+
+class Worker(NamedTuple):
+    reporter: Reporter
+    config: RunConfig
+    plan: Plan
+
+    def join_replicas(self) -> Replicas:
+        """Connect to the other workers. All ranks must call this."""
+        plan = self.plan
+        with self.reporter.meeting():
+            replicas = join_replicas(
+                self.config.resources, plan.cpus_per_worker, plan.gpus_per_worker
+            )
+            replicas.barrier()
+            replicas.try_devices()
+        return replicas
+
+    def build_loop(self, replicas: Replicas) -> Loop:
+        """Build the model, and restore the checkpoint. All ranks must call this."""
+        self.reporter.note(newer_than_the_build())
+        try:
+            task = TASKS[self.config.kind](replicas, self.reporter, self.config, self.plan)
+        except (tf.errors.ResourceExhaustedError, MemoryError) as error:
+            raise RunFailed(
+                "The model's weights don't fit a worker's memory, whatever the batch. "
+                "Choose a smaller model, or give each worker more with --gpu-memory."
+            ) from error
+        self.reporter.note(try_xla(replicas, self.config, task))
+        return Loop(task, replicas, self.reporter, self.config, self.plan)
 
 
 def work(attempt: Attempt, rank: int, node: str) -> None:
-    with reporting(attempt, rank, node) as (reporter, config, plan):
-        Loop(_meet(reporter, config, plan), reporter, config, plan).train()
+    with working_on(attempt, rank, node) as worker:
+        worker.build_loop(worker.join_replicas()).train()
 
 
-def rehearse(trials: Sequence[Sequence[Attempt]], rank: int, node: str) -> None:
+def benchmark(trials: Sequence[Sequence[Attempt]], rank: int, node: str) -> None:
     """Time the steps of several runs, one after another, for the price of one start.
 
-    A trial's second run is there to compare local steps with `sync=step`, if its first chose them.
+    A trial's second run is there to compare local SGD with `sync=step`, if its first chose that.
     """
     replicas = None
     for attempts in trials:
         for attempt in attempts:
-            with reporting(attempt, rank, node) as (reporter, config, plan):
-                replicas = replicas or _meet(reporter, config, plan)
-                loop = Loop(replicas, reporter, config, plan)
-                loop.rehearse()
-            if not loop.steps_alone:
+            with working_on(attempt, rank, node) as worker:
+                replicas = replicas or worker.join_replicas()
+                loop = worker.build_loop(replicas)
+                loop.benchmark()
+            if not loop.is_local_sgd:
                 break
 
 
 @contextmanager
-def reporting(
-    attempt: Attempt, rank: int, node: str = ""
-) -> Iterator[tuple[Reporter, Config, Plan]]:
-    claim, plan = attempt.claim(), attempt.plan()
+def working_on(attempt: Attempt, rank: int, node: str = "") -> Iterator[Worker]:
+    """Within the block the worker reports to the run folder, and its errors are explained."""
+    claim = attempt.claim()
+    plan = attempt.plan()
     if not (claim and plan):
         raise RunFailed(f"A worker can't read {attempt.folder}. Check that all nodes share it.")
-    if (claim.config.callbacks or attempt.run.record.is_fit) and claim.origin:
-        go_to(claim.origin.folder)
-    batch_size = claim.config.batch_size
-    replicas = claim.config.resources.replicas(plan.workers, plan.gpus_per_worker)
-    shares = replicas * parts_of_a_step(batch_size, replicas, plan.micro_batch_size)
+    config = claim.config
+    replicas = config.resources.replicas(plan.workers, plan.gpus_per_worker)
+    shards = replicas * micro_batches_per_step(config.batch_size, replicas, plan.micro_batch_size)
     with (
         Reporter(attempt, rank, node) as reporter,
-        explained(math.ceil(batch_size / shares), lambda: reporter.report.loss is not None),
+        explained(math.ceil(config.batch_size / shards), lambda: reporter.has_stepped),
+        saving_errors(attempt, rank),
+        _in_the_users_folder(claim, attempt, rank),
     ):
-        yield reporter, claim.config, plan
+        yield Worker(reporter, config, plan)
 
 
-def _meet(reporter: Reporter, config: Config, plan: Plan) -> Replicas:
-    with reporter.meeting():
-        replicas = join_replicas(config.resources, plan.cpus_per_worker, plan.gpus_per_worker)
-        replicas.table([0])
-    return replicas
+def _in_the_users_folder(claim: Claim, attempt: Attempt, rank: int) -> AbstractContextManager[None]:
+    """Callbacks name their files from where the user launched the run."""
+    if not claim.config.has_callbacks:
+        return nullcontext()
+    return working_folder(claim, attempt.run.folder / "files" if rank == 0 else None)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from trainers.runs.checkpoints import Arrays, Checkpoints, Position
+from trainers.runs.checkpoints import Arrays, Checkpoints, TrainState
 from trainers.storage import Location
 
 
@@ -12,12 +12,12 @@ def checkpoints(tmp_path):
 
 def save(checkpoints, step, map3=None, attempt=1):
     arrays = Arrays([np.full(3, step + i, np.float32) for i in range(12)], [np.int64(step)])
-    return checkpoints.save(attempt, Position(step=step, metrics=map3 and {"map3": map3}), arrays)
+    return checkpoints.save(attempt, TrainState(step=step, metrics=map3 and {"map3": map3}), arrays)
 
 
 def test_round_trip(checkpoints):
     position, arrays = checkpoints.load(save(checkpoints, 5))
-    assert position == Position(step=5)
+    assert position == TrainState(step=5)
     assert [array[0] for array in arrays.model] == list(range(5, 17)) and arrays.optimizer == [5]
 
 

@@ -6,28 +6,31 @@ import os
 import resource
 import sys
 import traceback
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from unittest.mock import patch
 
 import keras
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.framework import op_callbacks
 
 from tests.trainers.training.user_models import loopback_bytes
 from trainers.config import Resources
 from trainers.data import Batches
-from trainers.errors import RunFailed
+from trainers.errors import RunFailed, WorkerLost
 from trainers.models.factory import ModelFactory
 from trainers.runs.run import Attempt, Run
 from trainers.storage import Location, retries
+from trainers.training import checkup, schedule
 from trainers.training.classifier import Classifier
 from trainers.training.devices import join_replicas
-from trainers.training.loop import Loop
+from trainers.training.feed import Feed
+from trainers.training.float16 import Float16Compressor
 from trainers.training.objective import CrossEntropy
 from trainers.training.replicas import Replicas
-from trainers.training.step import Step
-from trainers.training.strokes_task import Feed
-from trainers.training.worker import reporting
+from trainers.training.step import Link, Step, SyncTimer
+from trainers.training.worker import working_on
 
 
 @functools.cache
@@ -37,7 +40,16 @@ def mirrored():
 
 
 def train(
-    replicas, folder, number, layout=None, pause_after=None, disk_full_after=None, die_after=None
+    replicas,
+    folder,
+    number,
+    layout=None,
+    pause_after=None,
+    stop_after=None,
+    disk_full_after=None,
+    die_after=None,
+    drift_after=None,
+    watch=False,
 ):
     """Run the real loop, and note what passes through the step."""
     attempt = Attempt(Run(Location(folder)), number)
@@ -45,49 +57,86 @@ def train(
         replicas = Replicas(mirrored())
     elif layout == "placed":
         replicas = Replicas(tf.distribute.get_strategy())
-    seen, sizes, gradients = [], set(), Step.gradients
+    seen, sizes = [], set()
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
 
-    def spy(step, parts, *rest, **options):
-        is_ours = isinstance(step.objective, CrossEntropy)
-        local = [[replicas.gather(value) for value in part[1:3]] for part in parts if is_ours]
-        pairs = [pair for labels, weights in local for pair in zip(labels, weights, strict=True)]
-        seen.append([int(label) for labels, weights in pairs for label in labels[weights > 0]])
-        sizes.update(len(labels) for labels, _ in pairs)
-        if len(seen) + 1 == pause_after:
+    def spy(batch, budget_fraction):
+        learners = getattr(task, "classifier", task).learners
+        is_ours = isinstance(getattr(learners[0], "objective", None), CrossEntropy)
+        shards = [each.examples for own in batch.inputs for each in own if is_ours]
+        seen.append([int(label) for each in shards for label in each.targets[each.weights > 0]])
+        sizes.update(len(each.targets) for each in shards)
+        if len(seen) == pause_after:
             attempt.request_pause()
             reporter.requested_ending = "paused"
+        if len(seen) == stop_after:
+            attempt.request_stop()
+            reporter.requested_ending = "stopped"
         if len(seen) == die_after:
             reporter.wait_for_checkpoint()
             raise RunFailed("killed")
         if len(seen) == disk_full_after:
             reporter.wait_for_checkpoint()
             resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
-        return gradients(step, parts, *rest, **options)
+        if len(seen) == drift_after and replicas.rank == 1:
+            weight = task.variables[0].trainable[0]
+            weight.assign(tf.math.nextafter(weight, np.inf))
+        return train_step(batch, budget_fraction)
 
     with ExitStack() as stack:
+        stack.callback(os.chdir, Path.cwd())
         stack.callback(resource.setrlimit, resource.RLIMIT_FSIZE, limits)
         stack.enter_context(patch.multiple(retries, TRIES=3, FIRST_PAUSE=0.01))
-        reporter, config, plan = stack.enter_context(reporting(attempt, replicas.rank))
-        loop = Loop(replicas, reporter, config, plan)
-        stack.enter_context(patch.object(Step, "gradients", spy))
+        if pause_after or stop_after:  # So that it is heard at that very step.
+            stack.enter_context(patch.object(schedule, "MOST_ROUND_STEPS", 1))
+        collectives = stack.enter_context(watching_collectives()) if watch else []
+        worker = stack.enter_context(working_on(attempt, replicas.rank))
+        reporter = worker.reporter
+        loop = worker.build_loop(replicas)
+        task = loop.task
+        train_step, task.train_step = task.train_step, spy
         result = loop.train()
+    model = task.model
     return result.model_dump() | {
-        "weights": flat(loop.step.model),
-        "devices": [v.value.device[-5:] for v in loop.step.model.weights]
-        if layout == "placed"
-        else [],
+        "weights": flat(model),
+        "devices": [v.value.device[-5:] for v in model.weights] if layout == "placed" else [],
         "metrics": reporter.report.metrics,
-        "loss_scale": loop.position.loss_scale,
-        "dtypes": [layer.compute_dtype for layer in loop.step.model.layers[1:]],
+        "loss_scale": loop.state.loss_scale,
+        "dtypes": [layer.compute_dtype for layer in model.layers[1:]],
         "seen": seen,
-        "compiled": [
-            hasattr(f, "get_concrete_function") for f in (loop.step.backward, loop.step.update)
-        ],
+        "compiled": getattr(task, "classifier", task).learners[0].uses_xla,
+        "separable": getattr(task, "is_separable", None),
         "seconds": reporter.report.seconds,
         "notes": reporter.report.notes,
         "sizes": sorted(sizes),
+        "collectives": collectives,
     }
+
+
+@contextmanager
+def watching_collectives():
+    """Gives the op, the type and the keys of each collective that runs, whoever made it."""
+    ran = []
+
+    def note(op, dtype, group, instance):
+        ran.append([op.decode(), dtype.decode(), int(group), int(instance)])
+
+    def watch(op, inputs, attributes, outputs, op_name=None, graph=None):
+        op = tf.compat.as_str(op)
+        if not op.startswith("Collective"):
+            return None
+        about = [op, inputs[0].dtype.name, *inputs[2:4]]
+        if graph is None:
+            note(op.encode(), about[1].encode(), *about[2:])
+            return None
+        with tf.control_dependencies([tf.numpy_function(note, about, [])]):
+            return [tf.identity(output) for output in outputs]
+
+    op_callbacks.add_op_callback(watch)
+    try:
+        yield ran
+    finally:
+        op_callbacks.remove_op_callback(watch)
 
 
 def overlap(replicas, folder):
@@ -95,21 +144,36 @@ def overlap(replicas, folder):
     config = run.record.config
     batches = Batches(run.dataset.uri, config.encoding, None, config.batch_size, dtype=np.uint8)
     classifier = Classifier(replicas, ModelFactory(config, len(batches.classes), run.code))
-    step, (parts, _) = (
-        classifier.step,
-        Feed(replicas, batches, config.batch_size, classifier).slice(0),
-    )
+    timer = SyncTimer(replicas.host)
+    step = classifier.step(Link(replicas.all_devices, timer=timer))
+    (micro_batches,) = Feed(replicas, batches, config.batch_size, classifier).batch(0).inputs
     for _ in range(2):  # The first traces.
-        replicas.table([0])
-        before, gradients = loopback_bytes(), step.gradients(parts, 1.0, bits=32)
+        replicas.barrier()
+        sent_before, waited_before = loopback_bytes(), timer.total_seconds()
+        step([(micro_batches, tf.constant(0.0))])
     return {
-        "sent_before_the_end": int(os.environ["LOOPBACK_BYTES"]) - before,
-        "waited": gradients.waited,
+        "sent_before_the_end": int(os.environ["LOOPBACK_BYTES"]) - sent_before,
+        "waited": timer.total_seconds() - waited_before,
     }
 
 
+def sum_in_16_bits(replicas, values, rounds):
+    """Each rank sends its own `values` so many times. Returns what has arrived in all."""
+    link = Link(replicas.all_devices, Float16Compressor())
+    step = Step(replicas, link, lambda replica, own: replica.sum_gradients([own])[0])
+    own = tf.constant(values[replicas.rank], tf.float32)
+    sums = [step([own])[0].numpy().astype(float) for _ in range(rounds)]
+    return {"total": np.sum(sums, axis=0).tolist()}
+
+
+def doctors_collectives(replicas, layout=None):
+    with watching_collectives() as ran:
+        results = checkup.try_collectives(Replicas(mirrored()) if layout else replicas)
+    return {"results": results, "collectives": ran}
+
+
 def flat(model):
-    return np.concatenate([weights.ravel() for weights in model.get_weights()]).tolist()
+    return np.concatenate([np.ravel(weights) for weights in model.get_weights()]).tolist()
 
 
 def plain_keras_sgd(replicas, folder):
@@ -181,13 +245,13 @@ def main():
         tf.config.set_logical_device_configuration(
             cpu, [tf.config.LogicalDeviceConfiguration()] * 2
         )
-    replicas = join_replicas(Resources(), cpus=1, gpus=0)
+    replicas = join_replicas(Resources(), cpus=1, gpus_per_worker=0)
     for line in sys.stdin:
         name, arguments = json.loads(line)
         try:
             reply = globals()[name](replicas, **arguments)
-        except RunFailed as error:
-            reply = {"failed": str(error)}
+        except (RunFailed, WorkerLost) as error:
+            reply = {"failed": str(error), "code": getattr(error, "code", "worker_lost")}
         except Exception:
             reply = {"crashed": traceback.format_exc()}
         print(json.dumps(reply), file=replies)

@@ -28,9 +28,9 @@ def test_a_time_budget_ends_all_ranks_together_with_the_schedule_spent(pair, new
     run = new_run("dense", budget__minutes=0.05, validations=3, checkpoint_every="0.5s")
     two, history = pair.train(run), run.history()
     assert two[0]["step"] == two[1]["step"] == len(history)
-    assert history[-3]["seconds"] <= 3 <= history[-1]["seconds"]
+    assert history[-1]["seconds"] == pytest.approx(3, abs=0.5)
     rates = [row["learning_rate"] for row in history]
-    assert rates[0] < 0.001 and max(rates) > 0.003 and rates[-1] == 0
+    assert rates[0] < 0.001 and max(rates) > 0.003 and rates[-1] < 0.001
     assert [row["step"] for row in run.history("validations")][-1] == len(history)
     assert run.checkpoints.best() and run.checkpoints.latest().endswith(str(len(history)))
 

@@ -9,6 +9,7 @@ import tomllib
 from importlib import metadata
 
 import keras
+import numpy as np
 import pytest
 import tensorflow as tf
 from tensorflow.python.framework.kernels import get_registered_kernels_for_op
@@ -19,12 +20,19 @@ from trainers.config import Resources
 from trainers.errors import OutOfMemory, RunFailed, WorkerLost
 from trainers.models.catalogue import BUILT_IN
 from trainers.models.factory import ModelFactory
+from trainers.strokes.encode import encode
+from trainers.strokes.packed import scribbles
 from trainers.training import devices, faster_layers
-from trainers.training.checkup import try_steps
+from trainers.training.checkup import SmallTraining
 from trainers.training.classifier import Classifier
+from trainers.training.collectives import Group
 from trainers.training.faults import explained
+from trainers.training.float16 import Float16Compressor
+from trainers.training.learner import MicroBatch
+from trainers.training.objective import Examples
+from trainers.training.optimizers import Optimizer
 from trainers.training.replicas import Replicas
-from trainers.training.step import Step
+from trainers.training.step import Link, SyncTimer
 
 OWN_MODELS = [name for name, entry in BUILT_IN.items() if not entry.network]
 # The other applications differ from one of these only in width and depth.
@@ -95,21 +103,26 @@ def test_every_operation_of_the_step_has_a_gpu_kernel(model, precision, monkeypa
         monkeypatch.setattr(keras.applications, name, short)
     changes = [("model", model), ("precision", precision), ("optimizer.clip_norm", 1)]
     config = build_config(read_recipe("quick" if model == "joint" else "demo"), changes)
-    step = Classifier(Replicas(tf.distribute.get_strategy()), ModelFactory(config, 5, None)).step
-    views = [tf.TensorSpec((2, *view.shape), tf.uint8) for view in config.encoding.views]
-    part = [tuple(views) if len(views) > 1 else views[0]]
-    part += [tf.TensorSpec([2], kind) for kind in (tf.int32, tf.float32, tf.int64)]
-    gradients = step.summed_gradients.get_concrete_function(part, tf.TensorSpec([8]), None, 32)
-    buckets = tf.nest.map_structure(tf.TensorSpec.from_tensor, gradients.structured_outputs[0])
-    update = step.update_all.get_concrete_function(buckets, tf.TensorSpec([2]))
-    assert lacking_a_gpu_kernel(gradients.graph) | lacking_a_gpu_kernel(update.graph) == set()
+    replicas = Replicas(tf.distribute.get_strategy())
+    classifier = Classifier(replicas, ModelFactory(config, 5, None))
+    images = encode(scribbles(2), config.encoding, np.uint8)
+    examples = Examples(images, np.zeros(2, np.int32), np.ones(2, np.float32), np.float32(1))
+    inputs = replicas.to_tensors([([MicroBatch(examples, np.zeros(2, np.int64))], 0.1)])
+    graph = classifier.step(as_one_of_two(replicas)).graph_for(inputs).graph
+    assert "CollectiveReduceV2" in {op.type for op in graph.get_operations()}
+    assert lacking_a_gpu_kernel(graph) == set()
+
+
+def as_one_of_two(replicas):
+    """A link in 16 bits to a peer that isn't there, for a graph that is only read."""
+    return Link(Group(replicas.devices, 2, "nccl"), Float16Compressor(), SyncTimer(replicas.host))
 
 
 def test_doctors_steps_notice_an_update_that_does_nothing(monkeypatch):
     alone = Replicas(tf.distribute.get_strategy())
-    assert try_steps(alone, Resources())[1]
-    monkeypatch.setattr(Step, "apply", lambda *_: None)
-    assert not try_steps(alone, Resources())[1]
+    assert SmallTraining(alone, Resources()).lowers_the_loss()
+    monkeypatch.setattr(Optimizer, "apply", lambda *_: None)
+    assert not SmallTraining(alone, Resources()).lowers_the_loss()
 
 
 CUDNN = "Graph execution error:\n\nDetected at node conv defined at (most recent call last):\n"

@@ -1,24 +1,57 @@
+import math
+from types import SimpleNamespace
+
 from trainers.config import Config
-from trainers.runs.checkpoints import Position
+from trainers.runs.checkpoints import TrainState
 from trainers.training.schedule import Schedule
+from trainers.training.strokes_task import StrokesTask
 
 
-def steps_with(flag, start=0, **settings):
-    schedule = Schedule(Config(**settings), steps_per_epoch=10, start=Position(step=start))
-    return [step + 1 for step in range(start, 25) if getattr(schedule.orders(step, None), flag)]
+def steps_with(flag, start=0, sync_every=None, **settings):
+    """Go through a classifier's run of ten steps an epoch, and return where the flag is set."""
+    config = Config(**settings)
+    state = TrainState(step=start)
+    timeline = object.__new__(StrokesTask)
+    vars(timeline).update(_config=config, _state=state, _batches=range(10))
+    state.epoch = timeline.epochs_due(start / timeline.total_steps())
+    schedule = Schedule(config, timeline, state, sync_every=sync_every)
+    found = []
+    while True:
+        flags = schedule.decide()
+        found += [state.step] * bool(getattr(flags, flag))
+        if flags.ending:
+            return found
+        if flags.end_epoch:
+            state.next_epoch(flags.epochs_due)
+        for _ in range(0 if flags.save else flags.steps):
+            schedule.start_clock()
+            state.advance(schedule.seconds)
 
 
 def test_validations_are_evenly_spread_also_after_a_resume():
     settings = {"budget": {"epochs": 2.5}, "validations": 4}
-    assert steps_with("validate", **settings) == [7, 13, 19, 25]
-    assert steps_with("validate", start=13, **settings) == [19, 25]
-    assert steps_with("finish", **settings) == [25]
+    assert steps_with("end_epoch", **settings) == [7, 13, 19, 25]
+    assert steps_with("end_epoch", start=13, **settings) == [19, 25]
+    assert steps_with("ending", **settings) == [25]
 
 
 def test_saves_by_steps_and_at_each_validation():
-    assert steps_with("save", budget={"steps": 25}, validations=2, checkpoint_every=10) == [
-        10,
-        13,
-        20,
-        25,
+    settings = {"budget": {"steps": 25}, "validations": 2, "checkpoint_every": 10}
+    assert steps_with("save", **settings) == [10, 13, 20, 25]
+    assert steps_with("save", sync_every=4, **settings) == [12, 16, 20, 25]
+
+
+def test_drift_is_looked_for_even_if_nothing_is_saved():
+    timeline = SimpleNamespace(
+        total_steps=lambda: math.inf, epochs_due=lambda _: 0, steps_to_epoch_end=lambda: math.inf
+    )
+    config = Config(budget={"minutes": 60}, checkpoint_every="1h")
+    schedule = Schedule(config, timeline, TrainState())
+    assert not schedule.decide().check_drift
+    schedule._start.seconds = 61
+    assert [
+        (flags.check_drift, flags.save) for flags in (schedule.decide(), schedule.decide())
+    ] == [
+        (True, False),
+        (False, False),
     ]

@@ -33,7 +33,7 @@ def test_two_workers_match_one_and_plain_keras(pair, solo, new_run, changes):
     assert two[0]["weights"] == two[1]["weights"]
     assert error(one, reference) < 1e-3 and error(two[0], reference) < 1e-3
     assert two[0]["metrics"] == pytest.approx(one["metrics"], abs=1e-4)
-    assert one["compiled"] == [False, False]
+    assert not one["compiled"]
 
 
 def test_accumulation_and_replicas_give_the_same_step(pair, solo, new_run):
@@ -105,10 +105,10 @@ def test_xla_gives_the_same_steps(pair, solo, new_run):
     two = pair.train(new_run(**changes, xla=True))
     (replicas,) = solo.train(new_run(**changes, xla=True), micro_batch_size=9, layout="replicas")
     for result in (*two, replicas):
-        assert result["compiled"] == [True, True] and error(result, reference) < 1e-3
+        assert result["compiled"] and error(result, reference) < 1e-3
 
 
 def test_a_model_that_xla_cannot_compile_trains_without_and_says_so(pair, new_run):
     two = pair.train(new_run("paced", xla=True))
-    assert two[0]["compiled"] == [False, True] and two[0]["ending"] == "finished"
+    assert not two[0]["compiled"] and two[0]["ending"] == "finished"
     assert "XLA can't compile" in two[0]["notes"][0] and "PyFunc" in two[0]["notes"][0]

@@ -1,0 +1,120 @@
+"""Callbacks have the effects that they have under Keras's own `fit`."""
+
+import csv
+
+import keras
+import numpy as np
+import pytest
+from keras import callbacks
+
+from tests.trainers.fit.against_keras import compare, fit_on
+from tests.trainers.fit.tables import LABELS, X, Y, classifier, regression
+
+IN_ORDER = {"shuffle": False}
+
+
+def test_early_stopping_ends_all_ranks_and_the_usual_ones_write_their_files(
+    pair, storage, tmp_path
+):
+    stoppers = []
+
+    def program():
+        folder = tmp_path / str(len(stoppers))
+        folder.mkdir()
+        stoppers.append(callbacks.EarlyStopping("loss", 100, 3, restore_best_weights=True))
+        usual = [
+            stoppers[-1],
+            callbacks.ReduceLROnPlateau("loss", 0.5, patience=1, min_delta=100),
+            callbacks.ModelCheckpoint(folder / "best.weights.h5", "loss", save_weights_only=True),
+            callbacks.CSVLogger(folder / "log.csv"),
+            callbacks.TensorBoard(folder / "events"),
+        ]
+        return regression(), (X, Y, 16, 50), IN_ORDER | {"callbacks": usual}
+
+    losses = compare(pair, program, interrupt={"pause_after": 9}).history.history["loss"]
+    assert len(losses) == 4
+    assert stoppers[1].stopped_epoch == stoppers[0].stopped_epoch == 3
+    rows = csv.DictReader((tmp_path / "1/log.csv").read_text().splitlines())
+    assert [float(row["loss"]) for row in rows] == pytest.approx(losses)
+    assert (tmp_path / "1/best.weights.h5").exists()
+    assert list(tmp_path.glob("1/events/train/*"))
+
+
+def test_every_hook_is_called_in_keras_order_with_its_logs(pair, storage):
+    heard = []
+
+    class Listener(callbacks.Callback):
+        def __init__(self):
+            super().__init__()
+            self.calls = []
+
+    def listen(hook):
+        def method(self, *arguments, logs=None):
+            *index, logs = [*arguments, logs] if logs is not None else arguments
+            self.calls.append((hook, *index, {k: round(v, 3) for k, v in (logs or {}).items()}))
+
+        return method
+
+    for stage in ("train", "test", "epoch", "train_batch", "test_batch"):
+        for hook in (f"on_{stage}_begin", f"on_{stage}_end"):
+            setattr(Listener, hook, listen(hook))
+
+    def program():
+        heard.append(Listener())
+        keywords = {"callbacks": heard[-1:], "validation_data": (X[:30], LABELS[:30])}
+        return classifier(), (X, LABELS, 20, 2), IN_ORDER | keywords
+
+    compare(pair, program)
+    assert len(heard[0].calls) == 2 + 2 * (2 + 6 + 2 + 4)
+    assert heard[1].calls == heard[0].calls
+
+
+def test_weights_set_after_a_batch_reach_every_rank_before_the_next(pair, storage):
+    def program():
+        model = regression()
+        kernel = model.layers[0].kernel
+        prune = callbacks.LambdaCallback(
+            on_train_batch_end=lambda _, logs: kernel.assign(np.where(abs(kernel) < 0.3, 0, kernel))
+        )
+        return model, (X, Y, 8, 2), IN_ORDER | {"callbacks": [prune]}
+
+    compare(pair, program)
+
+
+def test_a_batch_hook_may_stop_the_training(pair, storage):
+    class Impatient(callbacks.Callback):
+        def on_train_batch_end(self, batch, logs=None):
+            self.model.stop_training = batch == 2
+
+    def program():
+        return regression(), (X, Y, 8, 5), IN_ORDER | {"callbacks": [Impatient()]}
+
+    assert compare(pair, program).step == 3
+
+
+def test_what_a_closure_collects_and_prints_reaches_the_caller(pair, storage):
+    losses = []
+
+    def note(epoch, logs):
+        losses.append(logs["loss"])
+        print(f"Epoch {epoch} is done.")
+
+    hooks = [callbacks.LambdaCallback(on_epoch_end=note)]
+    result = fit_on(pair, regression(), X, Y, epochs=2, callbacks=hooks, verbose=2)
+    assert losses == result.history.history["loss"] and len(losses) == 2
+    lines = result.printed.splitlines()
+    assert lines[0] == "Epoch 1/2" and lines[1] == "Epoch 0 is done."
+    assert lines[2].startswith("2/2 - ") and f"loss: {losses[0]:.4f}" in lines[2]
+
+
+def test_a_callback_may_predict_and_set_weights_under_local_sgd(pair, storage):
+    model = classifier(optimizer=keras.optimizers.Adam(0.05))
+
+    class Meddle(callbacks.Callback):
+        def on_epoch_end(self, epoch, logs):
+            logs["guessed"] = len(model.predict(X, verbose=0))
+            self.model.layers[0].bias.assign(np.full(6, epoch))
+
+    result = fit_on(pair, model, X, LABELS, 10, 2, callbacks=[Meddle()], set=[("sync", 4)])
+    assert result.history.history["guessed"] == [58, 58]
+    assert model.layers[0].bias.numpy().tolist() == [1] * 6

@@ -1,0 +1,347 @@
+"""Train a compiled model as Keras's `fit` would: the same steps, hooks and logs, in order."""
+
+import itertools
+import math
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, redirect_stdout
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from trainers.config import FitConfig
+from trainers.runs.checkpoints import Arrays, TrainState
+from trainers.runs.records import Plan, Result
+from trainers.strokes.keyed import derive_key
+from trainers.training.callbacks import Callbacks
+from trainers.training.faster_layers import speed_up
+from trainers.training.faults import in_brief
+from trainers.training.fit.batch_server import EpochRequest, Split
+from trainers.training.fit.feed import Feed
+from trainers.training.fit.learner import Learner
+from trainers.training.fit.loading import load_fit, migrate_checkpoint, save_model
+from trainers.training.fit.row_wise import ShardingPlan, plan_sharding
+from trainers.training.fit.separable import is_separable
+from trainers.training.fit.sharding import FEWEST_ROWS_FOR_STATISTICS
+from trainers.training.progress import EpochProgress
+from trainers.training.replicas import Replicas
+from trainers.training.reporter import Reporter
+from trainers.training.step import Batch, Link, Step
+from trainers.training.task import Validated
+from trainers.training.variables import assign, sum_over_replicas, tf_variables, values_of
+
+LOCAL_STATISTICS_NOTE = (
+    f"BatchNorm normalises by each replica's own rows, as there are {FEWEST_ROWS_FOR_STATISTICS} "
+    "or more. With synchronized=True it would use the whole batch's, as on one device."
+)
+
+
+class FitTask:
+    """See `Task` for what each method does."""
+
+    def __init__(
+        self, replicas: Replicas, reporter: Reporter, config: FitConfig, plan: Plan
+    ) -> None:
+        self._replicas = replicas
+        self._reporter = reporter
+        self._config = config
+        self._run = reporter.attempt.run
+        self._fit = load_fit(self._run, config, replicas)
+        self._data = self._fit.data
+        self.model = self._fit.programs[0].model
+        self.variables = [program.variables() for program in self._fit.programs]
+        self.variables[0].other.extend(self._fit.extra_variables)
+
+        sharding, self.is_separable = replicas.broadcast(self._plan_sharding())
+        for program in self._fit.programs:
+            speed_up(program.model)
+        self.learners = [Learner(each, sharding, self.is_separable) for each in self._fit.programs]
+        self._feed = Feed(self._fit, self._run, config, replicas, self._state_for_the_caller)
+        self._feed.prepare_shards(self.is_separable, self._can_accumulate(sharding))
+        self.validation_cost: float = self._feed.batches_per_epoch("validation") or 0
+        self._test_step = self._step(Link(replicas.all_devices), Learner.test_step)
+        self.use_xla(False)
+
+        self._batches: Generator[Batch, None, None] | None = None  # of the epoch under way
+        self._data_has_run_out = False
+        self._step_logs: dict[str, Any] = {}  # what the model's latest step returned
+
+    def total_steps(self) -> float:
+        """An estimate until the last epoch ends, since only the data tells an epoch's length."""
+        budget = self._config.budget
+        state = self._state
+        if not budget.epochs:
+            return budget.steps or math.inf
+        per_epoch = self._feed.batches_per_epoch("training") or math.inf
+        epochs_left = self._data.initial_epoch + budget.epochs - state.epoch
+        if epochs_left <= (1 if self._data_has_run_out else 0):
+            return state.step
+        steps_left = np.ceil(epochs_left * per_epoch) - state.epoch_step
+        return state.step + max(steps_left, 1 if epochs_left >= 1 else 0)
+
+    def epochs_due(self, budget_fraction: float) -> int:
+        return self._state.epoch + self._data_has_run_out
+
+    def steps_to_epoch_end(self) -> float:
+        return math.inf
+
+    def restore(self, state: TrainState, arrays: Arrays | None) -> None:
+        self._state = state
+        self._progress = EpochProgress.restore(state, arrays)
+        if arrays is None:
+            state.epoch = self._data.initial_epoch
+        else:
+            for variables in self.variables:
+                assign(variables.model, arrays.model)
+                assign(variables.optimizer, arrays.optimizer)
+                if self._progress.variables is not None:
+                    assign(variables.other, self._progress.variables[: len(variables.other)])
+            if self._progress.variables is None:
+                migrate_checkpoint(self._fit, self._config, state, self._progress.metrics)
+            else:
+                self._step_logs = self._progress.metrics
+            self._reporter.note(self._feed.resume(state))
+        for index, learner in zip(self._replicas.local, self.learners, strict=True):
+            if not state.epoch_step or (self.is_separable and index > 0):
+                learner.model.reset_metrics()
+
+    def arrays(self) -> Arrays:
+        self._collect_metrics()
+        own = self.variables[0]
+        progress = EpochProgress(
+            self.callbacks.changes(), _python_logs(self._step_logs), values_of(own.other)
+        )
+        return Arrays(values_of(own.model), values_of(own.optimizer), progress.encode())
+
+    def use_xla(self, enabled: bool) -> None:
+        for learner in self.learners:
+            learner.uses_xla = enabled
+        link = Link(self._replicas.all_devices, is_dry_run=True)
+        self._dry_step = self._step(link, Learner.train_step)
+
+    def dry_run(self) -> None:
+        for output in self._dry_step(self._feed.example().inputs):
+            output.loss_and_rate.numpy()
+
+    @contextmanager
+    def training(self, link: Link, with_callbacks: bool) -> Iterator[None]:
+        self._train_step = self._step(link, Learner.train_step)
+        self._is_local_sgd = link.group is self._replicas.own_devices
+        self._begin_callbacks(with_callbacks)
+        with ExitStack() as stack:
+            stack.callback(self._feed.close)
+            stack.callback(self._close_epoch)
+            yield
+
+    def next_batch(self) -> Batch | None:
+        if self._batches is None:
+            request = self._request("training", skip=self._state.epoch_step)
+            self._batches = self._feed.epoch(request, self._is_local_sgd)
+            self._show("on_epoch_begin", self._state.epoch)
+        batch = next(self._batches, None)
+        self._data_has_run_out = batch is None
+        return batch
+
+    def train_step(self, batch: Batch, budget_fraction: float) -> Sequence[tf.Tensor]:
+        outputs = self._train_step(batch.inputs)
+        self._step_logs = outputs[0].logs
+        return [output.loss_and_rate for output in outputs]
+
+    def record_round(self, metric_sums: np.ndarray) -> list[dict[str, float]]:
+        """As in Keras, a loss that isn't finite ends nothing. TerminateOnNaN does that."""
+        if not np.isfinite(metric_sums[:, 0]).all():
+            self._reporter.note("The loss is not finite (NaN or infinite). Training goes on.")
+        if self.learners[0].has_local_statistics:
+            self._reporter.note(LOCAL_STATISTICS_NOTE)
+        if self._progress_bar and self._progress_bar.verbose == 1:
+            self._show("on_train_batch_end", self._state.epoch_step - 1, self.training_logs())
+        return [
+            {"loss": round(loss, 5), "learning_rate": float(f"{rate:.5g}")}
+            for loss, rate in metric_sums.tolist()
+        ]
+
+    def training_logs(self) -> dict[str, Any]:
+        return self._logs(self._step_logs)
+
+    def validate(self, budget_fraction: float, is_final: bool) -> Validated:
+        self._close_epoch()
+        logs = self._epoch_logs(self._step_logs)
+        samples = 0
+        if self._feed.has_validation and _is_due(self._state.epoch + 1, self._data.validation_freq):
+            validation_logs, samples = self._evaluate()
+            logs |= {f"val_{name}": value for name, value in validation_logs.items()}
+        if self._progress_bar:
+            self._progress_bar.seen = self._state.epoch_step
+        return Validated(logs, logs, logs, samples)
+
+    def end_epoch(self) -> None:
+        self._close_epoch()
+        if self._progress_bar:
+            self._show("on_epoch_end", self._state.epoch - 1, self.callbacks.epoch_logs)
+        self._data_has_run_out = False
+        self._reset_metrics()
+
+    def finish(self) -> bool:
+        self._close_epoch()
+        if isinstance(self.model.optimizer, keras.Optimizer) and self.model.optimizer.built:
+            self.model.optimizer.finalize_variable_values(self.model.trainable_weights)
+        self.callbacks.end()
+        return False
+
+    def export(self, result: Result, keep_model: bool) -> None:
+        if keep_model:
+            return
+        self._run.callback_states.write(self._state_as_bytes())
+        try:
+            data = save_model(self._run, self.model)
+        except Exception as error:
+            data = None
+            self._reporter.note(
+                f"The run has no model.keras, since Keras can't save this model: {in_brief(error)} "
+                "Its weights are kept all the same."
+            )
+        self._run.model.save(data, result)
+
+    def _plan_sharding(self) -> tuple[ShardingPlan, bool]:
+        """Return the plan, and whether the model is separable. One whole batch needs neither."""
+        is_shared = self._replicas.count > 1 or self._config.micro_batch_size
+        if not (is_shared and self._replicas.is_chief):
+            return ShardingPlan(), False
+        steps = [(self.model.train_step, self._data.example)]
+        if self._data.validation_example is not None:
+            steps.append((self.model.test_step, self._data.validation_example))
+        inventory = self._fit.programs[0].inventory
+        with tf.device(self._replicas.devices[0] or None):
+            plan = plan_sharding(self.model, inventory, steps)
+        index = inventory.operations.index(self.model)
+        return plan, is_separable(self.model, index, plan, self._data.example)
+
+    def _can_accumulate(self, plan: ShardingPlan) -> bool:
+        """Return whether micro-batches, one after another, give the gradient of the whole batch."""
+        has_enough_rows = (self._config.micro_batch_size or 0) >= FEWEST_ROWS_FOR_STATISTICS
+        norms = self.variables[0].statistics
+        return self.is_separable and not plan.whole_batch and (has_enough_rows or not norms)
+
+    def _step(self, link: Link, method: Any) -> Step:
+        def on_replica(replica: Any, micro_batches: Any) -> Any:
+            learner = self.learners[replica.local_index]
+            step = self._reporter.report.step  # So no two graphs of a run repeat their noise.
+            learner.trace_seed = int(derive_key(self._config.seed, step)) % 2**31
+            return method(learner, replica, micro_batches)
+
+        return Step(self._replicas, link, on_replica)
+
+    def _request(self, split: Split, skip: int = 0) -> EpochRequest:
+        attempt = self._reporter.attempt.number
+        workers = self._replicas.workers
+        return EpochRequest(self._run.name, attempt, workers, split, self._state.epoch, skip)
+
+    def _close_epoch(self) -> None:
+        if self._batches is not None:
+            self._batches.close()
+            self._batches = None
+
+    def _evaluate(self) -> tuple[dict[str, Any], int]:
+        """Return the validation logs, and the number of samples that they are from."""
+        callbacks = self.callbacks
+        callbacks.call("on_test_begin", {})
+        self._reset_metrics()
+        step_logs: dict[str, Any] = {}
+        samples = 0
+        with closing(self._feed.epoch(self._request("validation"))) as batches:
+            for index, batch in zip(itertools.count(), batches):
+                callbacks.call("on_test_batch_begin", index, {})
+                step_logs = self._test_step(batch.inputs)[0]
+                if callbacks.has("on_test_batch_end"):
+                    callbacks.call("on_test_batch_end", index, self._logs(step_logs))
+                samples += batch.global_samples
+                self._reporter.beat()
+        logs = self._epoch_logs(step_logs)
+        callbacks.call("on_test_end", dict(logs))
+        return logs, samples
+
+    def _logs(self, step_logs: dict[str, Any]) -> dict[str, Any]:
+        """Return what the model's step would have returned on one device."""
+        if not self.is_separable:
+            return _python_logs(step_logs)
+        self._collect_metrics()
+        return _python_logs(self.model.get_metrics_result())
+
+    def _epoch_logs(self, step_logs: dict[str, Any]) -> dict[str, Any]:
+        """As in Keras, the model's metrics replace a step's logs if they have the same names."""
+        logs = self._logs(step_logs)
+        metrics = _python_logs(self.model.get_metrics_result())
+        return metrics if metrics.keys() == logs.keys() else logs
+
+    def _collect_metrics(self) -> None:
+        """Move the sums of a separable model's metrics into the first replica's."""
+        if not self.is_separable or self._replicas.count == 1:
+            return
+        copies = [tf_variables(learner.model.metrics_variables) for learner in self.learners]
+        sums = sum_over_replicas(self._replicas, copies)
+        for index, variables in zip(self._replicas.local, copies, strict=True):
+            assign(variables, [total if index == 0 else np.zeros_like(total) for total in sums])
+
+    def _reset_metrics(self) -> None:
+        for learner in self.learners:
+            learner.model.reset_metrics()
+
+    def _begin_callbacks(self, with_callbacks: bool) -> None:
+        data = self._data
+        callbacks = list(data.callbacks) if with_callbacks else []
+        epochs = data.initial_epoch + math.ceil(self._config.budget.epochs or 1)
+        steps = self._feed.batches_per_epoch("training")
+        params = {"verbose": data.verbose, "epochs": epochs, "steps": steps}
+        variables = [program.inventory.variables for program in self._fit.programs]
+        variables[0] = variables[0] + self._fit.extra_variables
+        self.callbacks = Callbacks(
+            self._replicas,
+            self._reporter,
+            self.model,
+            variables,
+            callbacks,
+            params,
+            classes=self._fit.classes,
+        )
+        self.callbacks.begin(self._progress.callbacks)
+
+        self._progress_bar: keras.callbacks.ProgbarLogger | None = None
+        has_one = any(isinstance(each, keras.callbacks.ProgbarLogger) for each in callbacks)
+        if with_callbacks and data.verbose and not has_one:
+            self._progress_bar = keras.callbacks.ProgbarLogger()
+            self._progress_bar.set_params(params)
+            self._progress_bar.on_train_begin()
+
+    def _show(self, hook: str, *arguments: Any) -> None:
+        """Call Keras's progress bar. It hears of a round's last step only, so it costs no step."""
+        if self._progress_bar and self._replicas.is_chief:
+            with redirect_stdout(self._reporter.output):
+                getattr(self._progress_bar, hook)(*arguments)
+
+    def _state_as_bytes(self) -> bytes:
+        """Return what the caller needs to bring its model and callbacks up to date."""
+        variables = self._fit.programs[0].inventory.variables + self._fit.extra_variables
+        return EpochProgress(self.callbacks.changes(), variables=values_of(variables)).as_bytes()
+
+    def _state_for_the_caller(self) -> bytes | None:
+        """The caller's dataset or generator may read the model, or what a callback sets."""
+        is_wanted = self._replicas.is_chief and not self._fit.manifest.builds_model
+        return self._state_as_bytes() if is_wanted else None
+
+
+def _is_due(epochs_done: int, validation_freq: int | list[int]) -> bool:
+    if isinstance(validation_freq, list):
+        return epochs_done in validation_freq
+    return epochs_done % validation_freq == 0
+
+
+def _python_logs(logs: Any) -> dict[str, Any]:
+    """Return flat logs, with each scalar as a float, as Keras gives them to callbacks."""
+    flat: dict[str, Any] = {}
+    for name, value in sorted((logs or {}).items()):
+        if isinstance(value, dict):
+            flat |= _python_logs(value)
+        else:
+            flat[name] = np.asarray(value) if np.ndim(value) else float(value)
+    return flat
