@@ -14,13 +14,12 @@ import sys
 import uuid
 import zipfile
 from dataclasses import asdict
-from importlib import metadata
 from pathlib import Path
 
 from trainers.errors import Failure, InputError
 
 from ..console import notices
-from ..jobs.spec import OUTPUT_FIELDS, VARIABLE, JobSpec
+from ..jobs.spec import CALLBACK_FILES, OUTPUT_FIELDS, VARIABLE, JobSpec, installed_version
 
 SHARE_IT = "Use a bucket (s3:// or gs://), or a folder that the nodes mount."
 
@@ -45,12 +44,12 @@ def main() -> int:
 
 def _check_versions(spec: JobSpec) -> None:
     for name, theirs in spec.versions.items():
-        ours = next((found.version for found in metadata.distributions(name=name)), None)
+        ours = installed_version(name)
         if not ours or ours.split(".")[:2] != theirs.split(".")[:2]:
             installed = f"{name} {ours}" if ours else f"no {name}"
             raise InputError(
                 f"{_this_node()} has {installed} in {sys.executable}, and this Sketchray needs "
-                f"{theirs}. Install the same Sketchray on every node.",
+                f"{theirs}. Give every node the same Python and Sketchray, as `cluster init` does.",
                 code="cluster_mismatch",
             )
 
@@ -79,6 +78,7 @@ def _this_node() -> str:
 def _run(spec: JobSpec, unshared: list[str]) -> int:
     """Carry out the request. An output that this node can't reach is written here, then sent."""
     from trainers import scratch
+    from trainers.runs import callback_files
 
     from ..console.terminal import Terminal
     from ..requests.kinds import request_from_json
@@ -103,7 +103,11 @@ def _run(spec: JobSpec, unshared: list[str]) -> int:
             if (path := getattr(request, field, None)) in unshared:
                 stand_ins[path] = folder / field / Path(path).name
                 request = request.changed(**{field: str(stand_ins[path])})
+        if spec.can_copy_back:
+            os.environ[callback_files.INBOX_VARIABLE] = str(folder / "callbacks")
         status = execute_and_report(request, terminal, report)
+        if (folder / "callbacks").exists():
+            _send_back(CALLBACK_FILES, folder / "callbacks", spec.outbox)
         for path, stand_in in stand_ins.items():
             _send_back(path, stand_in.parent, spec.outbox)
     return status

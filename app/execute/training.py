@@ -1,6 +1,7 @@
 """Requests that train."""
 
 from trainers.errors import InputError
+from trainers.runs.callback_files import delivering
 from trainers.runs.run import Run
 from trainers.runs.sweep import Sweep
 
@@ -26,7 +27,8 @@ def demo(request: DemoRequest, context: Context) -> RunResult:
 def train(request: TrainRequest, context: Context) -> RunResult:
     with context.cluster() as cluster:
         launch = launch_for(request, context.storage, cluster.capacity)
-        run, summary = start_run(launch, cluster, context.terminal)
+        with delivering(Run.named(context.storage, launch.name)):
+            run, summary = start_run(launch, cluster, context.terminal)
     return RunResult.of(run, summary)
 
 
@@ -58,7 +60,8 @@ def _resume_one(
         driver.resume(found, request.changes(), request.data, cluster, context.terminal)
         return SweepResult.of(found)
     run = Run.open(context.storage, name)
-    summary = resume_run(run, request.changes(), request.data, cluster, context.terminal)
+    with delivering(run):
+        summary = resume_run(run, request.changes(), request.data, cluster, context.terminal)
     return RunResult.of(run, summary)
 
 

@@ -24,6 +24,7 @@ from ..requests.results import Outcome
 from .api import ENDED, JobsApi, ServerFault, Unreachable
 from .connection import connect
 from .job import Job
+from .spec import CALLBACK_FILES
 from .transcript import Transcript
 
 OUTAGE_SECONDS = 60
@@ -139,21 +140,31 @@ def _fetch_patiently(api: JobsApi, id: str) -> JobReport:
 
 
 def _fetch_outputs(api: JobsApi, job: Job, report: JobReport) -> None:
-    sent = {path: name for path, name in report.transcript.outputs.items() if path in job.outputs}
+    expected = {*job.outputs, CALLBACK_FILES}
+    sent = {path: name for path, name in report.transcript.outputs.items() if path in expected}
     for path, name in sent.items():
         if job.outbox:
             with suppress(FileNotFoundError):  # An earlier follower has fetched it.
-                _unpack((job.outbox / name).read(), Path(path))
+                _unpack((job.outbox / name).read(), path)
         else:
-            _unpack(api.file_among_logs(report.node, name), Path(path))
+            _unpack(api.file_among_logs(report.node, name), path)
     if sent and job.outbox:
         job.outbox.delete()
 
 
-def _unpack(zipped: bytes, output: Path) -> None:
-    """Only the output and what belongs to it, such as an export's metadata."""
+def _unpack(zipped: bytes, path: str) -> None:
     with zipfile.ZipFile(io.BytesIO(zipped)) as archive:
         for name in archive.namelist():
-            parts = PurePosixPath(name).parts
-            if parts[0] in (output.name, f"{output.name}.json") and ".." not in parts:
-                Location(str(output.parent / name)).write(archive.read(name))
+            if target := _target(PurePosixPath(name), path):
+                Location.of(target).write(archive.read(name))
+
+
+def _target(name: PurePosixPath, path: str) -> Path | None:
+    """Return where a file of the output `path` goes, or None if it has no business there."""
+    if name.is_absolute() or ".." in name.parts:
+        return None
+    if path == CALLBACK_FILES:  # A cluster doesn't get to write a file such as .bashrc.
+        return None if name.parts[0].startswith(".") else Path.cwd() / name
+    output = Path(path)
+    belongs = name.parts[0] in (output.name, f"{output.name}.json")  # An export has metadata.
+    return output.parent / name if belongs else None

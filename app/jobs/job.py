@@ -7,7 +7,6 @@ import shlex
 import sys
 import uuid
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Self
 
@@ -131,7 +130,7 @@ class Job:
                 storage = (path, self._leave_marker(path))
         return spec.JobSpec(
             request=self.request.to_json(),
-            versions={name: version(name) for name in spec.MUST_MATCH},
+            versions={name: spec.installed_version(name) or "" for name in spec.MUST_MATCH},
             inputs=[path for path in self.working_dir.not_sent if path.startswith("/")],
             outputs=outputs,
             storage=storage,

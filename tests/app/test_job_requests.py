@@ -95,8 +95,10 @@ def test_the_working_dir_holds_our_code_and_each_file_that_the_command_names(tmp
     assert b"a/net.py" in archive.read("inputs/0/net.py")
 
 
-def test_a_node_with_another_tensorflow_refuses_the_job():
-    status, log = run_entry(spec.JobSpec("", {"tensorflow": "2.1.0"}, [], {}, None, True))
+@pytest.mark.parametrize("versions", [{"tensorflow": "2.1.0"}, {"python": "3.10.0"}])
+def test_a_node_with_another_version_refuses_the_job(versions):
+    assert versions.keys() <= set(spec.MUST_MATCH)
+    status, log = run_entry(spec.JobSpec("", versions, [], {}, None, True))
     transcript = Transcript()
     transcript.add(log.strip())
     assert (status, transcript.outcome.code) == (2, "cluster_mismatch")

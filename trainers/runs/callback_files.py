@@ -15,10 +15,12 @@ from pathlib import Path
 from trainers import scratch
 from trainers.errors import SketchrayError
 from trainers.runs.records import Claim
-from trainers.storage import Location
+from trainers.runs.run import Run
+from trainers.storage.location import FileInfo, Location
 
 MIRROR_SECONDS = 10
 JOB_FOLDERS = "/runtime_resources/working_dir_files/"  # Ray deletes them when the job ends.
+INBOX_VARIABLE = "SKETCHRAY_CALLBACK_FILES"  # In a job, the folder that is sent to its client.
 
 
 @contextmanager
@@ -38,7 +40,7 @@ def working_folder(claim: Claim, stored: Location | None) -> Iterator[None]:
 
     with scratch.folder("files") as folder, chdir(folder):
         if stored:
-            copy_files(stored, folder)
+            _copy(stored.files(), stored, folder)
         for entry in launched_in.iterdir() if launched_in else ():
             with suppress(FileExistsError):
                 (folder / entry.name).symlink_to(entry)
@@ -49,16 +51,28 @@ def working_folder(claim: Claim, stored: Location | None) -> Iterator[None]:
             yield
 
 
-def copy_files(stored: Location, folder: Path) -> list[Path]:
-    """Copy a run's stored files into `folder`, as its callbacks named them. Return the copies."""
-    copies = []
-    for file in stored.files():
+@contextmanager
+def delivering(run: Run) -> Iterator[None]:
+    """When the block ends, copy the run's files that were stored within it to the current folder.
+
+    Older ones stay where they are, since the user may have newer files of those names.
+    """
+    stored = run.callback_files
+    before = set(stored.files())
+    try:
+        yield
+    finally:
+        if changed := [file for file in stored.files() if file not in before]:
+            folder = Path(os.environ.get(INBOX_VARIABLE) or Path.cwd())
+            if JOB_FOLDERS not in f"{folder}/":
+                _copy(changed, stored, folder)
+
+
+def _copy(files: list[FileInfo], stored: Location, folder: Path) -> None:
+    for file in files:
         name = Path(file.location.uri.removeprefix(f"{stored}/"))
-        if name.is_absolute() or ".." in name.parts:  # A bucket allows such names.
-            continue
-        Location.of(folder / name).write(file.location.read())
-        copies.append(folder / name)
-    return copies
+        if not name.is_absolute() and ".." not in name.parts:  # A bucket allows such names.
+            Location.of(folder / name).write(file.location.read())
 
 
 @contextmanager

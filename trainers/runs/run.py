@@ -115,6 +115,11 @@ class Run:
         return self.folder / "callbacks.pkl"
 
     @property
+    def callback_files(self) -> Location:
+        """What callbacks wrote in a job, or on another machine than the user's."""
+        return self.folder / "files"
+
+    @property
     def submission(self) -> Location:
         """Where the dashboard of 0.1.0 had `predict` write."""
         return self.folder / "submission.csv"
