@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from trainers.errors import InputError, SketchrayError
+from trainers.extras import require_extra
 from trainers.storage import Location
 
 from ..cluster.address import Address
@@ -40,6 +41,7 @@ def remote_api(address: Address) -> JobsApi | None:
 def connect(address: Address, terminal: Terminal) -> JobsApi:
     """With no address, the local head, which is started if need be."""
     if not (api := remote_api(address) or local_head.find()):
+        require_extra("dashboard", "A local head", "aiohttp_cors", "opencensus")  # of ray[default]
         with terminal.progress("Starting a local head"):
             api = local_head.start()
         terminal.note(f"A local head is up at {api.url}, until `sketchray cluster down`.")

@@ -16,6 +16,7 @@ from xopen import xopen
 
 from trainers import scratch
 from trainers.errors import InputError
+from trainers.extras import require_extra
 from trainers.storage import disk
 from trainers.storage.backend import Backend
 from trainers.storage.ledger import Ledger
@@ -27,6 +28,7 @@ ABANDONED_SECONDS = 3  # after which a partial file's writer is taken to be dead
 
 @functools.cache
 def _bucket(uri: str) -> Backend:
+    require_extra("buckets", "A bucket", "obstore", "boto3", "google.auth")
     from trainers.storage.bucket import Bucket
 
     return Bucket(uri)
