@@ -1,5 +1,5 @@
 # Sketchray on Kubernetes, for KubeRay 1.5.1 or later: a CPU head, and up to four GPU workers.
-# docs/cloud.md goes through it. It has been checked offline, and never applied to a cluster.
+# docs/cloud.md goes through it. It passes KubeRay's schema, and has never been applied to a cluster.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -13,7 +13,7 @@ spec:
   rayVersion: "2.61.0"
   authOptions: {mode: token} # KubeRay keeps the token in the secret `sketchray`.
   enableInTreeAutoscaling: true
-  autoscalerOptions: {idleTimeoutSeconds: 300}
+  autoscalerOptions: {version: v2, idleTimeoutSeconds: 300}
   headGroupSpec:
     serviceType: ClusterIP
     rayStartParams: {}
@@ -28,7 +28,7 @@ spec:
               - name: SKETCHRAY_AUTOSCALING # what the group below can grow to
                 value: "available_node_types: {gpu: {max_workers: 4, resources: {CPU: 7, GPU: 1}}}"
             resources:
-              limits: {cpu: "4", memory: 16Gi}
+              limits: {cpu: "4", memory: 16Gi, ephemeral-storage: 10Gi}
   workerGroupSpecs:
     - groupName: gpu
       replicas: 0
@@ -45,4 +45,5 @@ spec:
               env:
                 - {name: LD_LIBRARY_PATH, value: /usr/local/nvidia/lib64} # GKE's driver is there.
               resources:
-                limits: {cpu: "7", memory: 24Gi, nvidia.com/gpu: "1"}
+                # Each pod keeps a copy of the dataset. All of Quick, Draw! takes about 6 GB.
+                limits: {cpu: "7", memory: 24Gi, ephemeral-storage: 20Gi, nvidia.com/gpu: "1"}

@@ -38,9 +38,25 @@ def submit(
 
 
 def init(
-    cloud: Annotated[Literal["gcp", "aws"], typer.Option(show_default=False)],
-    bucket: Annotated[str, typer.Option(metavar="NAME", help="For the data and the runs.")],
+    cloud: Annotated[
+        Literal["gcp", "aws", "ssh"],
+        typer.Option(show_default=False, help="ssh is for machines that you already have."),
+    ],
     common: Common,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="By default, a new random one.")
+    ] = None,
+    bucket: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="For data and runs. With ssh, a URI, or use --storage."),
+    ] = None,
+    hosts: Annotated[
+        str | None, typer.Option(metavar="USER@A,B", help="For ssh. The first is the head.")
+    ] = None,
+    ssh_key: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="The head gets a copy. By default, a new key."),
+    ] = None,
     project: Annotated[str | None, typer.Option(metavar="ID", help="GCP needs it.")] = None,
     region: Annotated[
         str | None, typer.Option(metavar="NAME", help="By default, us-central1 or us-east-1.")
@@ -49,34 +65,63 @@ def init(
         str | None, typer.Option(metavar="NAME", help="By default, the region's first.")
     ] = None,
     gpu: Annotated[
-        str, typer.Option(metavar="CARD", help="L4 or T4. Also A100 on GCP, and A10G on AWS.")
-    ] = "L4",
-    nodes: Annotated[int, typer.Option(metavar="N", min=1, help="The most GPU nodes.")] = 4,
+        str | None,
+        typer.Option(metavar="TYPE", help="L4 by default, T4, A100 on GCP, or A10G on AWS."),
+    ] = None,
+    nodes: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="The most GPU nodes. By default, 4.")
+    ] = None,
     out: Annotated[
-        str | None, typer.Option(metavar="FILE", help="By default, cluster-CLOUD.yaml.")
+        str | None,
+        typer.Option(metavar="FILE", help="By default, cluster-NAME.yaml or cluster-CLOUD.yaml."),
     ] = None,
 ) -> Printout:
-    """Write a file for `ray up`, and print the commands that the cloud needs once."""
+    """Write a file for `ray up`, and print the commands that it needs once."""
     import shlex
 
     from rich.segment import Segment, Segments
 
-    from ..cloud.cluster_file import Choices, one_time_commands, write_cluster_file
+    from ..cloud.choices import Choices, CloudChoices, SshChoices, refuse_unused
+    from ..cloud.cluster_file import write_cluster_file
+    from ..cloud.one_time import one_time_commands
     from ..cluster.check_file import check_file
 
-    choices = Choices.checked(cloud, bucket, project, region, zone, gpu, nodes)
-    file = Path(out or f"cluster-{cloud}.yaml").expanduser()
-    package, commands = write_cluster_file(choices, file), one_time_commands(choices)
+    choices: Choices
+    if cloud == "ssh":
+        refuse_unused(cloud, project=project, region=region, zone=zone, gpu=gpu, nodes=nodes)
+        choices = SshChoices.checked(
+            name=name, hosts=hosts, key=ssh_key, bucket=bucket, storage=common.storage
+        )
+    else:
+        refuse_unused(cloud, hosts=hosts, ssh_key=ssh_key)
+        choices = CloudChoices.checked(
+            cloud,
+            name=name,
+            bucket=bucket,
+            project=project,
+            region=region,
+            zone=zone,
+            gpu=gpu,
+            nodes=nodes,
+        )
+    file = Path(out or f"cluster-{name or cloud}.yaml").expanduser()
+    package = write_cluster_file(choices, file)
+    commands = one_time_commands(choices)
     problems, _ = check_file(str(file))
-    lines = [
-        f"Wrote {file}, for up to {nodes} spot {choices.gpu} node(s) in {choices.zone}.",
-        f"Its nodes install what is in {package}.",
-        *(f"Problem: {text}" for text in problems),
-        *("", "Run these once:", *commands),
-        *("", "Then start the cluster:", "RAY_AUTH_MODE=token ray get-auth-token --generate"),
-        f"ray up {shlex.quote(str(file))}",
-    ]
-    data = {"file": str(file), "package": str(package), "commands": commands, "problems": problems}
+
+    lines = [f"Wrote {file}, and what its nodes install to {package}.", *choices.describe()]
+    lines += [f"Problem: {text}" for text in problems]
+    if commands:
+        lines += ["", "Run these once:", *commands]
+    lines += ["", "Then start the cluster:", "RAY_AUTH_MODE=token ray get-auth-token --generate"]
+    lines.append(f"ray up {shlex.quote(str(file))}")
+    data = {
+        "name": choices.name,
+        "file": str(file),
+        "package": str(package),
+        "commands": commands,
+        "problems": problems,
+    }
     unwrapped = Segments(Segment(f"{line}\n") for line in lines)  # They are to be pasted.
     return Printout(data, unwrapped, 2 if problems else 0)
 
@@ -118,7 +163,10 @@ def dashboard(
     ] = "127.0.0.1",
 ) -> Printout:
     """Launch, watch and try models in the browser."""
+    from trainers.extras import require_extra
+
     from .dashboard_server import serve
 
+    require_extra("dashboard", "The dashboard", "streamlit")
     serve(host, port, common.location, common.cluster_address, common.terminal)
     return Printout({"url": f"http://{host}:{port}"}, None)

@@ -19,4 +19,7 @@ class Printout:
 def failure_printout(failure: Failure) -> Printout:
     message = failure.message
     error = message if failure.code == "interrupted" else f"Error: {message}"
-    return Printout({"error": message, "code": failure.code}, None, failure.exit_status, error)
+    data = {"error": message, "code": failure.code}
+    if failure.setting:
+        data["setting"] = failure.setting
+    return Printout(data, None, failure.exit_status, error)

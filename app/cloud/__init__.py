@@ -1,1 +1,1 @@
-"""Cluster files for the clouds, and what runs on their nodes beside Ray."""
+"""Cluster files for clouds and SSH hosts, and what runs on their nodes beside Ray."""

@@ -1,7 +1,7 @@
 # Sketchray on AWS: a CPU head, and spot GPU workers that scale from zero.
 # `sketchray cluster init --cloud aws` fills this file in, and docs/cloud.md goes through it.
-# It has been checked offline, and never started in a cloud.
-cluster_name: sketchray
+# Its commands have been tested on one machine. It has never been started in a cloud.
+cluster_name: sketchray # `ray down` ends every node of this name, whichever file started it.
 max_workers: 4
 upscaling_speed: 4
 idle_timeout_minutes: 5
@@ -35,33 +35,43 @@ available_node_types:
       ImageId: *image
       BlockDeviceMappings: *disks
       InstanceMarketOptions: {MarketType: spot}
+      InstanceInitiatedShutdownBehavior: terminate
       IamInstanceProfile: # Workers get none by default, and then can't reach the bucket.
         Name: sketchray-worker
 
-# Sketchray's wheel and its libraries' versions, as `cluster init` packs them. Nothing else is sent.
+# All that the nodes are sent: Sketchray's wheel, its libraries' versions, uv and watch_head.sh.
 file_mounts:
   ~/sketchray: sketchray-package
 
 # Ray fills in any list that is left out with its own outdated one, so all of them are here.
 initialization_commands: []
 setup_commands:
-  - test -x ~/uv/bin/uv || python3 -m pip install --quiet --target ~/uv uv
-  - test -d ~/venv || ~/uv/bin/uv venv --python 3.11.13 ~/venv # Ray needs the same patch on all nodes.
+  # uv brings Python and installs the libraries, so the image needs neither Python nor pip. The
+  # download is for nodes of another architecture than the machine that packed uv.
+  - ~/sketchray/uv --version || curl -LsSf https://astral.sh/uv/install.sh | UV_UNMANAGED_INSTALL=~/sketchray sh
+  - test -d ~/venv || ~/sketchray/uv venv --python 3.11.13 ~/venv # Ray needs the same patch on all nodes.
   - >-
     grep -q SKETCHRAY_STORAGE ~/.bashrc ||
-    echo 'source ~/venv/bin/activate; export SKETCHRAY_STORAGE=s3://YOUR-BUCKET/sketchray RAY_USAGE_STATS_ENABLED=0 AWS_REGION=us-east-1' >> ~/.bashrc
+    echo 'source ~/venv/bin/activate; export SKETCHRAY_STORAGE=s3://YOUR-BUCKET/sketchray RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9 AWS_REGION=us-east-1' >> ~/.bashrc
 head_setup_commands:
-  - ~/uv/bin/uv pip install --compile-bytecode -c ~/sketchray/constraints.txt ~/sketchray/sketchray-0.1.0-py3-none-any.whl ray==2.61.0
+  - >-
+    ~/sketchray/uv pip install --python ~/venv --compile-bytecode -c ~/sketchray/constraints.txt
+    "$HOME/sketchray/sketchray-0.1.0-py3-none-any.whl[cloud]" ray==2.61.0
 worker_setup_commands:
-  - ~/uv/bin/uv pip install --compile-bytecode -c ~/sketchray/constraints.txt "$HOME/sketchray/sketchray-0.1.0-py3-none-any.whl[gpu]" ray==2.61.0
+  # A worker that has lost its head for 15 minutes powers off, since nothing else would end it.
+  - &watch_head bash ~/sketchray/watch_head.sh $RAY_HEAD_IP 6379 900 sudo poweroff
+  - >-
+    ~/sketchray/uv pip install --python ~/venv --compile-bytecode -c ~/sketchray/constraints.txt
+    "$HOME/sketchray/sketchray-0.1.0-py3-none-any.whl[cloud,gpu]" ray==2.61.0
 
 head_start_ray_commands:
   - ray stop
   - >-
     ulimit -n 65536;
-    ray start --head --port=6379 --dashboard-host=127.0.0.1
+    ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
     --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
+  - *watch_head # A new head may adopt a worker that is already set up.
   - ray stop
   - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379
   # On a spot notice this drains the node, so the run saves and moves off it.

@@ -1,7 +1,7 @@
 # Sketchray on Google Cloud: a CPU head, and spot GPU workers that scale from zero.
 # `sketchray cluster init --cloud gcp` fills this file in, and docs/cloud.md goes through it.
-# It has been checked offline, and never started in a cloud.
-cluster_name: sketchray
+# Its commands have been tested on one machine. It has never been started in a cloud.
+cluster_name: sketchray # `ray down` ends every node of this name, whichever file started it.
 max_workers: 4
 upscaling_speed: 4
 idle_timeout_minutes: 5
@@ -44,35 +44,44 @@ available_node_types:
         preemptionNoticeDuration: {seconds: 120}
         instanceTerminationAction: DELETE
         onHostMaintenance: TERMINATE
-      serviceAccounts: # Workers get none by default, and then can't reach the bucket.
-        - email: ray-autoscaler-sa-v1@YOUR-PROJECT.iam.gserviceaccount.com
+      serviceAccounts: # It may use the one bucket, and nothing else.
+        - email: sketchray-worker@YOUR-PROJECT.iam.gserviceaccount.com
           scopes: [https://www.googleapis.com/auth/devstorage.read_write]
 
-# Sketchray's wheel and its libraries' versions, as `cluster init` packs them. Nothing else is sent.
+# All that the nodes are sent: Sketchray's wheel, its libraries' versions, uv and watch_head.sh.
 file_mounts:
   ~/sketchray: sketchray-package
 
 # Ray fills in any list that is left out with its own outdated one, so all of them are here.
 initialization_commands: []
 setup_commands:
-  - test -x ~/uv/bin/uv || python3 -m pip install --quiet --target ~/uv uv
-  - test -d ~/venv || ~/uv/bin/uv venv --python 3.11.13 ~/venv # Ray needs the same patch on all nodes.
+  # uv brings Python and installs the libraries, so the image needs neither Python nor pip. The
+  # download is for nodes of another architecture than the machine that packed uv.
+  - ~/sketchray/uv --version || curl -LsSf https://astral.sh/uv/install.sh | UV_UNMANAGED_INSTALL=~/sketchray sh
+  - test -d ~/venv || ~/sketchray/uv venv --python 3.11.13 ~/venv # Ray needs the same patch on all nodes.
   - >-
     grep -q SKETCHRAY_STORAGE ~/.bashrc ||
-    echo 'source ~/venv/bin/activate; export SKETCHRAY_STORAGE=gs://YOUR-BUCKET/sketchray RAY_USAGE_STATS_ENABLED=0' >> ~/.bashrc
+    echo 'source ~/venv/bin/activate; export SKETCHRAY_STORAGE=gs://YOUR-BUCKET/sketchray RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9' >> ~/.bashrc
 head_setup_commands:
-  - ~/uv/bin/uv pip install --compile-bytecode -c ~/sketchray/constraints.txt ~/sketchray/sketchray-0.1.0-py3-none-any.whl ray==2.61.0 google-api-python-client cryptography
+  - >-
+    ~/sketchray/uv pip install --python ~/venv --compile-bytecode -c ~/sketchray/constraints.txt
+    "$HOME/sketchray/sketchray-0.1.0-py3-none-any.whl[cloud]" ray==2.61.0
 worker_setup_commands:
-  - ~/uv/bin/uv pip install --compile-bytecode -c ~/sketchray/constraints.txt "$HOME/sketchray/sketchray-0.1.0-py3-none-any.whl[gpu]" ray==2.61.0
+  # A worker that has lost its head for 15 minutes powers off, since nothing else would end it.
+  - &watch_head bash ~/sketchray/watch_head.sh $RAY_HEAD_IP 6379 900 sudo poweroff
+  - >-
+    ~/sketchray/uv pip install --python ~/venv --compile-bytecode -c ~/sketchray/constraints.txt
+    "$HOME/sketchray/sketchray-0.1.0-py3-none-any.whl[cloud,gpu]" ray==2.61.0
 
 # The image's login shell sets up NCCL for another kind of network, which breaks it on these nodes.
 head_start_ray_commands:
   - ray stop
   - >-
     unset NCCL_NET LD_LIBRARY_PATH; ulimit -n 65536;
-    ray start --head --port=6379 --dashboard-host=127.0.0.1
+    ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
     --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
+  - *watch_head # A new head may adopt a worker that is already set up.
   - ray stop
   - unset NCCL_NET LD_LIBRARY_PATH; ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379
   # On a spot notice this drains the node, so the run saves and moves off it.

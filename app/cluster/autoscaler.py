@@ -18,11 +18,27 @@ from ..config.build import parse_yaml
 from .sizing import Node
 
 VARIABLE = "SKETCHRAY_AUTOSCALING"
-_LAUNCH = re.compile(r"Failed to launch \d+ node.*?: (?P<cause>.+)|Launched \d+ nodes of type")
+# Ray Data asks for more nodes once half of any resource is in use, although our pools of actors
+# have a fixed size. It reads these thresholds when it is imported.
+NO_SCALING_BY_RAY_DATA = {
+    f"RAY_DATA_DEFAULT_CLUSTER_SCALING_UP_{resource}_UTIL_THRESHOLD": "1e9"
+    for resource in ("CPU", "GPU", "MEMORY", "OBJECT_STORE_MEMORY")
+}
+
+# Lines of monitor.log, as Ray's second autoscaler and its first one write them.
+_LAUNCH_FAILED = re.compile(r"Failed to launch \d+ node.*?: (?P<cause>.+)")
+_LAUNCHED = re.compile(r"Launched \d+ nodes of type")
+_SETUP_FAILED = re.compile(
+    r"->RAY_INSTALL_FAILED .*cloud_instance_id=(?P<node>[^,]*)"
+    r"|Terminating the node with id (?P<node_in_v1>\S+) .*\(launch failed\)"
+)
+_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_SSH_NOISE = ("Shared connection to", "Connection to", "Warning: Permanently added")
+OUTPUT_LINES = 6  # how many of a failed set-up's last lines to quote
 
 
 def possible_workers(gcs_address: str) -> list[Node]:
-    """Every node that the autoscaler may have up besides the head, or none if it is unknown."""
+    """Return every node that the autoscaler may have up besides the head, or [] if unknown."""
     if text := os.environ.get(VARIABLE):
         return worker_nodes(parse_yaml(text, VARIABLE), VARIABLE)
     if file := _path_in_flag("--autoscaling-config", gcs_address):
@@ -31,7 +47,7 @@ def possible_workers(gcs_address: str) -> list[Node]:
 
 
 def worker_nodes(cluster_file: Any, origin: str) -> list[Node]:
-    """Where `max_workers` doesn't leave room for all, those with the most GPUs come first."""
+    """Return each possible worker's resources. Within `max_workers`, more GPUs come first."""
     try:
         limit = cluster_file.get("max_workers")
         nodes = [
@@ -48,28 +64,61 @@ def worker_nodes(cluster_file: Any, origin: str) -> list[Node]:
 
 
 class LaunchFailures:
-    """What the cloud has said to the autoscaler since this was made."""
+    """Why nodes don't come, by what has happened since this was made, or `from_the_start`."""
 
-    def __init__(self, gcs_address: str) -> None:
+    def __init__(self, gcs_address: str, from_the_start: bool = False) -> None:
         folder = _path_in_flag("--logs-dir", gcs_address)
-        self._log = folder and folder / "monitor.log"
-        self._seen = self._log.stat().st_size if self._log and self._log.exists() else 0
-        self._latest: str | None = None
+        self._log = folder / "monitor.log" if folder else None
+        self._offset = 0
+        if self._log and self._log.exists() and not from_the_start:
+            self._offset = self._log.stat().st_size
+        self._refusal: str | None = None
+        self._setup_failure: str | None = None
 
     def latest(self) -> str | None:
-        """None once a launch has worked again."""
-        if self._log and self._log.exists():
-            with self._log.open("rb") as log:
-                log.seek(min(self._seen, self._log.stat().st_size))  # It may have been rotated.
-                for line in log:
-                    if found := _LAUNCH.search(line.decode(errors="replace")):
-                        self._latest = found["cause"] and one_line(found["cause"])
-                self._seen = log.tell()
-        return self._latest
+        """Return the cloud's reason for refusing a node, or None once a launch has worked again."""
+        self._read_new_lines()
+        return self._refusal
+
+    def setup_failure(self) -> str | None:
+        """Describe the first node that Ray gave up setting up, if there is one.
+
+        Ray replaces such a node for as long as it is asked for one, and each replacement bills.
+        """
+        self._read_new_lines()
+        return self._setup_failure
+
+    def _read_new_lines(self) -> None:
+        if not (self._log and self._log.exists()):
+            return
+        with self._log.open("rb") as log:
+            was_rotated = self._log.stat().st_size < self._offset
+            log.seek(0 if was_rotated else self._offset)
+            lines = log.read().decode(errors="replace").splitlines()
+            self._offset = log.tell()
+        for line in lines:
+            if found := _LAUNCH_FAILED.search(line):
+                self._refusal = one_line(found["cause"])
+            elif _LAUNCHED.search(line):
+                self._refusal = None
+            elif (found := _SETUP_FAILED.search(line)) and not self._setup_failure:
+                node = found["node"] or found["node_in_v1"]
+                self._setup_failure = _describe_setup_failure(node, self._log.parent)
+
+
+def _describe_setup_failure(node: str, logs: Path) -> str:
+    """The set-up commands write to the autoscaler's standard output."""
+    output = logs / "monitor.out"
+    text = output.read_text(errors="replace") if output.exists() else ""
+    lines = [line.strip() for line in _COLOURS.sub("", text).splitlines()]
+    telling = [line for line in lines if line and not line.startswith(_SSH_NOISE)]
+    quoted = " ".join(telling[-OUTPUT_LINES:])[-600:]
+    ending = f" Its output ends: {one_line(quoted, 600)}" if quoted else ""
+    return f"The set-up of the node {node} failed.{ending} See {logs}/monitor.* on the head."
 
 
 def _path_in_flag(flag: str, gcs_address: str) -> Path | None:
-    """Of the autoscaler's process. It is found only on the head, which is where jobs run."""
+    """Return a path that the autoscaler was started with. Only the head, where jobs run, has it."""
     port = gcs_address.rpartition(":")[2]
     for process in psutil.process_iter():
         with suppress(psutil.Error):

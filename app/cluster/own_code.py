@@ -11,7 +11,7 @@ from typing import Any
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = ("app", "sketchray", "trainers")
-SUFFIXES = (".py", ".yaml", ".txt", ".js", ".css", ".html", ".svg")
+SUFFIXES = (".py", ".yaml", ".txt", ".js", ".css", ".html", ".svg", ".sh")
 
 
 def start_module(

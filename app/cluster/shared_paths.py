@@ -21,7 +21,12 @@ def require_shared_storage(cluster: Cluster, storage: Location) -> None:
     _refuse_if_new_nodes_lack(cluster, storage)
     for host, fault in storage_faults(cluster, storage):
         if fault:
-            raise InputError(f"The node {host} {fault}. Choose another --storage.")
+            raise InputError(
+                f"The node {host} {fault}.",
+                remedy="Choose another --storage.",
+                setting="storage",
+                code="not_shared",
+            )
 
 
 def require_visible(cluster: Cluster, locations: Sequence[Location]) -> None:

@@ -1,121 +1,119 @@
-"""docs/cloud.md from `ray up` to `ray down`, on two hosts with a real sshd each.
-
-The file is the one that `cluster init` writes, with Ray's `local` provider in place of the cloud.
-Its two commands that install packages are left out: the hosts use this environment.
-"""
+"""The files of `cluster init`, with their install commands, on bare machines with a real sshd."""
 
 import os
 import shutil
-import socket
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 import requests
+import uv
 import yaml
 
+from tests.app.hosts import Network, is_open
 from tests.app.namespaces import run_apart, shell
-from tests.fake_gcs import serving_gcs
 from tests.helpers import Command, call, wait_until, write
 from tests.processes import running
-from trainers.storage import Location
 
-CLIENT, HOSTS = "10.9.0.1", {"head": "10.9.0.2", "worker": "10.9.0.3"}
-PASSED = ("STORAGE_EMULATOR_HOST", "SKETCHRAY_CACHE", "RAY_USAGE_STATS_REPORT_URL", "PYTHONPATH")
+HOSTS = {"head": "10.9.0.2", "worker": "10.9.0.3"}
+CLOUD_NODE = "10.9.0.4"
+POWER_OFF = "900 sudo poweroff"
+FIT = """
+import keras, numpy as np, sketchray
 
-
-def start_host(home, name, address):
-    """With its own network, processes, home and Ray folder."""
-    own = home / name
-    write(own / "uv/bin/uv", "").chmod(0o755)
-    write(own / ".bashrc", f"PATH={os.environ['PATH']}\n")
-    (own / "venv").symlink_to(sys.prefix)
-    write(own / "passwd", Path("/etc/passwd").read_text().replace(":/root:", f":{own}:"))
-    # The spot watcher's question must go nowhere.
-    write(own / "hosts", f"127.0.0.1 localhost metadata.google.internal\n{address} {name}\n")
-    variables = " ".join(f"{key}={os.environ[key]}" for key in PASSED if key in os.environ)
-    write(
-        own / "sshd_config",
-        f"HostKey {home}/key\nAuthorizedKeysFile {home}/key.pub\nStrictModes no\nPidFile none\n"
-        f"UsePAM yes\nSetEnv {variables}\n",
-    )
-    boot = (
-        f"hostname {name}; mount --bind {own}/passwd /etc/passwd; "
-        f"mount --bind {own}/hosts /etc/hosts; mount -t tmpfs none /tmp/ray; mkdir -p /run/sshd; "
-        f"/usr/sbin/sshd -D -f {own}/sshd_config; true"
-    )
-    shell(f"""
-        ip netns add {name}
-        ip link add {name} master lan up type veth peer name eth0 netns {name}
-        ip -n {name} address add {address}/24 dev eth0
-        ip -n {name} link set eth0 up; ip -n {name} link set lo up
-        ip -n {name} route add default via {CLIENT}
-        ip netns exec {name} unshare --pid --uts --fork --mount-proc bash -c '{boot}' &
-    """)
-    wait_until(lambda: is_open(address, 22))
+model = keras.Sequential([keras.Input([4]), keras.layers.Dense(1)])
+model.compile("sgd", "mse")
+saving = keras.callbacks.ModelCheckpoint("best/model.weights.h5", save_weights_only=True)
+sketchray.fit(model, np.ones((8, 4)), np.ones(8), callbacks=[saving], workers=2)
+trained = model.get_weights()[0]
+model.set_weights([0 * each for each in model.get_weights()])
+model.load_weights("best/model.weights.h5")
+np.testing.assert_array_equal(model.get_weights()[0], trained)
+"""
 
 
-def is_open(address, port):
-    with suppress(OSError), socket.create_connection((address, port), 1):
-        return True
-    return False
+def init(file, *flags):
+    assert call("cluster", "init", *flags, "--out", file).status == 0
+    return yaml.safe_load(file.read_text())
 
 
-def follow_the_manual(home, drawings):
+def train_on_two_hosts(home, drawings):
+    shell("mkdir ~/mine; mount -t tmpfs none ~/mine")  # The hosts don't see this.
+    os.environ["RAY_ADDRESS"] = "http://127.0.0.1:8265"
+    os.environ["SKETCHRAY_STORAGE"] = str(home / "shared")
+    flags = ("--recipe", "demo", "--steps", 30, "--workers", "1:4", "--cpus-per-worker", 2)
+
+    # Each host has a /tmp/ray of its own.
+    refused = Command("train", drawings, *flags, "--storage", "/tmp/ray/runs").finish(2).json
+    assert refused["code"] == "not_shared"
+    summary = Command("train", drawings, "--name", "big", *flags).finish().json
+    assert {worker["host"] for worker in summary["per_worker"]} == set(HOSTS)
+
+    Command("predict", "big", "--data", drawings, "--out", home / "mine/out.csv").finish()
+    assert len((home / "mine/out.csv").read_text().splitlines()) == 641
+    subprocess.run([sys.executable, "-c", FIT], cwd=home / "mine", check=True)
+
+
+def set_up_as_in_a_cloud(network, home):
+    """Install as each kind of node does. As the last, a GCP worker, join the cluster that is up."""
+    node = network.boot("cloud", CLOUD_NODE)
+    shutil.copytree(home / ".ray", node / ".ray")
+
+    def run(commands):
+        for command in commands:
+            # No test may power a machine off, or wait as long as a real worker does.
+            command = command.replace(POWER_OFF, "5 touch ~/powered-off")
+            assert "sudo" not in command and "poweroff" not in command
+            variables = f"export RAY_HEAD_IP={HOSTS['head']} RAY_AUTH_MODE=token"
+            assert network.run(CLOUD_NODE, f"{variables}; {command}") == 0, command
+
+    assert network.run(CLOUD_NODE, "python3 -V || pip -V || uv -V") != 0
+    for cloud, flags in {"aws": (), "gcp": ("--project", "doodles")}.items():
+        config = init(home / f"{cloud}.yaml", "--cloud", cloud, "--bucket", "doodles", *flags)
+        for kind in ("head", "worker"):
+            shell(f"""
+                cd {node}; rm -rf venv sketchray; sed -i /SKETCHRAY_STORAGE/d .bashrc
+                cp -r {config["file_mounts"]["~/sketchray"]} sketchray
+            """)
+            run([*config["setup_commands"], *config[f"{kind}_setup_commands"]])
+            run(["python -c 'import app.cloud.spot, aiohttp, boto3, googleapiclient, obstore'"])
+    run(config["worker_start_ray_commands"])
+    assert len(running("raylet")) == 3 and running("python", " app.cloud.spot")
+    return node
+
+
+def follow_the_manual(home, drawings, uv_cache):
     home = Path(home)
-    shell(f"""
-        mount -t tmpfs none /run
-        ip link add lan up type bridge; ip address add {CLIENT}/24 dev lan
-        ssh-keygen -q -t ed25519 -N '' -f ~/key
-    """)
-    with serving_gcs(CLIENT) as gcs:
-        os.environ["STORAGE_EMULATOR_HOST"] = gcs.url
-        for name, address in HOSTS.items():
-            start_host(home, name, address)
+    network = Network(home, uv_cache)
+    for name, address in HOSTS.items():
+        network.boot(name, address)
+    file = home / "cluster.yaml"
+    write(home / "shared/.keep", "")
+    hosts = ("--hosts", ",".join(f"root@{address}" for address in HOSTS.values()))
+    init(file, "--cloud", "ssh", *hosts, "--ssh-key", network.key, "--storage", home / "shared")
 
-        file, project = home / "cluster.yaml", ("--project", "doodles", "--bucket", "doodles")
-        assert call("cluster", "init", "--cloud", "gcp", *project, "--out", file).status == 0
-        config = yaml.safe_load(file.read_text())
-        del config["available_node_types"], config["head_node_type"]
-        config["provider"] = {"type": "local", "head_ip": HOSTS["head"]}
-        config["provider"]["worker_ips"] = [HOSTS["worker"]]
-        config["auth"] = {"ssh_user": "root", "ssh_private_key": str(home / "key")}
-        config |= {"max_workers": 1, "head_setup_commands": [], "worker_setup_commands": []}
-        file.write_text(yaml.safe_dump(config))
+    shell("RAY_AUTH_MODE=token ray get-auth-token --generate >/dev/null")
+    # With statistics on here, `ray up` turns them on for the head too.
+    shell(f"RAY_USAGE_STATS_ENABLED=1 ray up -y --no-config-cache {file}")
+    assert len(running("raylet")) == 2
+    assert running("gcs_server")[0].environ()["RAY_USAGE_STATS_ENABLED"] == "0"
+    tunnel = subprocess.Popen(
+        ["ray", "dashboard", "--no-config-cache", file], stdin=subprocess.PIPE
+    )
+    wait_until(lambda: is_open("127.0.0.1", 8265), 120)
+    assert not is_open(HOSTS["head"], 8265)
+    assert requests.get("http://127.0.0.1:8265/api/jobs/").status_code == 401
 
-        shell("RAY_AUTH_MODE=token ray get-auth-token --generate >/dev/null")
-        # With this provider, the second autoscaler doesn't find its own head, and starts no worker.
-        shell(f"RAY_UP_enable_autoscaler_v2=0 ray up -y --no-config-cache {file}")
-        tunnel = subprocess.Popen(
-            ["ray", "dashboard", "--no-config-cache", file], stdin=subprocess.PIPE
-        )
-        wait_until(lambda: is_open("127.0.0.1", 8265) and len(running("raylet")) == 2, 120)
-        assert not is_open(HOSTS["head"], 8265)
-        assert requests.get("http://127.0.0.1:8265/api/jobs/").status_code == 401
-        assert sorted(file.suffix for file in (home / "worker/sketchray").iterdir()) == [
-            ".txt",
-            ".whl",
-        ]
+    train_on_two_hosts(home, drawings)
+    cloud_node = set_up_as_in_a_cloud(network, home)
+    assert not (cloud_node / "powered-off").exists()
 
-        os.environ["RAY_ADDRESS"] = "http://127.0.0.1:8265"
-        os.environ["SKETCHRAY_STORAGE"] = "gs://doodles/sketchray"
-        (source := Location.of("gs://doodles/doodles.csv")).upload(Path(drawings))
-        checks = Command("doctor", "--workers", 2).finish().json["checks"]
-        assert {check["detail"].split()[0] for check in checks[:2]} == set(HOSTS)
-        flags = ("--name", "big", "--recipe", "demo", "--steps", 30, "--workers", "1:4")
-        summary = Command("train", source, *flags, "--cpus-per-worker", 2).finish().json
-        assert {worker["host"] for worker in summary["per_worker"]} == set(HOSTS)
-        shell("mkdir ~/mine; mount -t tmpfs none ~/mine")  # The hosts don't see this.
-        Command("predict", "big", "--data", source, "--out", home / "mine/out.csv").finish()
-        assert len((home / "mine/out.csv").read_text().splitlines()) == 641
-        assert running("python", " app.cloud.spot")
-
-        tunnel.kill()
-        shell(f"unset RAY_ADDRESS; ray down -y {file}")
-        wait_until(lambda: not running("raylet"), 120)
-        assert call("runs", "big").json["status"] == "finished"
+    tunnel.kill()
+    shell(f"unset RAY_ADDRESS; ray down -y {file}")
+    wait_until((cloud_node / "powered-off").exists)
+    wait_until(lambda: not running("raylet"), 120)
+    assert call("runs", "big").json["status"] == "finished"
 
 
 @pytest.mark.slow
@@ -123,4 +121,5 @@ def follow_the_manual(home, drawings):
 def test_from_ray_up_to_ray_down(tmp_path, doodles_csv):
     if not (Path("/usr/sbin/sshd").exists() and shutil.which("rsync")):
         pytest.skip("needs sshd and rsync")
-    run_apart(follow_the_manual, tmp_path, doodles_csv)
+    uv_cache = subprocess.check_output([uv.find_uv_bin(), "cache", "dir"], text=True).strip()
+    run_apart(follow_the_manual, tmp_path, doodles_csv, uv_cache)
