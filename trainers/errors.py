@@ -25,6 +25,7 @@ Code = Literal[
     # The hardware
     "never_fits",
     "no_free_gpu",
+    "other_gpus",
     "queue_timeout",
     "cluster_unreachable",
     "cluster_mismatch",

@@ -1,9 +1,5 @@
 """One request of the Python API, from handing it to a child process to its result."""
 
-import os
-import signal
-import subprocess
-import tempfile
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -11,14 +7,15 @@ from typing import TypeVar
 from trainers.errors import Failure, InputError, RunFailed, SketchrayError
 
 from ..cli.words import with_command
-from ..cluster import own_code
-from ..jobs.transcript import Transcript
 from ..requests.kinds import Request
 from ..requests.results import Result, RunResult, SweepResult
+from .children import hand_over
 from .progress import Display
 
 R = TypeVar("R", bound=Result)
 Watcher = Callable[[Display], object]  # It returns something true to end the following.
+POLL_SECONDS = 0.02  # for the child's output, which costs one system call
+WATCHER_SECONDS = 0.25  # for a watcher, which may read from a bucket
 HIDE_THE_GPUS = (
     " If this very process holds them, call `tf.config.set_visible_devices([], 'GPU')` before you "
     "build the model."
@@ -27,28 +24,20 @@ HIDE_THE_GPUS = (
 
 class Call:
     def __init__(self, request: Request, verbose: bool) -> None:
+        self._request = with_command(request)
         self._display = Display(verbose)
-        self._transcript = Transcript()
         self._lines_shown = 0
-        self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115
-        self._bytes_read = 0
-        self._process = own_code.start_module(
-            "sketchray.app.api.child",
-            stdin=subprocess.PIPE,
-            stdout=self._output,
-            stderr=self._output,
-            start_new_session=True,  # It hears of an interrupt once, from us.
-        )
-        assert self._process.stdin
-        with self._process.stdin as pipe:
-            pipe.write(with_command(request).to_json().encode() + b"\n")
+        self._child, self._transcript = hand_over(self._request)
+        self._may_start_over = True
 
     def follow(self, until: Watcher = lambda _: False) -> None:
         """Show its progress. An interrupt has it save and stop, and is then raised again."""
         try:
             self._watch(until)
         except KeyboardInterrupt:
-            self._process.send_signal(signal.SIGINT)
+            self._may_start_over = False
+            if not self._has_ended():
+                self._child.interrupt()
             self._watch(lambda _: False)
             raise
 
@@ -67,25 +56,34 @@ class Call:
         return outcome
 
     def _watch(self, until: Watcher) -> None:
+        next_look = 0.0
         with self._display as display:
             while True:
-                has_ended = self._process.poll() is not None
-                self._read()
+                has_ended = self._has_ended()
+                if has_ended and self._needs_a_new_child():
+                    self._child, self._transcript = hand_over(self._request, cold=True)
+                    self._may_start_over = False
+                    self._lines_shown = 0
+                    continue
                 for line in self._transcript.lines[self._lines_shown :]:
                     display.note(line)
                 self._lines_shown = len(self._transcript.lines)
                 display.show(self._transcript.stage)
-                if until(display) or has_ended:
-                    return
-                time.sleep(0.25)
+                if has_ended or time.monotonic() > next_look:
+                    next_look = time.monotonic() + WATCHER_SECONDS
+                    if until(display) or has_ended:
+                        return
+                time.sleep(POLL_SECONDS)
 
-    def _read(self) -> None:
-        """Add the whole lines that are new to the transcript."""
-        file = self._output.fileno()
-        new = os.pread(file, os.fstat(file).st_size - self._bytes_read, self._bytes_read)
-        for line in new.split(b"\n")[:-1]:
-            self._bytes_read += len(line) + 1
-            self._transcript.add(line.decode(errors="replace"))
+    def _has_ended(self) -> bool:
+        is_alive = self._child.read()
+        return self._transcript.is_idle or not is_alive
+
+    def _needs_a_new_child(self) -> bool:
+        """Whether the warm child had died while idle, or has other GPUs than are wanted now."""
+        outcome = self._transcript.outcome
+        has_other_gpus = isinstance(outcome, Failure) and outcome.code == "other_gpus"
+        return self._may_start_over and (has_other_gpus or not self._transcript.accepted)
 
 
 def error_from(failure: Failure, kind: type[SketchrayError]) -> SketchrayError:

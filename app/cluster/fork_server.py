@@ -22,7 +22,7 @@ import threading
 from pathlib import Path
 
 VARIABLE = "SKETCHRAY_FORK_SERVER"  # the socket's path
-MODULES = ("ray.train", "numba", "pydantic", "tensorflow", "keras")
+MODULES = ("ray.train", "numba", "pydantic", "tensorflow", "keras", "ray.train.tensorflow")
 _CONTEXT, _LANGUAGE = "--serialized-runtime-env-context=", "--language="
 
 

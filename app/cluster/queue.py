@@ -73,6 +73,7 @@ def wait_for_room(
                 cluster.ask_for(sizing, sizing.most)
             if not keeps_waiting(wait.status(room)):
                 return 0
-            time.sleep(poll_seconds)
+            # Workers that have just ended give their room back within moments.
+            time.sleep(min(poll_seconds, 0.02 + wait.seconds))
     finally:
         cluster.ask_for(sizing, 0)

@@ -13,12 +13,12 @@ from trainers.config import Resources
 from trainers.errors import InputError, SketchrayError, one_line
 from trainers.gpus import Gpu
 
-from ..console.capture import Capture
 from ..console.signals import signals_put_off
 from ..console.terminal import Terminal
 from . import autoscaler, local, own_code, ray_compat
 from .address import Address, in_job
 from .gpu_locks import take_gpus
+from .private import PrivateRay
 from .queue import SETTLE_SECONDS, QueueTimeout, wait_for_room
 from .sizing import Node, Sizing, size_workers
 from .worker_group import on_node
@@ -36,13 +36,25 @@ _ENVIRONMENT = {
 class Cluster:
     """Ray starts at the first `connect`, so that bad input is refused before that wait."""
 
-    def __init__(self, address: Address, terminal: Terminal, fewest_cpus: int = 1) -> None:
-        self.address, self.is_private = address, address.is_this_machine
-        self._terminal, self._fewest_cpus = terminal, fewest_cpus
+    def __init__(
+        self,
+        address: Address,
+        terminal: Terminal,
+        fewest_cpus: int = 1,
+        private: PrivateRay | None = None,
+    ) -> None:
+        """`private` stays up afterwards. Without it, a private cluster ends with this block."""
+        self.address = address
+        self.is_private = address.is_this_machine
+        self._terminal = terminal
+        self._fewest_cpus = fewest_cpus
+        self._given_private = private
         self._stack = ExitStack()
+        self._locks = ExitStack()
         self._gpus: list[Gpu] | None = None
-        self._connected = self._is_warm = False
-        self._request: tuple[int, Any] = (0, None)  # workers, and the placement group that asks
+        self._connected = False
+        self._workers_asked_for = 0
+        self._asking_group: Any = None  # the pending placement group that asks for them
 
     @classmethod
     def from_within(cls, terminal: Terminal) -> Self:
@@ -52,7 +64,10 @@ class Cluster:
         return cluster
 
     def __enter__(self) -> Self:
-        self.capture = self._stack.enter_context(Capture())
+        self._stack.push(self._locks)  # They are given back last, once the workers are gone.
+        self._private = self._given_private or self._stack.enter_context(PrivateRay())
+        self.capture = self._private.capture
+        self.capture.take()  # What was said before belongs to no run of ours.
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
@@ -71,6 +86,8 @@ class Cluster:
 
     def as_they_come(self, sizing: Sizing, resources: Resources) -> Sizing:
         """Unless a count was asked for, nodes that have come don't idle until the rest do."""
+        if self.is_private:  # There is no use in waiting for more than the machine has.
+            return replace(sizing, most=min(sizing.most, sizing.room(self.capacity(resources))))
         return replace(sizing, fewest=1) if self.can_grow and not resources.workers else sizing
 
     def why_no_nodes(self) -> str:
@@ -79,18 +96,19 @@ class Cluster:
         return f" The cloud refused a node: {cause}" if cause else ""
 
     def capacity(self, resources: Resources) -> list[Node]:
-        """The most nodes that there can be. A private cluster takes its cards at the first call."""
+        """The most nodes that there can be. A private cluster takes its GPUs at the first call."""
         if not self.is_private:
             if isinstance(resources.gpus, list):
                 raise InputError(
-                    "Card numbers mean nothing on a joined cluster. Leave out --gpus, and choose "
+                    "GPU numbers mean nothing on a joined cluster. Leave out --gpus, and choose "
                     "with --accelerator-type and --workers."
                 )
             return self._possible_nodes()
         if resources.accelerator_type:
-            raise InputError("--accelerator-type is for joined clusters. Choose cards with --gpus.")
+            raise InputError("--accelerator-type is for joined clusters. Choose GPUs with --gpus.")
         if self._gpus is None:
-            self._gpus = take_gpus(resources, self._stack, self._terminal.warn)
+            self._gpus = take_gpus(resources, self._locks, self._terminal.warn)
+            self._private.check_gpus([gpu.uuid for gpu in self._gpus])
         return [{"CPU": local.usable_cpus(self._fewest_cpus), "GPU": len(self._gpus)}]
 
     @property
@@ -99,24 +117,23 @@ class Cluster:
 
     def warm_up(self) -> None:
         """Workers will be needed, so a private cluster begins to import what they do."""
-        if self.is_private and not (self._is_warm or self._connected):
-            self._is_warm = True
-            self._stack.enter_context(local.warm_workers())
+        if self.is_private:
+            self._private.warm_up()
 
     def connect(self) -> None:
         if self._connected:
             return
         os.environ.update(_ENVIRONMENT)
-        self.warm_up()
-        title = "Starting Ray" if self.is_private else "Joining Ray"
-        with self._terminal.progress(title), signals_put_off():  # Half started, Ray would abort.
-            if self.is_private:
-                cpus = local.usable_cpus(self._fewest_cpus)
-                uuids = [gpu.uuid for gpu in self._gpus or []]
-                self._stack.enter_context(local.private_ray(cpus, uuids))
-            else:
+        self._stack.callback(_set_visible_gpus, os.environ.get("CUDA_VISIBLE_DEVICES"))
+        # Half started, Ray would abort at a signal.
+        if not self.is_private:
+            with self._terminal.progress("Joining Ray"), signals_put_off():
                 self._join(str(self.address))
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # The cards are for the workers alone.
+        elif not self._private.is_up:
+            with self._terminal.progress("Starting Ray"), signals_put_off():
+                uuids = [gpu.uuid for gpu in self._gpus or []]
+                self._private.start(local.usable_cpus(self._fewest_cpus), uuids)
+        _set_visible_gpus("")  # They are for the workers alone.
         self._connected = True
 
     def nodes(self) -> list[dict[str, Any]]:
@@ -155,12 +172,13 @@ class Cluster:
 
         if workers and self.can_grow:  # A request that can never be met in full starts no node.
             workers = min(workers, sizing.room(self._possible_nodes()) - running)
-        asked, group = self._request
-        if group and (asked != workers or group.wait(0.01)):
+        group = self._asking_group
+        if group and (self._workers_asked_for != workers or group.wait(0.01)):
             ray.util.remove_placement_group(group)
-            self._request = (0, None)
+            self._asking_group = None
         elif workers > 0 and not group and self.can_grow:
-            self._request = (workers, ray.util.placement_group([sizing.bundle] * workers))
+            self._asking_group = ray.util.placement_group([sizing.bundle] * workers)
+            self._workers_asked_for = workers
 
     def await_room(
         self, sizing: Sizing, timeout: float, goes_on: Callable[[], bool] = lambda: True
@@ -226,6 +244,13 @@ class Cluster:
         except (ConnectionError, RuntimeError) as error:
             raise InputError(f"Can't join the cluster at {address}: {error}") from error
         self._stack.callback(ray.shutdown)
+
+
+def _set_visible_gpus(value: str | None) -> None:
+    if value is None:
+        os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+    else:
+        os.environ["CUDA_VISIBLE_DEVICES"] = value
 
 
 def nccl_settings() -> dict[str, str]:

@@ -76,6 +76,16 @@ def signals_put_off() -> Iterator[None]:
         raise KeyboardInterrupt
 
 
+@contextmanager
+def signals_blocked() -> Iterator[None]:
+    """Hold back Ctrl-C and SIGTERM from this thread, and from the processes that it starts."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 def interrupt(number: int, frame: FrameType | None) -> None:
     """Raise KeyboardInterrupt, but not within an import, where libraries garble or swallow it."""
     callers = (caller.f_code.co_filename for caller, _ in traceback.walk_stack(frame))

@@ -7,6 +7,7 @@ from trainers.errors import InputError
 from trainers.storage import Location, default_storage
 
 from ..cluster.address import Address
+from ..cluster.private import PrivateRay
 from ..cluster.session import Cluster
 from ..cluster.shared_paths import lasting
 from ..console.terminal import Terminal
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 class Context:
     request: Request
     terminal: Terminal
+    private: PrivateRay | None = None  # one that outlasts this request
 
     @property
     def storage(self) -> Location:
@@ -30,7 +32,7 @@ class Context:
         return Address.resolve(self.request.address)
 
     def cluster(self, fewest_cpus: int = 1) -> Cluster:
-        return Cluster(self.address, self.terminal, fewest_cpus)
+        return Cluster(self.address, self.terminal, fewest_cpus, self.private)
 
     def output(self, text: str) -> "Output":
         """Return a file to write. If it is standard output, the report makes way."""

@@ -11,7 +11,8 @@ from ..requests.results import Outcome, load_outcome
 class Transcript:
     lines: list[str] = field(default_factory=list)
     stages: list[Stage] = field(default_factory=list)  # every start, update and end
-    accepted: bool = False  # The node has passed the job's checks.
+    accepted: bool = False  # The request has been taken on.
+    is_idle: bool = False  # A child is done with it, and waits for another.
     outcome: Outcome | None = None
     outputs: dict[str, str] = field(default_factory=dict)  # each with the name of its zip file
 
@@ -21,6 +22,8 @@ class Transcript:
                 self.stages.append(Stage(**stage))
             case ("accepted", _):
                 self.accepted = True
+            case ("idle", _):
+                self.is_idle = True
             case ("outcome", outcome):
                 self.outcome = load_outcome(outcome)
             case ("output", [path, name]):

@@ -1,13 +1,17 @@
+import json
 import subprocess
 import sys
 import tempfile
+import uuid
 
 import psutil
 import pytest
 
-from app.cluster import local
+from app.cluster import gpu_locks, local
+from tests.fake_nvml import pynvml
 from tests.helpers import ROOT
 from tests.processes import kill_tree
+from trainers import gpus
 
 
 @pytest.fixture
@@ -27,3 +31,21 @@ def nodes(monkeypatch):
 
         yield process.stdout.readline().strip(), order
         kill_tree(process)
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    """Describe the GPUs that this process and its children see. Gives their UUIDs."""
+    monkeypatch.setattr(gpus, "pynvml", pynvml)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/fake_nvml"))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    names = [f"GPU-{uuid.uuid4()}" for _ in range(6)]
+
+    def describe(*found):
+        described = [gpu | {"uuid": name} for gpu, name in zip(found, names, strict=False)]
+        monkeypatch.setenv("FAKE_GPUS", json.dumps(described))
+        return names[: len(found)]
+
+    yield describe
+    for name in names:
+        (gpu_locks.LOCK_FOLDER / f"sketchray-{name}.lock").unlink(missing_ok=True)

@@ -1,4 +1,3 @@
-import json
 import os
 import uuid
 from contextlib import ExitStack
@@ -6,31 +5,12 @@ from contextlib import ExitStack
 import pytest
 
 from app.cluster import gpu_locks
-from tests.fake_nvml import pynvml
-from tests.helpers import ROOT, Command, call, refusal, wait_until
+from tests.helpers import Command, call, refusal, wait_until
 from trainers import gpus
 from trainers.config import Resources
 from trainers.errors import InputError
 from trainers.runs.run import Attempt, Run
 from trainers.runs.series import read_series
-
-
-@pytest.fixture
-def machine(monkeypatch):
-    """Describe the cards that this process and its children see. Gives their UUIDs."""
-    monkeypatch.setattr(gpus, "pynvml", pynvml)
-    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/fake_nvml"))
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
-    names = [f"GPU-{uuid.uuid4()}" for _ in range(6)]
-
-    def describe(*found):
-        described = [card | {"uuid": name} for card, name in zip(found, names, strict=False)]
-        monkeypatch.setenv("FAKE_GPUS", json.dumps(described))
-        return names[: len(found)]
-
-    yield describe
-    for name in names:
-        (gpu_locks.LOCK_FOLDER / f"sketchray-{name}.lock").unlink(missing_ok=True)
 
 
 def take(held=None, said=None, **asked):

@@ -145,4 +145,4 @@ def test_a_profile_ends_within_its_cost(doodles, storage, tmp_path):
     stuck, money = write(tmp_path / "net.py", source), ("--price=3600", "--max-cost=32")
     flags = ("--worker-counts=2", "--seconds=0.5", f"--set=model={stuck}", *money)
     failed = Command("profile", doodles.location, *flags).finish(1)
-    assert "--max-cost ran out" in failed.json["error"]
+    assert "limit on its cost" in failed.json["error"]
