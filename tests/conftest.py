@@ -152,8 +152,6 @@ def new_run(storage, doodles):
             "batch_size": 33,
             "budget__steps": 20,
             "validations": 1,
-            "sync": "step",
-            "sync_bits": 32,
         } | changes
         config = build_config(
             read_recipe("demo"), [(k.replace("__", "."), v) for k, v in changes.items()]

@@ -13,7 +13,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from trainers.data.fit_data import FEED_ADDRESS, FitManifest, write_fit_data
+from trainers.data.fit_data import FEED_ADDRESS, FitManifest, write_feed_address, write_fit_data
 from trainers.errors import InputError
 from trainers.storage import Location
 from trainers.training.callback_state import apply_changes
@@ -121,7 +121,7 @@ class StagedFit:
             yield
             return
         with closing(BatchServer(_reachable_host(self._address), self._read_epoch)) as server:
-            (folder / FEED_ADDRESS).write(server.address.model_dump_json().encode())
+            write_feed_address(folder, server.address)
             try:
                 yield
             finally:

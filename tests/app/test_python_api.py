@@ -54,7 +54,7 @@ def test_fit_survives_a_killed_worker_and_is_a_run_like_any_other(storage, capfd
         np.testing.assert_allclose(history.history[name], values, rtol=2e-3)
     np.testing.assert_allclose(ours.get_weights()[0], theirs.get_weights()[0], atol=1e-4)
     np.testing.assert_array_equal(history.run.model(X[:3]), ours(X[:3]))
-    assert "Epoch 6/6 - " in capfd.readouterr().err
+    assert "Epoch 6/6" in capfd.readouterr().out
     shown = call("runs", "line").json
     assert (shown["restarts"], shown["workers"]) == (1, 2) and shown["cost"] > 0
     assert "finished" in repr(history.run) and not (storage / "datasets").files()

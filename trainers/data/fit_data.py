@@ -6,7 +6,7 @@ workers share one copy.
 
 import mmap
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,7 +30,6 @@ class FitManifest(BaseModel):
     arrays: int  # files
     builds_model: bool = False  # A sweep's trials each call `build`.
     is_streamed: bool = False  # The process that called `fit` must be there, to read the data.
-    variable_shapes: list[tuple[int, ...]] = []  # by which `resume=True` knows the same program
 
 
 @dataclass(frozen=True)
@@ -81,6 +80,14 @@ def fit_manifest(folder: Location) -> FitManifest | None:
 def feed_address(folder: Location) -> FeedAddress | None:
     file = folder / FEED_ADDRESS
     return FeedAddress.model_validate_json(file.read()) if file.is_file() else None
+
+
+def write_feed_address(folder: Location, address: FeedAddress) -> None:
+    """Its key lets a reader run code in the server's process, so other users are shut out first."""
+    if folder.is_local:
+        with suppress(PermissionError):  # Some disks, such as exFAT, have no modes.
+            folder.path.chmod(0o700)
+    (folder / FEED_ADDRESS).write(address.model_dump_json().encode())
 
 
 def write_fit_data(

@@ -196,7 +196,8 @@ def loads(data: bytes, classes: Mapping[str, type]) -> Any:
 
 
 def class_name(kind: type) -> str:
-    return f"{kind.__module__}:{kind.__qualname__}"
+    """A class that was sent by value has lost its qualified name, so this has the bare one."""
+    return f"{kind.__module__}:{kind.__name__}"
 
 
 def _imported(name: str) -> Any:
@@ -211,7 +212,7 @@ def _is_users(kind: type) -> bool:
     if kind.__module__ == "__main__":
         return True
     try:
-        return _imported(class_name(kind)) is not kind
+        return _imported(f"{kind.__module__}:{kind.__qualname__}") is not kind
     except (KeyError, AttributeError):
         return True
 

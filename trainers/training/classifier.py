@@ -64,6 +64,25 @@ class Classifier:
         flat = [one_hot if wanted else labels for wanted in self._takes_one_hot]
         return keras.tree.pack_sequence_as(self._outputs, flat)
 
+    def check_the_loss_can_be_shared(self) -> None:
+        """Raise RunFailed if the compiled loss of a batch isn't the mean of its halves' losses."""
+        model = self.models[0]
+        inputs = encode(scribbles(4), self.config.encoding)
+        outputs = keras.tree.map_structure(_unlike_rows, model(inputs, training=False))
+        batch = (inputs, self.targets(np.arange(4, dtype=np.int32) // 2), outputs)
+
+        def loss_of(rows: slice) -> float:
+            part = keras.tree.map_structure(lambda array: tf.constant(array[rows]), batch)
+            return float(model.compute_loss(*part))
+
+        whole = loss_of(slice(4))
+        halves = (loss_of(slice(2)) + loss_of(slice(2, 4))) / 2
+        if not np.isclose(whole, halves, rtol=1e-4, equal_nan=True):
+            raise RunFailed(
+                "The model's loss looks at the whole batch, as Dice does, so it can't be split "
+                "among workers or micro-batches. Use one worker, or `sketchray.fit`."
+            )
+
     def _train_step(
         self, replica: Replica, inputs: tuple[list[MicroBatch], tf.Tensor]
     ) -> tf.Tensor:
@@ -122,3 +141,9 @@ class Classifier:
             model.compute_loss(inputs, self.targets(np.zeros(3, np.int32)), self._outputs)
         except (ValueError, TypeError, tf.errors.InvalidArgumentError):
             self._takes_one_hot = [False] * len(shapes)
+
+
+def _unlike_rows(output: tf.Tensor) -> np.ndarray:
+    """Return values between 0 and 1 that grow from row to row. A new model's are all alike."""
+    values = np.linspace(0.05, 0.95, np.prod(output.shape), dtype=np.float32)
+    return values.reshape(output.shape)

@@ -62,6 +62,8 @@ class StrokesTask:
         self.model = self.classifier.models[0]
         self.variables = [learner.variables() for learner in self.classifier.learners]
         self._objective = self.classifier.learners[0].objective
+        if self.classifier.has_own_loss and plan.micro_batch_size < config.batch_size:
+            self.classifier.check_the_loss_can_be_shared()
         self._feed = Feed(replicas, self._batches, plan.micro_batch_size, self.classifier)
         self._threads, self._processes = _input_threads_and_processes(config, plan)
         self._validation = Validation(

@@ -84,7 +84,6 @@ OPTIMIZER_OPTIONS = {
     "use_ema": True,
     "weight_decay": 0.1,
     "gradient_accumulation_steps": 2,
-    "loss_scale_factor": 8.0,
 }
 CALLBACKS = {
     "shrink": Shrink,

@@ -1,5 +1,6 @@
 """`fit`'s arguments and data forms, against Keras's own `fit`. test_python_api.py adds Ray."""
 
+import linecache
 import os
 
 import keras
@@ -13,7 +14,7 @@ from app.api.staging import StagedFit
 from tests.trainers.fit.against_keras import compare, fit_on
 from tests.trainers.fit.tables import EXTRA, LABELS, WEIGHTS, X, Y, classifier, regression
 from trainers.config import Budget
-from trainers.data.fit_data import fit_manifest, read_pickle
+from trainers.data.fit_data import feed_address, fit_manifest, read_pickle
 from trainers.errors import InputError
 from trainers.scratch import cache_folder
 from trainers.storage import Location
@@ -48,29 +49,36 @@ def test_class_weights_and_a_schedule_even_across_a_pause(members, layout, stora
     )
 
 
-def test_several_inputs_and_outputs_with_a_loss_that_reduces_itself(pair, storage):
+@pytest.mark.parametrize("loss", ["mae", lambda true, guess: tf.reduce_max(tf.abs(true - guess))])
+def test_several_inputs_and_outputs(pair, storage, loss):
     def program():
         keras.utils.set_random_seed(1)
         inputs = {"a": keras.Input((5,), name="a"), "b": keras.Input((2,), name="b")}
         joined = layers.Concatenate()(list(inputs.values()))
         outputs = [layers.Dense(1, name="y")(joined), layers.Dense(1, "sigmoid", name="z")(joined)]
         model = keras.Model(inputs, outputs)
-        losses = [lambda true, guess: tf.reduce_mean(tf.abs(true - guess)), "binary_crossentropy"]
+        losses = [loss, "binary_crossentropy"]
         model.compile("rmsprop", losses, [0.3, 1], metrics=[[], [keras.metrics.AUC(name="auc")]])
         targets = [Y, (Y > 0).astype(float)]
         return model, ({"a": X, "b": EXTRA}, targets, 11, 2), {"shuffle": False}
 
-    compare(pair, program)
+    assert compare(pair, program).separable == (loss == "mae")
 
 
-@pytest.mark.parametrize("setting", [("micro_batch_size", 3), ("xla", True)])
-def test_micro_batches_and_xla_change_no_result(pair, storage, setting):
-    result = compare(
-        pair,
-        lambda: (classifier(dropout=0.3), (X, LABELS, 16, 2), {"shuffle": False}),
-        set=[setting],
-    )
-    assert result.compiled == (setting[0] == "xla")
+def test_micro_batches_change_no_result(pair, storage):
+    def program():
+        return classifier(dropout=0.3), (X, LABELS, 16, 2), {"shuffle": False}
+
+    compare(pair, program, set=[("micro_batch_size", 3)])
+
+
+def test_xla_gives_what_keras_gives_with_it(pair, storage):
+    def program():
+        model = classifier(dropout=0.3)
+        model.jit_compile = True
+        return model, (X, LABELS, 16, 2), {"shuffle": False}
+
+    assert compare(pair, program).compiled
 
 
 def test_float16_with_loss_scaling(pair, storage):
@@ -202,6 +210,14 @@ def test_a_seeded_shuffle_gives_keras_order_over_epochs_that_share_a_pass(pair, 
     compare(pair, program)
 
 
+def test_only_the_user_can_read_the_key_of_a_stream(storage):
+    staged = StagedFit(classifier(), FitArguments(iter([(X, LABELS)])), {})
+    with staged.stored(storage) as folder:
+        assert feed_address(folder).host == "127.0.0.1"
+        assert folder.path.stat().st_mode & 0o077 == 0
+    assert feed_address(folder) is None
+
+
 def test_an_error_in_the_users_code_keeps_its_type_and_its_lines(pair, storage):
     class Unlucky(Exception):
         pass
@@ -215,9 +231,33 @@ def test_an_error_in_the_users_code_keeps_its_type_and_its_lines(pair, storage):
 
     with pytest.raises(Unlucky, match="epoch 0") as caught:
         fit_on(pair, classifier(), X, LABELS, callbacks=[callbacks.LambdaCallback(None, complain)])
-    assert "in complain" in str(caught.value.__cause__)
+    assert "in complain\n    raise Unlucky" in str(caught.value.__cause__)
     with pytest.raises(KeyError, match="no such file"):
         fit_on(pair, classifier(), batches())
+
+
+def test_a_cells_tf_function_may_branch_on_a_tensor(pair, storage, monkeypatch):
+    """AutoGraph needs the source, which only the notebook's own process has."""
+    cell = (
+        "@tf.function\n"
+        "def loss(true, guess):\n"
+        "    error = tf.reduce_mean(tf.abs(true - guess))\n"
+        "    if error > 1:\n"
+        "        error = tf.sqrt(error)\n"
+        "    return error\n"
+    )
+    monkeypatch.setitem(
+        linecache.cache, "/cell/1.py", (0, None, cell.splitlines(True), "/cell/1.py")
+    )
+    names = {"tf": tf, "__name__": "__main__"}
+    exec(compile(cell, "/cell/1.py", "exec"), names)
+
+    def program():
+        model = regression()
+        model.compile("sgd", names["loss"])
+        return model, (X, Y, 8), {"shuffle": False}
+
+    compare(pair, program)
 
 
 def test_a_stopped_resume_keeps_the_finished_model(pair, storage):
@@ -234,7 +274,7 @@ def test_large_arrays_from_a_bucket_are_mapped_and_leave_no_copy(gcs, monkeypatc
     staged = StagedFit(classifier(), FitArguments(X, LABELS), {})
     with staged.stored(Location.of("gs://doodles/fit")) as folder:
         _, arrays = read_pickle(folder, fit_manifest(folder), "run", barrier=lambda: None)
-    assert [bytes(array) for array in arrays] == [X.astype(np.float32).tobytes()]
+    assert bytes(arrays[0]) == X.astype(np.float32).tobytes()
     assert not list(cache_folder().rglob("*.array"))
 
 
@@ -258,4 +298,4 @@ def test_what_cannot_be_honoured_is_refused_by_name(storage):
     assert "ragged" in refusal(tf.ragged.constant(X.tolist())).lower()
     assert "early_stopping" in refusal(set={"early_stopping.patience": 2})
     assert "budget" in refusal(set={"budget.steps": 2})
-    assert not storage.exists()
+    assert not [path for path in storage.path.rglob("*") if path.is_file()]

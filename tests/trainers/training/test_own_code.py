@@ -111,6 +111,15 @@ def test_a_compiled_h5_file_trains_by_its_loss(solo, new_run, tmp_path):
     assert result["metrics"]["top1"] > 0.3 and "compiled loss" in result["notes"][0]
 
 
+def test_a_loss_over_the_whole_batch_is_not_split_in_silence(pair, solo, new_run, tmp_path):
+    layers = [keras.Input((16, 16, 8)), keras.layers.Flatten(), keras.layers.Dense(16, "softmax")]
+    model = keras.Sequential(layers)
+    model.compile("adam", keras.losses.Dice())
+    model.save(tmp_path / "dice.keras")
+    assert "whole batch" in pair.train(new_run(tmp_path / "dice.keras"))[0]["failed"]
+    assert solo.train(new_run(tmp_path / "dice.keras"))[0]["ending"] == "finished"
+
+
 def test_a_drawing_function_is_copied_and_runs_in_processes(solo, new_run, tmp_path):
     file, marks = write(tmp_path / "mine/pictures.py", DRAW), tmp_path / "marks"
     marks.mkdir()

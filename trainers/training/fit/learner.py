@@ -16,12 +16,14 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 from keras.src.backend.common import global_state
 
+from trainers.data.fit_data import FitData
 from trainers.errors import RunFailed
 from trainers.training.batch_norm import batch_norm_layers
 from trainers.training.fit import gradients as gradient_sums
-from trainers.training.fit.batches import Shard
+from trainers.training.fit.batches import Shard, rows_in
 from trainers.training.fit.gradients import Gradient
 from trainers.training.fit.layer_calls import undecorated
+from trainers.training.fit.output_losses import weighing_output_losses
 from trainers.training.fit.program import SEED_GENERATOR, Program
 from trainers.training.fit.row_wise import ShardingPlan, unwrapped
 from trainers.training.fit.sharding import Sharder, needs_global_statistics
@@ -46,18 +48,22 @@ class Backward(NamedTuple):
 
 
 class Learner:
-    def __init__(self, program: Program, plan: ShardingPlan, is_separable: bool) -> None:
+    def __init__(
+        self, program: Program, data: FitData, plan: ShardingPlan, is_separable: bool
+    ) -> None:
         self.model = program.model
         self.uses_xla = False
         self.trace_seed = 0  # for random ops. All replicas must have the same.
         self.has_local_statistics = False
         self._program = program
+        self._data = data
         self._plan = plan
         self._is_separable = is_separable
         self._compiled: dict[Any, Callable[..., Any]] = {}
-        self._sharded_variables: set[int] = set()
+        self._sharded_variables: set[int] = set()  # XLA's functions are traced only once.
 
     def train_step(self, replica: Replica, micro_batches: Sequence[MicroBatch]) -> StepOutput:
+        self._first_rows = rows_in(self._data.example)
         with self._same_random_numbers():
             rate = self._learning_rate() / replica.count
             if self._is_separable:
@@ -69,6 +75,7 @@ class Learner:
 
     def test_step(self, replica: Replica, micro_batches: Sequence[MicroBatch]) -> dict[str, Any]:
         """Return what the model's step returned, unless the model is separable."""
+        self._first_rows = rows_in(self._data.validation_example)
         with self._same_random_numbers():
             for data, shard in micro_batches:
                 with self._sharded(replica, shard):
@@ -90,8 +97,8 @@ class Learner:
             is_within_gradient = True  # A custom gradient may use a tape of its own.
             own = take_gradient(tape, target, sources, *args, **kwargs)
             is_within_gradient = False
-            self._sharded_variables |= sharder.sharded_variables
-            means = self._mean_gradients(replica, tf.nest.flatten(own), tf.nest.flatten(sources))
+            flat = map(tf.nest.flatten, (own, sources))
+            means = self._mean_gradients(replica, sharder.sharded_variables, *flat)
             return tf.nest.pack_sequence_as(own, means)
 
         with (
@@ -102,7 +109,7 @@ class Learner:
             return train_step(data)
 
     def _mean_gradients(
-        self, replica: Replica, gradients: list[Gradient], sources: list[Any]
+        self, replica: Replica, sharded: set[int], gradients: list[Gradient], sources: list[Any]
     ) -> list[Gradient]:
         """Only weights' gradients are sent. A tensor's is the same on all replicas already."""
         places = [
@@ -110,7 +117,8 @@ class Learner:
         ]
         variables = [unwrapped(sources[place]) for place in places]
         own = [gradients[place] for place in places]
-        sums = gradient_sums.sum_over_replicas(replica, own, variables, self._own_slices(variables))
+        own_slices = self._own_slices(variables, sharded)
+        sums = gradient_sums.sum_over_replicas(replica, own, variables, own_slices)
         means = list(gradients)
         for place, total in zip(places, sums, strict=True):
             means[place] = gradient_sums.scaled(total, 1 / replica.count)
@@ -133,13 +141,13 @@ class Learner:
             return function(micro_batch.data)
 
         def add(some: Backward, other: Backward) -> Backward:
-            pairs = (some.gradients, other.gradients, self._own_slices(variables))
+            own_slices = self._own_slices(variables, self._sharded_variables)
+            pairs = (some.gradients, other.gradients, own_slices)
             return Backward(some.loss + other.loss, list(map(gradient_sums.add, *pairs)))
 
         own = accumulate(backward, micro_batches, add)
-        own_slices = (
-            self._own_slices(variables) if micro_batches[0].shard else [False] * len(variables)
-        )
+        sharded = self._sharded_variables if micro_batches[0].shard else set()
+        own_slices = self._own_slices(variables, sharded)
         sums = gradient_sums.sum_over_replicas(replica, own.gradients, variables, own_slices)
         (self._with_xla("update", self._update) if self.uses_xla else self._update)(sums)
         return own.loss
@@ -182,6 +190,7 @@ class Learner:
         metrics = [variable.value for variable in self.model.metrics_variables] if is_spare else []
         before = [tf.identity(variable) for variable in metrics]
         with ExitStack() as stack:
+            stack.enter_context(weighing_output_losses(self.model, shard, self._first_rows))
             if shard or (replica.count > 1 and not self._is_separable):
                 stack.enter_context(sharder.tracing(shard))
             yield sharder
@@ -198,11 +207,14 @@ class Learner:
         is_synchronized = any(needs_global_statistics(n, shard.total, replica.count) for n in norms)
         return is_synchronized or bool(self._plan.whole_batch)
 
-    def _own_slices(self, variables: Sequence[Any]) -> list[bool]:
-        """Return, for each, whether a shard's sparse gradient has slices that no other has."""
+    def _own_slices(self, variables: Sequence[Any], sharded: set[int]) -> list[bool]:
+        """Return, for each, whether a shard's sparse gradient has slices that no other has.
+
+        `sharded` has the `id` of each variable that has met a shard.
+        """
         inventory = self._program.inventory.variables
         shared = {id(inventory[index]) for index in self._plan.batch_independent_slices}
-        return [id(unwrapped(each)) in self._sharded_variables - shared for each in variables]
+        return [id(unwrapped(each)) in sharded - shared for each in variables]
 
     def _with_xla(self, name: Any, function: Callable[..., Any]) -> Callable[..., Any]:
         """Each is compiled once, though several graphs call it."""

@@ -8,9 +8,11 @@ Such a pickle holds Keras's private attributes, so only the same version of Kera
 """
 
 import io
+import linecache
 import pickle
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from types import CodeType
 from typing import Any
 
 import cloudpickle
@@ -75,9 +77,18 @@ class KerasPickler(cloudpickle.Pickler):
             self.inventory.variables.append(value)
             name = value.name.partition(":")[0]
             return _variable, (value.numpy(), name, value.trainable, value._unique_id)
+        elif isinstance(value, CodeType):
+            return self._reduce_code(value)
         elif reduced := _reduce_container(value) or _reduce_tensorflow_object(value):
             return reduced
         return super().reducer_override(value)
+
+    def _reduce_code(self, code: CodeType) -> Any:
+        """cloudpickle drops the file's name and lines, which tracebacks and AutoGraph need."""
+        _, arguments = self.dispatch_table[CodeType](code)
+        last_line = max((end or 0 for _, end, *_ in code.co_positions()), default=0)
+        lines = linecache.getlines(code.co_filename)[code.co_firstlineno - 1 : last_line]
+        return _code, (arguments, code.co_filename, lines)
 
     def _reduce_to_shell(self, value: Any) -> Any:
         self._shells.append(value)
@@ -125,6 +136,17 @@ def _attributes(value: Any) -> dict[str, Any]:
         attributes |= {name: None for name in _CACHES if name in attributes}
         attributes["_losses"] = []  # They are tensors of the last call.
     return attributes
+
+
+def _code(arguments: tuple[Any, ...], file: str, lines: list[str]) -> CodeType:
+    code = CodeType(*arguments).replace(co_filename=file)
+    known = list(linecache.getlines(file))
+    first = code.co_firstlineno - 1
+    if known[first : first + len(lines)] != lines:  # It is a notebook's cell, or another machine's.
+        known += ["\n"] * (first + len(lines) - len(known))
+        known[first : first + len(lines)] = lines
+        linecache.cache[file] = (0, None, known, file)
+    return code
 
 
 def _shell(kind: Any) -> Any:

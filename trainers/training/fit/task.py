@@ -56,7 +56,9 @@ class FitTask:
         sharding, self.is_separable = replicas.broadcast(self._plan_sharding())
         for program in self._fit.programs:
             speed_up(program.model)
-        self.learners = [Learner(each, sharding, self.is_separable) for each in self._fit.programs]
+        self.learners = [
+            Learner(each, self._data, sharding, self.is_separable) for each in self._fit.programs
+        ]
         self._feed = Feed(self._fit, self._run, config, replicas, self._state_for_the_caller)
         self._feed.prepare_shards(self.is_separable, self._can_accumulate(sharding))
         self.validation_cost: float = self._feed.batches_per_epoch("validation") or 0
