@@ -14,7 +14,7 @@ NAMES = DOODLES, QUICKDRAW = "@doodles", "@quickdraw"
 
 
 def provide(source: str, options: ReadOptions, storage: Location, terminal: Terminal) -> str:
-    """Where the source's files are, once they have been made. Any other source stays as it is."""
+    """Make or fetch a built-in source's files, and return their place. Others stay as they are."""
     if source == DOODLES:
         file = storage / "demo/generated-doodles.csv"
         if not file.exists():

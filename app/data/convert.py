@@ -27,7 +27,10 @@ _COLUMNS = {
 
 
 def convert(survey: Survey, chunks: Iterable[Chunk], out: Output) -> Selection:
-    """`chunks` must carry details. Duplicates stay, so that the output mirrors the input."""
+    """Write the good rows, duplicates too, and return what was counted.
+
+    `chunks` must have been read with `details`.
+    """
     name = ".csv" if out.is_standard else out.location.name.lower()
     if not name.removesuffix(".gz").endswith((".csv", ".ndjson", ".jsonl")):
         raise InputError(f"Can't tell the format of {out}. End its name in .csv or .ndjson.")
@@ -51,7 +54,8 @@ def convert(survey: Survey, chunks: Iterable[Chunk], out: Output) -> Selection:
 
 def _rows(chunk: Chunk, columns: dict[str, str]) -> Iterator[dict[str, Any]]:
     for row in chunk.table.to_pylist():
-        row["strokes"], row["label"] = unpack(row["strokes"]), chunk.labels[row["label"]]
+        row["strokes"] = unpack(row["strokes"])
+        row["label"] = chunk.labels[row["label"]]
         yield {column: row.get(role) for role, column in columns.items()}
 
 

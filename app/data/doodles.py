@@ -83,7 +83,7 @@ FIGURES: dict[str, Callable[[Rng], list[Stroke]]] = {
 
 
 def draw(name: str, rng: Rng) -> list[list[list[int]]]:
-    """One doodle, as raw strokes [xs, ys]."""
+    """Return one doodle, as raw strokes [xs, ys]."""
     strokes = FIGURES[name](rng)
     if len(strokes) > 2 and rng.random() < 0.3:
         del strokes[rng.integers(len(strokes))]
@@ -91,7 +91,8 @@ def draw(name: str, rng: Rng) -> list[list[list[int]]]:
         strokes.append(rng.normal(0, 0.5, 3) + 1j * rng.normal(0, 0.5, 3))  # a slip of the pen
     if rng.random() < 0.5:
         strokes = [strokes[i] for i in rng.permutation(len(strokes))]
-    turn, wide = np.exp(1j * rng.normal(0, 0.3)), rng.choice([-1, 1]) * np.exp(rng.normal(0, 0.2))
+    turn = np.exp(1j * rng.normal(0, 0.3))
+    wide = rng.choice([-1, 1]) * np.exp(rng.normal(0, 0.2))
     care = rng.uniform(0.02, 0.12)
 
     drawing = []
@@ -105,8 +106,9 @@ def draw(name: str, rng: Rng) -> list[list[list[int]]]:
 
 
 def write_doodles(file: Location, per_class: int = PER_CLASS, seed: int = 0) -> None:
-    """A CSV with Kaggle's column names."""
-    rng, text = np.random.default_rng(seed), io.StringIO()
+    """Write a CSV with Kaggle's column names."""
+    rng = np.random.default_rng(seed)
+    text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(["key_id", "word", "drawing"])
     for key, name in enumerate(list(FIGURES) * per_class):

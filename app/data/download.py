@@ -28,7 +28,8 @@ CREDIT = (
     "The Quick, Draw! dataset is by Google and the game's players, under CC BY 4.0: "
     "https://github.com/googlecreativelab/quickdraw-dataset"
 )
-TRIES, FIRST_PAUSE = 6, 0.5
+TRIES = 6
+FIRST_PAUSE = 0.5
 PARALLEL = 8
 BLOCK_BYTES = 64 << 10
 DRAWINGS_PER_CLASS = 146_000  # 50 million over 345 classes
@@ -36,7 +37,7 @@ LINE_BYTES = {"simplified": 600, "raw": 5_000}
 
 
 def resolve_classes(names: list[str]) -> list[str]:
-    """Google's own spelling of each name. No names means all classes."""
+    """Return Google's own spelling of each name. No names means all classes."""
     known = {name.lower(): name for name in google_classes()}
     resolved = []
     for name in expand_presets(names or ["google"]):
@@ -68,7 +69,7 @@ class Download:
         return sum(list(self._received.values()))
 
     def fetch(self, classes: Sequence[str], on_progress: Callable[[int], None]) -> dict[str, int]:
-        """The drawings on disk for each class. `on_progress` hears how many classes are done."""
+        """Return how many drawings each class has on disk. `on_progress` gets the classes done."""
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             here = sum(path.stat().st_size for path in self.folder.glob("*.ndjson*"))
@@ -93,7 +94,8 @@ class Download:
             raise SketchrayError(f"Can't write to {self.folder}: {error.strerror}.") from error
 
     def _fetch_class(self, name: str) -> int:
-        target, partial = self.folder / f"{name}.ndjson", self.folder / f".{name}.ndjson.partial"
+        target = self.folder / f"{name}.ndjson"
+        partial = self.folder / f".{name}.ndjson.partial"
         start = target if target.exists() else partial
         with start.open("a+b") as file:
             lines = _count_lines(file)
@@ -120,7 +122,8 @@ class Download:
         """Append what is missing. Returns the number of drawings."""
         path = target if target.exists() else partial
         with path.open("rb") as file:
-            lines, size = _count_lines(file), file.tell()
+            lines = _count_lines(file)
+            size = file.tell()
             file.seek(max(0, size - 256))
             tail = file.read()  # Fetched again, to be sure that this is the same file.
         url = f"{self.base_url}/{self.kind}/{quote(name)}.ndjson"
@@ -137,10 +140,14 @@ class Download:
                 if self._cancelled.is_set():
                     raise SketchrayError("The download was cancelled.")
                 self._received[name] = self._received.get(name, 0) + len(block)
-                block, skip = block[skip:], max(0, skip - len(block))
+                skipped = min(skip, len(block))
+                block = block[skipped:]
+                skip -= skipped
                 if not (block.startswith(tail) or tail.startswith(block)):
                     raise _other_file(path)
-                block, tail = block[len(tail) :], tail[len(block) :]
+                overlap = min(len(block), len(tail))
+                block = block[overlap:]
+                tail = tail[overlap:]
                 if self.per_class and lines + block.count(b"\n") >= self.per_class:
                     wanted = block.split(b"\n")[: max(0, self.per_class - lines)]
                     block = b"".join(line + b"\n" for line in wanted)
@@ -148,7 +155,8 @@ class Download:
                     path = path.rename(partial)
                     with path.open("ab") as out:
                         out.write(block)
-                    lines, last = lines + block.count(b"\n"), block[-1:]
+                    lines = lines + block.count(b"\n")
+                    last = block[-1:]
                 if self.per_class and lines >= self.per_class:
                     return _cut_to(path, self.per_class)
             if tail:
@@ -162,7 +170,7 @@ def _count_lines(file: IO[bytes]) -> int:
 
 
 def _cut_to(path: Path, lines: int) -> int:
-    """An interrupted download of more drawings may have left more, and half a line."""
+    """Keep the first `lines`. An interrupted download may have left more, and half a line."""
     with path.open("r+b") as file:
         for _ in range(lines):
             file.readline()

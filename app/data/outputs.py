@@ -17,7 +17,7 @@ STANDARD_OUTPUT = ("-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1")
 
 class Output:
     def __init__(self, text: str) -> None:
-        """Make it before standard output is captured."""
+        """Call this before standard output is captured, since it keeps the original."""
         self.is_standard = text in STANDARD_OUTPUT
         self._fd = os.dup(1) if self.is_standard else None
         self.location = Location("/dev/stdout") if self.is_standard else lasting(text)
@@ -29,10 +29,12 @@ class Output:
         return self.location.uri
 
     def check_against(self, found: Survey) -> None:
-        """No output replaces an input, not even one that was passed over."""
-        inputs = [file.location for file in (*(i.file for i in found.inputs), *found.passed_over)]
-        names = found.options.class_names
-        if any(map(self._is, [*inputs, *([Location.of(names)] if names else [])])):
+        """Refuse to replace an input, even one that was passed over."""
+        inputs = [item.file.location for item in found.inputs]
+        inputs += [file.location for file in found.passed_over]
+        if found.options.class_names:
+            inputs.append(Location.of(found.options.class_names))
+        if any(map(self._is, inputs)):
             raise InputError(f"{self} is one of the files being read. Choose another --out.")
 
     def check_outside(self, runs: Iterable[Run]) -> None:

@@ -57,7 +57,10 @@ class Batches:
         if size is not None:
             self.encoding = Encoding.model_validate(self.encoding.model_dump() | {"size": size})
         self.augment = Augment.model_validate(augment if augment and split == "train" else {})
-        self.batch_size, self.seed, self.split, self.dtype = batch_size, seed, split, dtype
+        self.batch_size = batch_size
+        self.seed = seed
+        self.split = split
+        self.dtype = dtype
         self.drawings = self.dataset.size(split)
         self.epoch = 0
 
@@ -78,13 +81,13 @@ class Batches:
         return (self[index] for index in range(len(self)))
 
     def at_epoch(self, epoch: int) -> Self:
-        """The same drawings, shuffled and augmented for another epoch."""
+        """Return the same drawings, shuffled and augmented for another epoch."""
         other = copy.copy(self)
         other.epoch = epoch
         return other
 
     def as_keras(self, split: Split | None = None, **options: Any) -> Any:
-        """A `keras.utils.PyDataset`, which reshuffles each epoch. `options` go to that class."""
+        """Return a `keras.utils.PyDataset` that reshuffles each epoch. `options` go to it."""
         from trainers.data.keras_batches import KerasBatches
 
         if split is None or split == self.split:
@@ -101,11 +104,11 @@ class Batches:
         return KerasBatches(other, **options)
 
     def count(self, step: int) -> int:
-        """How many drawings a step has. Steps count on through the epochs."""
+        """Return how many drawings a step has. Steps count on through the epochs."""
         return min(self.batch_size, self.drawings - step % len(self) * self.batch_size)
 
     def rows(self, step: int, slots: np.ndarray | None = None) -> np.ndarray:
-        """The dataset rows at some places of a step's batch, or at all of them."""
+        """Return the dataset rows at some places of a step's batch, or at all of them."""
         epoch, index = divmod(step, len(self))
         slots = np.arange(self.count(step)) if slots is None else slots
         positions = (index * self.batch_size + slots) % self.drawings
@@ -114,12 +117,13 @@ class Batches:
         return permute(positions, self.drawings, _epoch_key(self.seed, epoch, _SHUFFLE))
 
     def share(self, step: int, index: int, shares: int) -> Share:
-        """One of `shares` equally long parts of a step's batch.
+        """Return one of `shares` equally long parts of a step's batch.
 
         The padding is real drawings, so that BatchNorm sees nothing strange.
         """
         slots = index + shares * np.arange(math.ceil(self.batch_size / shares))
-        rows, weights = self.rows(step, slots), (slots < self.count(step)).astype(np.float32)
+        rows = self.rows(step, slots)
+        weights = (slots < self.count(step)).astype(np.float32)
         if self.split == "train":
             weights *= self.dataset.weights(rows)
         return Share(*self._draw(step, rows), weights)

@@ -16,19 +16,19 @@ def google_classes() -> tuple[str, ...]:
 
 
 def expand_presets(names: list[str]) -> list[str]:
-    """`kaggle` stands for Kaggle's 340 classes, and `google` for all 345."""
+    """Replace `kaggle` by Kaggle's 340 classes, and `google` by all 345."""
     google = google_classes()
     presets = {"google": google, "kaggle": [name for name in google if name not in _NOT_ON_KAGGLE]}
     return [name for given in names for name in presets.get(given, [given])]
 
 
 def spelled_plainly(name: str) -> str:
-    """Kaggle writes `alarm_clock` for `alarm clock`. Both name the same class."""
+    """Return the name with spaces, since Kaggle writes `alarm_clock` for `alarm clock`."""
     return name.replace("_", " ")
 
 
 def look_alikes(names: Iterable[str]) -> list[list[str]]:
-    """Groups of words that differ only in case, spacing or punctuation.
+    """Return groups of words that differ only in case, spacing or punctuation.
 
     Single characters are left alone: in handwriting, `a` and `A` are two classes.
     """

@@ -33,7 +33,7 @@ VERIFIED_ON_OPENING = 256 << 20  # Checksums of this many bytes take a fifth of 
 
 
 def intact_manifest(location: Location) -> Manifest:
-    """The manifest, after whatever checks of the files are quick."""
+    """Return the manifest, after whatever checks of the files are quick."""
     return Dataset(location).manifest if location.is_local else read_manifest(location)
 
 
@@ -53,21 +53,26 @@ class Dataset:
         self.manifest = read_manifest(self.location)
         self.classes: list[str] = self.manifest["class_names"]
         size = sum(file["bytes"] for file in self.manifest["files"].values())
-        sums = verify or size <= VERIFIED_ON_OPENING
+        with_checksums = verify or size <= VERIFIED_ON_OPENING
         if self.location.is_local:
-            self._check(folder := self.location.path, sums)
+            folder = self.location.path
+            self._check(folder, with_checksums)
         else:
-            folder = self._copy_on_this_machine(size, sums)
-        fits = size < available_memory()
-        self._shards = tuple(_map(folder / name, fits) for name in self.manifest["shards"])
+            folder = self._copy_on_this_machine(size, with_checksums)
+        fits_in_memory = size < available_memory()
+        self._shards = tuple(
+            _map(folder / name, fits_in_memory) for name in self.manifest["shards"]
+        )
         self._extents = np.array([(shard.ctypes.data, len(shard)) for shard in self._shards])
-        self._index = {split: _map(folder / f"{split}.index", fits).view("<u8") for split in SPLITS}
+        self._index = {
+            split: _map(folder / f"{split}.index", fits_in_memory).view("<u8") for split in SPLITS
+        }
         has_weights = WEIGHTS in self.manifest["files"]
-        self._weights = _map(folder / WEIGHTS, fits).view("<f4") if has_weights else None
+        self._weights = _map(folder / WEIGHTS, fits_in_memory).view("<f4") if has_weights else None
 
     @classmethod
     def with_id(cls, location: Location, id: str) -> Self:
-        """Verified, and refused if another dataset has taken its place."""
+        """Open and verify the dataset. Raises InputError if another has taken its place."""
         dataset = cls(location, verify=True)
         if dataset.manifest["id"] != id:
             raise InputError(f"{location} has been replaced by another dataset.")
@@ -77,9 +82,10 @@ class Dataset:
         return len(self._index[split])
 
     def take(self, split: Split, rows: np.ndarray) -> tuple[Packed, np.ndarray]:
-        """Copies of the drawings at `rows`, and their labels."""
+        """Return copies of the drawings at `rows`, and their labels."""
         entries = self._index[split][rows].view(ENTRY)
-        starts, shards = entries["offset"].astype(np.int64), entries["shard"].astype(np.int64)
+        starts = entries["offset"].astype(np.int64)
+        shards = entries["shard"].astype(np.int64)
         labels = entries["label"].astype(np.int32)
         if shards.max(initial=0) < len(self._shards) and labels.max(initial=0) < len(self.classes):
             drawings = Packed(*_gather(self._extents[shards], starts))
@@ -88,37 +94,39 @@ class Dataset:
         raise damaged(self.location, f"{split}.index leads to something that is no drawing")
 
     def weights(self, rows: np.ndarray) -> np.ndarray | float:
-        """Of training drawings. They average 1, so that they leave the learning rate as it is."""
+        """Return the loss weights of training rows. They average 1, to keep the learning rate."""
         return 1.0 if self._weights is None else self._weights[rows] / self._mean_weight
 
     @cached_property
     def _mean_weight(self) -> float:
         assert self._weights is not None
-        if not (mean := float(self._weights.mean(dtype=np.float64))):
+        mean = float(self._weights.mean(dtype=np.float64))
+        if not mean:
             raise InputError("Every drawing has the weight 0. Check --column weight=NAME.")
         return mean
 
     def key(self, split: Split, row: int) -> str:
-        """The drawing's `key_id`, as it was written."""
+        """Return the drawing's `key_id`, as it was written."""
         entry = self._index[split][[row]].view(ENTRY)[0]
-        at = int(entry["offset"]) + len(self.take(split, np.array([row]))[0].data)
+        drawing, _ = self.take(split, np.array([row]))
+        at = int(entry["offset"]) + len(drawing.data)
         shard = self._shards[entry["shard"]]
         return shard[at + 1 : at + 1 + int(shard[at])].tobytes().decode()
 
-    def _check(self, folder: Path, sums: bool) -> None:
+    def _check(self, folder: Path, with_checksums: bool) -> None:
         for name, expected in self.manifest["files"].items():
             path = folder / name
             if not path.is_file() or path.stat().st_size != expected["bytes"]:
                 raise damaged(self.location, f"{name} is missing or has the wrong size")
-            if sums and checksum(path) != expected:
+            if with_checksums and checksum(path) != expected:
                 raise damaged(self.location, f"{name} doesn't match its checksum")
 
-    def _copy_on_this_machine(self, size: int, sums: bool) -> Path:
+    def _copy_on_this_machine(self, size: int, with_checksums: bool) -> Path:
         folder = cache_folder() / "datasets" / self.manifest["id"]
         folder.parent.mkdir(parents=True, exist_ok=True)
         with scratch.claimed(folder.with_suffix(".partial")) as partial:  # Other workers wait here.
             try:
-                self._check(folder, sums)
+                self._check(folder, with_checksums)
             except InputError:  # There is no copy yet, or it is the copy that is damaged.
                 shutil.rmtree(folder, ignore_errors=True)
                 partial.mkdir(exist_ok=True)
@@ -126,13 +134,13 @@ class Dataset:
                 for name in self.manifest["files"]:
                     if (self.location / name).is_file():
                         (self.location / name).download(partial / name)
-                self._check(partial, sums=True)
+                self._check(partial, with_checksums=True)
                 partial.rename(folder)
         return folder
 
 
 def check_space(folder: Path, needed: int) -> None:
-    """`folder` needn't exist yet."""
+    """Raise InputError unless `needed` bytes are free at `folder`, which needn't exist yet."""
     folder = next(path for path in (folder, *folder.parents) if path.exists())
     free = shutil.disk_usage(folder).free
     if needed > free:
@@ -168,8 +176,8 @@ def _gather(shards: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndar
         for line in range(3):
             prefetch(shard(row), starts[row] + 64 * line)
     for row in range(len(starts)):
-        end, whole = measure(shard(row), starts[row])
-        if end < 0 or not whole:
+        end, is_well_formed = measure(shard(row), starts[row])
+        if end < 0 or not is_well_formed:
             return np.empty(0, np.uint8), offsets[: row + 1]
         offsets[row + 1] = offsets[row] + end - starts[row]
     data = np.empty(offsets[-1], np.uint8)

@@ -19,12 +19,15 @@ _SERIAL = r"(?i).*\d\)?|\d.*|[0-9a-f-]{12,}"  # 17, cat_17, cat (2), 2024-05-01 
 _NO_CLASS = (
     r"(?i)(train(ing)?|val(id(ation)?)?|test(ing)?|dev|raw|simplified|binary|upload)([_-].*)?"
 )
+_HIGHEST_NUMBER = 1 << 16
 _HEADERS = {"class", "classes", "classname", "classnames", "label", "labels", "name", "names"}
 _HEADERS |= {"category", "categories", "word", "words"}
 
 
 def name_in_path(file: SourceFile, part: Part) -> str:
-    folder, _, name = (file.location.uri if file.sketch_rnn_part else file.path).rpartition("/")
+    """Return the name of the file's folder, or its own without suffixes and Google's prefixes."""
+    path = file.location.uri if file.sketch_rnn_part else file.path
+    folder, _, name = path.rpartition("/")
     if part == "folder":
         return folder.rpartition("/")[2]
     name = re.sub(r"(?i)(\.full(?=\.npz))?\.[^.]*(\.gz)?$", "", name, count=1)
@@ -33,30 +36,34 @@ def name_in_path(file: SourceFile, part: Part) -> str:
 
 
 def label_from_path(file: SourceFile, part: Part) -> str:
-    if re.search("[\udc80-\udcff]", name := name_in_path(file, part)):
+    name = name_in_path(file, part)
+    if re.search("[\udc80-\udcff]", name):  # how Python holds bytes that it couldn't decode
         raise InputError(f"The label of {file} is in its path, which isn't UTF-8. Rename it.")
     return name
 
 
 def choose_part(files: Sequence[SourceFile], one_drawing_each: bool) -> Part:
-    """Which part of their paths names the class, for files with no label column."""
-    pairs = [(name_in_path(file, "folder"), name_in_path(file, "file")) for file in files]
-    folders, stems = ({pair[side] for pair in pairs} for side in (0, 1))
-    known = set(google_classes())
-    is_known, folders_are_known = (set(map(spelled_plainly, s)) <= known for s in (stems, folders))
-    is_serial, folders_are_serial = (
-        all(re.fullmatch(_SERIAL, n) for n in s) for s in (stems, folders)
-    )
-    if len(folders) < 2 or all(re.fullmatch(_NO_CLASS, name) for name in folders):
-        if not (one_drawing_each and is_serial and len(stems) == len(files) > 1):
+    """Return which part of their paths names the class, for files with no label column.
+
+    Raises InputError where either could.
+    """
+    folders = {name_in_path(file, "folder") for file in files}
+    stems = {name_in_path(file, "file") for file in files}
+    stems_are_serial = _all_match(_SERIAL, stems)
+    folders_are_serial = _all_match(_SERIAL, folders)
+    each_drawing_has_a_name = one_drawing_each and len(stems) == len(files)
+
+    if len(folders) < 2 or _all_match(_NO_CLASS, folders):
+        # Only the file's name is left, unless that merely counts the drawings.
+        if not (each_drawing_has_a_name and stems_are_serial and len(files) > 1):
             return "file"
-    elif is_known != folders_are_known:
-        return "file" if is_known else "folder"
-    elif len(stems) == 1 or (is_serial and not folders_are_serial):
+    elif _are_googles(stems) != _are_googles(folders):
+        return "file" if _are_googles(stems) else "folder"
+    elif len(stems) == 1 or (stems_are_serial and not folders_are_serial):
         return "folder"
-    elif not is_serial and (folders_are_serial or not one_drawing_each):
+    elif not stems_are_serial and (folders_are_serial or not one_drawing_each):
         return "file"
-    elif one_drawing_each and len(stems) == len(files):
+    elif each_drawing_has_a_name:
         return "folder"
     raise InputError(
         f"The files have no label column, and the class may be a folder's name "
@@ -66,8 +73,19 @@ def choose_part(files: Sequence[SourceFile], one_drawing_each: bool) -> Part:
     )
 
 
+def _all_match(pattern: str, names: set[str]) -> bool:
+    return all(re.fullmatch(pattern, name) for name in names)
+
+
+def _are_googles(names: set[str]) -> bool:
+    return set(map(spelled_plainly, names)) <= set(google_classes())
+
+
 def read_class_names(options: ReadOptions) -> list[str]:
-    """One on each line, or NUMBER,NAME on each, under any header. Or a JSON list or object."""
+    """Return the names of classes 0, 1 and so on, from the class-names file if there is one.
+
+    It has a name on each line, or NUMBER,NAME on each, under any header. Or it is JSON.
+    """
     if not options.class_names:
         return []
     location = Location.of(options.class_names)
@@ -79,7 +97,9 @@ def read_class_names(options: ReadOptions) -> list[str]:
         try:
             return _from_json(json.loads(text))
         except (ValueError, TypeError) as error:
-            if len(text.splitlines()[0].strip()) == 1 or "\n" not in text:  # Else it is a name.
+            # Or else the brackets belong to the first and the last name.
+            is_meant_as_json = len(text.splitlines()[0].strip()) == 1 or "\n" not in text
+            if is_meant_as_json:
                 raise InputError(f"{file} must be a JSON list of names: {error}.") from error
     lines = [line.strip() for line in text.splitlines()]
     numbered = [re.fullmatch(r'(\d+)\s*[,;:\t]\s*"?(.*?)"?', line) for line in lines]
@@ -99,4 +119,5 @@ def _from_json(value: object) -> list[str]:
 
 
 def _by_number(names: dict[int, str]) -> list[str]:
-    return [names.get(number, "") for number in range(min(max(names, default=-1), 1 << 16) + 1)]
+    highest = min(max(names, default=-1), _HIGHEST_NUMBER)
+    return [names.get(number, "") for number in range(highest + 1)]

@@ -14,7 +14,7 @@ READ_BYTES = (2 << 10, 256 << 10)  # Nearly all drawings fit the first, and all 
 
 
 def read_index(dataset: Location, split: Split) -> np.ndarray:
-    """The start of it, if it is long."""
+    """Return a split's index entries, or the first MOST_ENTRIES of them."""
     with (dataset / f"{split}.index").open() as file:
         data = file.read(MOST_ENTRIES * ENTRY.itemsize)
     return np.frombuffer(data, ENTRY, len(data) // ENTRY.itemsize)
@@ -29,10 +29,10 @@ def read_drawings(dataset: Location, shards: Sequence[str], entries: np.ndarray)
             for size in READ_BYTES:
                 file.seek(offset)
                 data = file.read(size)
-                end, whole = measure(np.frombuffer(data, np.uint8), 0)
+                end, is_well_formed = measure(np.frombuffer(data, np.uint8), 0)
                 if end >= 0:
                     break
-        if end < 0 or not whole:
+        if end < 0 or not is_well_formed:
             raise damaged(dataset, "its index leads to something that is no drawing")
         drawings.append(unpack(data[:end]))
     return drawings

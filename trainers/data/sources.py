@@ -34,16 +34,17 @@ class SourceFile:
     size: int
     modified_ns: int
     member: str | None = None
-    is_stray: bool = False  # One of LESSER_SUFFIXES, that only a folder or a zip file has named.
-    is_chosen: bool = False  # A part of an .npz, as in FILE.npz:test.
+    is_stray: bool = False  # It has one of LESSER_SUFFIXES, and the user didn't name it.
+    is_chosen: bool = False  # The user named this part of an .npz, as in FILE.npz:test.
 
     def __str__(self) -> str:
         return os.fsencode(self.path).decode(errors="backslashreplace")
 
     @property
     def path(self) -> str:
-        """A name that isn't UTF-8 stands here as Python has it, which can't be printed."""
-        if not (member := self.member):
+        """The full path. Unlike `str(self)`, it can't be printed if a name isn't UTF-8."""
+        member = self.member
+        if not member:
             return str(self.location)
         with suppress(UnicodeError):  # macOS zips names in UTF-8, and doesn't say so.
             member = member.encode("cp437").decode()
@@ -79,7 +80,7 @@ def damaged_file(file: SourceFile, error: Exception) -> InputError:
 
 
 def find_files(sources: Sequence[str]) -> list[SourceFile]:
-    """Each file once, in the order of the sources, and by name within one."""
+    """Return each file once, in the order of the sources, and by name within one."""
     found: dict[str, SourceFile] = {}
     for source in sources:
         path, part = source.rsplit(":", 1) if ".npz:" in source else (source, None)
@@ -134,6 +135,7 @@ def _glob(pattern: str) -> list[Location]:
 
 
 def _files_below(folder: Location) -> Iterator[SourceFile]:
+    """Yield the files that may hold drawings, but none of a prepared dataset."""
     infos = folder.files()
     datasets = tuple(f"{i.location.parent}/" for i in infos if i.location.name == MANIFEST)
     if f"{folder}/" in datasets:
@@ -142,7 +144,13 @@ def _files_below(folder: Location) -> Iterator[SourceFile]:
         path = info.location.uri
         if _looks_like_data(path.removeprefix(folder.uri)) and not path.startswith(datasets):
             yield _stray(_file(info))
-    for parent, _, names in os.walk(folder.path) if folder.is_local else ():
+    if folder.is_local:
+        yield from _dangling_links(folder)
+
+
+def _dangling_links(folder: Location) -> Iterator[SourceFile]:
+    """Yield the links that lead nowhere, so that a missing class is reported."""
+    for parent, _, names in os.walk(folder.path):
         for link in (Path(parent, name) for name in names):
             if _looks_like_data(str(link.relative_to(folder.path))) and not link.exists():
                 yield SourceFile(Location(str(link)), DANGLING, 0)
@@ -162,12 +170,12 @@ def _looks_like_data(relative_path: str) -> bool:
 
 @lru_cache(maxsize=8)
 def opened_zip(location: Location, modified_ns: int) -> zipfile.ZipFile:
-    """Kept open, since its list of members takes as long to read as all of them do."""
+    """Return the zip file, kept open because its directory is as slow to read as its members."""
     return zipfile.ZipFile(location.open())
 
 
 def _unzip(file: SourceFile, part: str | None) -> list[SourceFile]:
-    """An .npz is a zip file too, with a member for each part."""
+    """Return a zip file's members, or any other file as it is. An .npz has one for each part."""
     if file.suffix not in (".zip", ".npz") or file.size == DANGLING:
         return [file]
     try:

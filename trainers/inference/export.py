@@ -29,7 +29,7 @@ TEST_STROKES: list[Any] = [
 
 
 def export(run: Run, format: str, out: Location, best: bool = False) -> float:
-    """Returns the largest difference from the Keras model's outputs."""
+    """Write the model and its card. Returns the largest difference from Keras's outputs."""
     card = classifier_card(run).model_copy(update={"format": format})
     _check(card, out)
     if out.uri.startswith(f"{run.exports(card)}/"):  # The dashboard's exports go with their run.
@@ -37,10 +37,12 @@ def export(run: Run, format: str, out: Location, best: bool = False) -> float:
     if best and (name := run.checkpoints.best()):
         card.step = run.checkpoints.origin(name)[1]
 
-    model, inputs = keras_model(run, best), encode(scribbles(32), card.encoding)
+    model = keras_model(run, best)
+    inputs = encode(scribbles(32), card.encoding)
     card.weights_sha256 = weights_sha256(model)
     forward = runtimes.from_keras(model, card)
-    expected, card.test_vectors = forward(inputs), _test_vectors(forward, card)
+    expected = forward(inputs)
+    card.test_vectors = _test_vectors(forward, card)
     with scratch.folder("export") as folder:
         path = folder / f"model{SUFFIXES[format]}"
         try:
@@ -79,8 +81,11 @@ def _check(card: ModelCard, out: Location) -> None:
 def _test_vectors(forward: runtimes.Forward, card: ModelCard) -> list[Example]:
     inputs = encode(pack_raw(TEST_STROKES), card.encoding)
     views = [view.astype(float).round(5).tolist() for view in runtimes.as_views(inputs)]
-    rows = zip(TEST_STROKES, zip(*views, strict=True), card.logits(forward(inputs)), strict=True)
-    return [Example(strokes=s, inputs=list(i), logits=each.tolist()) for s, i, each in rows]
+    logits = card.logits(forward(inputs)).tolist()
+    return [
+        Example(strokes=strokes, inputs=[view[row] for view in views], logits=logits[row])
+        for row, strokes in enumerate(TEST_STROKES)
+    ]
 
 
 def _write(model: Any, card: ModelCard, path: Path) -> None:
@@ -90,7 +95,8 @@ def _write(model: Any, card: ModelCard, path: Path) -> None:
         model.save(path)
         return
     if len(getattr(model, "outputs", None) or []) > 1:  # The others only served the training.
-        model, card.output = keras.Model(model.input, model.outputs[card.output]), 0
+        model = keras.Model(model.input, model.outputs[card.output])
+        card.output = 0
         model(encode(scribbles(1), card.encoding))
     if card.format == "web":
         shutil.copytree(Path(__file__).with_name("web"), path)

@@ -7,7 +7,7 @@ predictor.guess([[[0, 50, 100], [0, 80, 0]]])   # [("mountain", 0.41), ...]
 import json
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,20 @@ BATCH_SIZE = 256
 Source = str | os.PathLike[str] | Run
 
 
+class _Member(NamedTuple):
+    """One model of an ensemble."""
+
+    card: ModelCard
+    forward: runtimes.Forward
+
+    def log_probabilities(self, drawings: Packed, augment: Augment, calibrated: bool) -> np.ndarray:
+        distortion = Distortion.always(augment, drawings)
+        inputs = encode(drawings, self.card.encoding, distortion=distortion)
+        logits = self.card.logits(self.forward(inputs))
+        temperature = self.card.temperature if calibrated else 1
+        return log_softmax((logits / temperature).astype(np.float32))
+
+
 class Predictor:
     """One model, or the mean of the probabilities of several with the same classes.
 
@@ -40,20 +54,20 @@ class Predictor:
 
     def __init__(self, *sources: Source, flip: bool = False, best: bool = False) -> None:
         self._members = [_load(source, best) for source in sources]
-        if len({tuple(card.classes) for card, _ in self._members}) != 1:
+        if len({tuple(member.card.classes) for member in self._members}) != 1:
             raise InputError("Give one model, or several that know the same classes.")
-        self.classes = self._members[0][0].classes
-        self._looks = [Augment(), Augment(flip=1)] if flip else [Augment()]
+        self.classes = self._members[0].card.classes
+        self._augments = [Augment(), Augment(flip=1)] if flip else [Augment()]
 
     def guess(
         self, strokes: Sequence[Any], top: int = 3, as_points: bool = False
     ) -> list[tuple[str, float]]:
-        """The likeliest classes for one drawing, with their probabilities."""
+        """Return the likeliest classes for one drawing, with their probabilities."""
         (row,) = self.probabilities([strokes], as_points)
         return [(self.classes[i], float(row[i])) for i in np.argsort(-row, kind="stable")[:top]]
 
     def probabilities(self, drawings: Sequence[Any], as_points: bool = False) -> np.ndarray:
-        """A row for each drawing. Strokes are [xs, ys] or [xs, ys, times], at any scale.
+        """Return a row for each drawing. Strokes are [xs, ys] or [xs, ys, times], at any scale.
 
         With `as_points` they are [[x, y], ...]. They may also be lists of {x, y}, or objects with
         such `points`. Raw strokes are simplified as `prepare` does it.
@@ -63,27 +77,25 @@ class Predictor:
     def log_probabilities(self, drawings: Packed, calibrated: bool = True) -> np.ndarray:
         results = [np.empty((0, len(self.classes)), np.float32)]
         for start in range(0, len(drawings.offsets) - 1, BATCH_SIZE):
-            some = Packed(drawings.data, drawings.offsets[start : start + BATCH_SIZE + 1])
+            batch = Packed(drawings.data, drawings.offsets[start : start + BATCH_SIZE + 1])
             each = [
-                card.logits(
-                    forward(encode(some, card.encoding, distortion=Distortion.always(look, some)))
-                )
-                / (card.temperature if calibrated else 1)
-                for card, forward in self._members
-                for look in self._looks
+                member.log_probabilities(batch, augment, calibrated)
+                for member in self._members
+                for augment in self._augments
             ]
-            total = np.logaddexp.reduce([log_softmax(logits.astype(np.float32)) for logits in each])
+            total = np.logaddexp.reduce(each)
             results.append(total - np.float32(np.log(len(each))))
         return np.concatenate(results)
 
 
 def pack_raw(drawings: Sequence[Any], as_points: bool = False) -> Packed:
-    """Through the very parser that reads the training files."""
+    """Pack drawings with the parser that reads the training files. Refuses a bad one."""
     texts = [_as_json(each, as_points) for each in drawings]
     offsets = np.cumsum([0, *map(len, texts)])
     text = np.frombuffer(b"".join(texts), np.uint8)
     packed, problems = parse_drawings(text, offsets, as_points)
-    for index in np.flatnonzero(problems):
+    if problems.any():
+        index = np.flatnonzero(problems)[0]
         raise InputError(f"Drawing {index} can't be read: {REASONS[Problem(problems[index])]}.")
     return packed
 
@@ -94,7 +106,7 @@ def _as_json(drawing: Any, as_points: bool) -> bytes:
 
 
 def classifier_card(run: Run) -> ModelCard:
-    """With any drawing function taken from where the run is now."""
+    """Return the run's model card, with any drawing function taken from the run's folder."""
     config = run.strokes_config()
     card = run.model_card()
     if card.encoding.is_own:
@@ -105,7 +117,8 @@ def classifier_card(run: Run) -> ModelCard:
 def keras_model(run: Run, best: bool = False) -> Any:
     from trainers.models.factory import ModelFactory
 
-    data, classes = run.read_model(), len(run.model_card().classes)
+    data = run.read_model()
+    classes = len(run.model_card().classes)
     model = ModelFactory(run.strokes_config(), classes, run.code).load(data)
     if best and (name := run.checkpoints.best()):
         model.set_weights(run.checkpoints.load(name)[1].model)
@@ -120,14 +133,14 @@ def keep_to_the_cpu() -> None:
         tf.config.set_visible_devices([], "GPU")
 
 
-def _load(source: Source, best: bool) -> tuple[ModelCard, runtimes.Forward]:
+def _load(source: Source, best: bool) -> _Member:
     if not isinstance(source, Run):
         location = Location.of(source)
         copy = ModelFolder(location)
         for model, beside in ((location, card_beside(location)), (copy.file, copy.card_file)):
             if location.is_local and model.path.exists() and beside.path.exists():
                 card = ModelCard.read(beside)
-                return card, runtimes.LOADERS[card.format](model.path, card)
+                return _Member(card, runtimes.LOADERS[card.format](model.path, card))
         if Run(location).is_created():
             source = Run(location)
         elif "/" in str(source) or location.is_file():
@@ -138,4 +151,4 @@ def _load(source: Source, best: bool) -> tuple[ModelCard, runtimes.Forward]:
         else:
             source = Run.open(default_storage(), str(source))
     card = classifier_card(source)
-    return card, runtimes.from_keras(keras_model(source, best), card)
+    return _Member(card, runtimes.from_keras(keras_model(source, best), card))

@@ -16,6 +16,7 @@ WEB_MODEL = "model.onnx"
 
 
 def needed(module: str) -> Any:
+    """Import an optional runtime, or say how to install it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:

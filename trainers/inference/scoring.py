@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,9 +22,14 @@ from trainers.strokes.packed import Packed
 ROWS_PER_TASK = 4096
 
 
+class Rows(NamedTuple):
+    split: Split
+    range: range
+
+
 @dataclass(frozen=True)
 class Models:
-    """Which to load, and on what."""
+    """The runs whose models are to be loaded, and the hardware that they get."""
 
     runs: Sequence[Run]
     best: bool
@@ -55,7 +60,8 @@ class Guesser:
     in_full: bool
 
     def __call__(self, chunk: Chunk) -> Chunk:
-        predictor, good = self.models.predictor, chunk.column("problem") == 0
+        predictor = self.models.predictor
+        good = chunk.column("problem") == 0
         # A row that can't be read scores every class alike.
         logits = np.zeros((len(good), len(predictor.classes)), np.float32)
         strokes = Packed(*from_arrow(chunk.table["strokes"].filter(pa.array(good))))
@@ -68,7 +74,7 @@ class Guesser:
 
 @dataclass(frozen=True)
 class Judge:
-    """Gives `scores.judge` rows. The dataset's class n is the models' `classes[n]`."""
+    """Scores a dataset's rows with `scores.judge`. Its class n is the models' `classes[n]`."""
 
     models: Models
     location: Location
@@ -79,13 +85,13 @@ class Judge:
     def dataset(self) -> Dataset:
         return Dataset.with_id(self.location, self.id)
 
-    def __call__(self, task: tuple[Split, range]) -> np.ndarray:
-        drawings, labels = self.dataset.take(task[0], np.array(task[1]))
+    def __call__(self, rows: Rows) -> np.ndarray:
+        drawings, labels = self.dataset.take(rows.split, np.array(rows.range))
         logits = self.models.predictor.log_probabilities(drawings, calibrated=False)
         return scores.judge(logits, self.classes[labels])
 
 
-def row_ranges(sizes: dict[Split, int]) -> Iterator[tuple[Split, range]]:
+def row_ranges(sizes: dict[Split, int]) -> Iterator[Rows]:
     for split, size in sizes.items():
         for start in range(0, size, ROWS_PER_TASK):
-            yield split, range(start, min(start + ROWS_PER_TASK, size))
+            yield Rows(split, range(start, min(start + ROWS_PER_TASK, size)))

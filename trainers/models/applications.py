@@ -18,7 +18,10 @@ def build(
     *,
     network: str,
 ) -> keras.Model:
-    """`alpha` scales the width of a MobileNet. `weights` is `imagenet`, or a file with no top."""
+    """Return `network` with a new output layer.
+
+    `alpha` scales the width of a MobileNet. `weights` is `imagenet`, or a file with no top.
+    """
     make = getattr(keras.applications, network)
     options: dict[str, Any] = {} if alpha is None else {"alpha": alpha}
     if "include_preprocessing" in inspect.signature(make).parameters:
@@ -28,11 +31,11 @@ def build(
     for layer in body.layers:
         if isinstance(layer, layers.BatchNormalization):
             layer.momentum = min(layer.momentum, BATCH_NORM_MOMENTUM)
-    images, features = body.input, body.output
+    images = body.input
+    features = body.output
     if shape != tuple(input_shape):
         images = keras.Input(input_shape)
         is_grey = input_shape[2] == 1
-        features = body(
-            layers.Concatenate()([images] * 3) if is_grey else layers.Conv2D(3, 1)(images)
-        )
+        coloured = layers.Concatenate()([images] * 3) if is_grey else layers.Conv2D(3, 1)(images)
+        features = body(coloured)
     return keras.Model(images, classify(features, num_classes, 0, dropout), name=network.lower())

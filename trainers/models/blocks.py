@@ -8,6 +8,7 @@ BATCH_NORM_MOMENTUM = 0.9
 
 
 def activate(x: keras.KerasTensor, batch_norm: bool = True) -> keras.KerasTensor:
+    """Apply BatchNorm, if asked for, and then SiLU."""
     if batch_norm:
         x = layers.BatchNormalization(momentum=BATCH_NORM_MOMENTUM)(x)
     return layers.Activation("silu")(x)
@@ -16,7 +17,7 @@ def activate(x: keras.KerasTensor, batch_norm: bool = True) -> keras.KerasTensor
 def classify(
     x: keras.KerasTensor, num_classes: int, dense: int, dropout: float, batch_norm: bool = True
 ) -> keras.KerasTensor:
-    """Logits, after a hidden layer unless `dense` is 0."""
+    """Return logits, after a hidden layer unless `dense` is 0."""
     if dense:
         x = activate(layers.Dense(dense, use_bias=not batch_norm)(x), batch_norm)
     if dropout:

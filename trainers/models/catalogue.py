@@ -11,7 +11,7 @@ PICTURES = ("grey", "order", "kaggle", "directions", "pen")
 class BuiltIn(NamedTuple):
     family: str  # its file in this folder
     encodings: tuple[str, ...] = PICTURES  # The first is the default.
-    smallest: int = 0  # picture
+    smallest: int = 0  # size of picture that it takes
     network: str | None = None  # its name in keras.applications
 
 
@@ -34,16 +34,25 @@ BUILT_IN = {
 
 
 def takes(model: str, encoding: Encoding) -> bool:
+    """Whether the model can be fed this encoding. A user's model is assumed to."""
     entry = BUILT_IN.get(model)
-    if entry and encoding.is_own:  # Its shape shows only when it is tried.
+    if entry is None:
+        return True
+    if encoding.is_own:  # Its shape shows only when it is tried.
         return entry.family != "joint"
-    return not entry or (encoding.name in entry.encodings and encoding.size >= entry.smallest)
+    return encoding.name in entry.encodings and encoding.size >= entry.smallest
 
 
 def encoding_for(model: str, present: Encoding) -> Encoding:
-    """The present one or one of its views, if that will do. A user's model gets a single view."""
+    """Return `present` or one of its views if the model takes that, else the model's usual one.
+
+    A user's model gets a single view.
+    """
     candidates = [present, *present.views] if model in BUILT_IN else present.views
-    return next((each for each in candidates if takes(model, each)), None) or _usual_encoding(model)
+    for candidate in candidates:
+        if takes(model, candidate):
+            return candidate
+    return _usual_encoding(model)
 
 
 def model_for(encoding: Encoding) -> str:
@@ -58,7 +67,8 @@ def _usual_encoding(model: str) -> Encoding:
 
 def check_encoding(model: str, encoding: Encoding) -> None:
     if not takes(model, encoding):
-        entry, usual = BUILT_IN[model], _usual_encoding(model)
+        entry = BUILT_IN[model]
+        usual = _usual_encoding(model)
         size = f", of size {entry.smallest} or more" if entry.smallest else ""
         usual_size = f" --set encoding.size={usual.size}" if entry.smallest else ""
         raise InputError(

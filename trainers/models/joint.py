@@ -17,20 +17,29 @@ def build(
     dropout: float = 0.0,
     coarse_sequence: bool = False,
 ) -> keras.Model:
-    """`filters` has the widths of the maps' three convolutions, or the first, which then doubles.
+    """Return a model from (maps, points) to logits.
 
-    `blocks` adds so many residual convolutions, at a quarter of the maps' size.
+    `filters` has the widths of the maps' three convolutions, or the first, which then doubles.
+    `blocks` adds that many residual convolutions, at a quarter of the maps' size.
     """
     widths = filters if isinstance(filters, list) else [filters, 2 * filters, 4 * filters]
 
-    def convolve(x: keras.KerasTensor, width: int, *shape: int | str) -> keras.KerasTensor:
-        return activate(layers.Conv2D(width, *shape, use_bias=False)(x))
+    first, second, third = widths
+    maps_shape, points_shape = input_shape
+    images = keras.Input(maps_shape, name="images")
+    points = keras.Input(points_shape, name="points")
 
-    images = keras.Input(input_shape[0], name="images")
-    points = keras.Input(input_shape[1], name="points")
-    x = convolve(convolve(images, widths[0], 4, 2, "same"), widths[1], 3, 2, "same")
+    x = _convolve(images, first, kernel_size=4, strides=2)
+    x = _convolve(x, second, kernel_size=3, strides=2)
     for _ in range(blocks):
-        x = x + convolve(x, widths[1], 3, 1, "same")
-    x = layers.GlobalAveragePooling2D()(convolve(x, widths[2], min(3, x.shape[1]), 1, "valid"))
+        x = x + _convolve(x, second, kernel_size=3)
+    x = _convolve(x, third, kernel_size=min(3, x.shape[1]), padding="valid")
+    x = layers.GlobalAveragePooling2D()(x)
     views = layers.Concatenate()([x, sequence.features(points, sequence_filters, coarse_sequence)])
     return keras.Model((images, points), classify(views, num_classes, dense, dropout), name="joint")
+
+
+def _convolve(
+    x: keras.KerasTensor, filters: int, kernel_size: int, strides: int = 1, padding: str = "same"
+) -> keras.KerasTensor:
+    return activate(layers.Conv2D(filters, kernel_size, strides, padding, use_bias=False)(x))

@@ -19,12 +19,22 @@ def build(
 
 
 def features(points: keras.KerasTensor, filters: int, coarse: bool = False) -> keras.KerasTensor:
-    """Three times it halves the sequence and widens it. Then it averages over what is left.
+    """Return a vector for each sequence: halve and widen it three times, then average over it.
 
     With `coarse`, one convolution does the first two halvings.
     """
     x = layers.Rescaling(2, -1)(points)
-    first = [(1.5, 8, 4)] if coarse else [(1, 5, 2), (1.5, 3, 2)]
-    for width, kernel, stride in (*first, (2, 3, 2), (3, 3, 1)):
-        x = activate(layers.Conv1D(int(filters * width), kernel, stride, "same", use_bias=False)(x))
+    if coarse:
+        x = _convolve(x, int(1.5 * filters), kernel_size=8, strides=4)
+    else:
+        x = _convolve(x, filters, kernel_size=5, strides=2)
+        x = _convolve(x, int(1.5 * filters), kernel_size=3, strides=2)
+    x = _convolve(x, 2 * filters, kernel_size=3, strides=2)
+    x = _convolve(x, 3 * filters, kernel_size=3, strides=1)
     return layers.GlobalAveragePooling1D()(x)
+
+
+def _convolve(
+    x: keras.KerasTensor, filters: int, kernel_size: int, strides: int
+) -> keras.KerasTensor:
+    return activate(layers.Conv1D(filters, kernel_size, strides, "same", use_bias=False)(x))

@@ -14,11 +14,16 @@ def build(
     dropout: float = 0.1,
     batch_norm: bool = True,
 ) -> keras.Model:
-    """The last convolution is twice `filters` wide, and each is twice as wide as the one before."""
-    x = images = keras.Input(input_shape, name="images")
-    halvings = ((x.shape[1] - 1) // 4).bit_length()
-    for left in reversed(range(halvings)):
-        width = max(2 * filters >> left, min(filters, 16))
-        x = activate(layers.Conv2D(width, 3, 2, "same", use_bias=not batch_norm)(x), batch_norm)
+    """Return a model from images to logits.
+
+    The last convolution is twice `filters` wide, and each is twice as wide as the one before.
+    """
+    images = keras.Input(input_shape, name="images")
+    x = images
+    halvings = ((x.shape[1] - 1) // 4).bit_length()  # until the side is 4 or less
+    for halvings_left in reversed(range(halvings)):
+        width = max(2 * filters // 2**halvings_left, min(filters, 16))
+        x = layers.Conv2D(width, 3, strides=2, padding="same", use_bias=not batch_norm)(x)
+        x = activate(x, batch_norm)
     logits = classify(layers.Flatten()(x), num_classes, dense, dropout, batch_norm)
     return keras.Model(images, logits, name="small_cnn")

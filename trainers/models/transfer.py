@@ -17,13 +17,15 @@ def inherit(
     known = {name: number for number, name in enumerate(parent_classes)}
     ours = [number for number, name in enumerate(classes) if name in known]
     theirs = [known[classes[number]] for number in ours]
+    # The last weight with several axes is the output layer's kernel.
     kernel = next((v for v in reversed(model.weights) if len(v.shape) > 1), model.weights[-1])
     output_layer = kernel.path.rpartition("/")[0]
 
     for variable, old in zip(model.weights, parent.get_weights(), strict=True):
         new = np.array(variable.numpy())
         by_class = new.shape[-1:] == (len(classes),) and old.shape == (*new.shape[:-1], len(known))
-        if by_class and (new.shape != old.shape or variable.path.startswith(f"{output_layer}/")):
+        is_in_output_layer = variable.path.startswith(f"{output_layer}/")
+        if by_class and (is_in_output_layer or new.shape != old.shape):
             new[..., ours] = old[..., theirs]
         elif new.shape == old.shape:
             new = old

@@ -31,7 +31,8 @@ def draw_directions(
 
     for d in range(len(out)):
         maps[:] = 0
-        total, drawn = 1e-6, 0.0
+        total = 1e-6  # the length of all ink
+        drawn = 0.0
         for stroke in range(drawings[d], drawings[d + 1]):
             for i in range(strokes[stroke] + 1, strokes[stroke + 1]):
                 dx, dy = (xs[i] - xs[i - 1]) * scale, (ys[i] - ys[i - 1]) * scale
@@ -45,13 +46,16 @@ def draw_directions(
                 x, y = xs[i] * scale, ys[i] * scale
                 dx, dy = xs[i + 1] * scale - x, ys[i + 1] * scale - y
                 length = math.sqrt(dx * dx + dy * dy)
+                # The angle in steps of 45 degrees. Its ink is shared by the two nearest planes.
                 turn = math.atan2(dy, dx) * (4 / math.pi) + 8.0
-                plane, blend = int(turn), turn - int(turn)
+                plane = int(turn)
+                blend = turn - int(turn)
                 samples = int(length * SAMPLES_PER_CELL) + 1
                 ink = length / samples
                 for sample in range(samples):
                     along = (sample + 0.5) / samples
-                    px, py, late = x + dx * along, y + dy * along, (drawn + length * along) / total
+                    px, py = x + dx * along, y + dy * along
+                    late = (drawn + length * along) / total
                     _spread(maps, px, py, plane & 3, ink * (1.0 - blend))
                     _spread(maps, px, py, (plane + 1) & 3, ink * blend)
                     _spread(maps, px, py, EARLY, ink * (1.0 - late))

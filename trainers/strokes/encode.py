@@ -26,7 +26,10 @@ def encode(
     dtype: DTypeLike = np.float32,
     distortion: Distortion | None = None,
 ) -> Inputs:
-    """Levels from 0 to 255 as uint8, or as float32 what `Encoding.to_floats` makes of them."""
+    """Return the model's input for the drawings, after any random distortion.
+
+    As uint8 it holds levels from 0 to 255, and as float32 what `Encoding.to_floats` makes of them.
+    """
     if np.dtype(dtype) not in (np.float32, np.uint8):
         raise ValueError(f"dtype must be float32 or uint8, not {np.dtype(dtype)}")
     if encoding.is_own:
@@ -36,9 +39,9 @@ def encode(
         from trainers.strokes.kaggle import draw_kaggle  # Only this one needs OpenCV.
 
         levels = draw_kaggle(as_drawn(drawings, distortion), encoding.size)
-        return (
-            levels if np.dtype(dtype) == np.uint8 else encoding.to_floats(levels.astype(np.float32))
-        )
+        if np.dtype(dtype) == np.uint8:
+            return levels
+        return encoding.to_floats(levels.astype(np.float32))
     points = place(drawings, distortion)
     if encoding.name == "both":
         return tuple(_draw(points, view, dtype) for view in encoding.views)
@@ -46,7 +49,8 @@ def encode(
 
 
 def _draw(points: Points, encoding: Encoding, dtype: DTypeLike) -> np.ndarray:
-    count, size = len(points.drawings) - 1, encoding.size
+    count = len(points.drawings) - 1
+    size = encoding.size
     if encoding.name == "order":
         planes = _empty((3, count, size * size), dtype)
         for shading, plane in zip((EVENLY, BY_STROKE, BY_PROGRESS), planes, strict=True):
@@ -69,7 +73,7 @@ def _draw(points: Points, encoding: Encoding, dtype: DTypeLike) -> np.ndarray:
 
 @kernel
 def _interleave(first: np.ndarray, second: np.ndarray, third: np.ndarray, out: np.ndarray) -> None:
-    """Three planes as the channels of one. `np.stack` takes as long as drawing them does."""
+    """Make three planes the channels of `out`. `np.stack` would take as long as drawing them."""
     for at in range(len(first)):
         out[np.uint64(3 * at)] = first[np.uint64(at)]
         out[np.uint64(3 * at + 1)] = second[np.uint64(at)]
@@ -77,6 +81,9 @@ def _interleave(first: np.ndarray, second: np.ndarray, third: np.ndarray, out: n
 
 
 def _empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """Arrow's allocator reuses large blocks. NumPy's has the kernel clear new pages every time."""
+    """Return an uninitialised array from Arrow's allocator, which reuses large blocks.
+
+    NumPy's would have the operating system clear new pages for every batch.
+    """
     buffer = pa.allocate_buffer(math.prod(shape) * np.dtype(dtype).itemsize)
     return np.frombuffer(buffer, dtype).reshape(shape)

@@ -14,7 +14,12 @@ from trainers.strokes.simd import lighten8, merge_transposed16, prefetch
 
 SLANTS, PHASES = 8, 32  # Cross-sections are tabulated for these many slopes and sub-pixel shifts.
 ONE = 1 << 16  # Positions across a line are fixed-point numbers.
-# What the table of lines holds for each. Unsigned indices need no check for negative ones.
+# The table of lines has these eight fields for each. Unsigned indices need no check for negatives.
+#   FIRST, LAST              where on the canvas its first and last rows begin
+#   EDGE, RISE               its left edge in the first row, and how far that moves in each row
+#   SECTION                  where the cross-sections for its slope begin in their table
+#   FIRST_COVER, LAST_COVER  how much of those two rows it covers, in 256ths
+#   SHADE                    its ink, from 0 to 255
 FIRST, LAST, EDGE, RISE, SECTION, FIRST_COVER, LAST_COVER, SHADE = map(np.uint64, range(8))
 EVENLY, BY_STROKE, BY_PROGRESS = range(3)  # Ink darkens not at all, by stroke, or along each.
 f32, i32 = np.float32, np.int32
@@ -41,7 +46,8 @@ def draw_grey(
 
     for d in range(len(out)):
         canvas[:] = 0
-        target, fetched = out[d], 0
+        target = out[d]
+        fetched = 0
         for band in range(bands):
             for line in range(strokes[drawings[d]], strokes[drawings[d + 1]]):
                 _draw_line(canvas, pitch, sections, band, lines, np.uint64(8 * line))
@@ -62,11 +68,12 @@ def draw_grey(
 
 @kernel
 def _cross_sections(line_width: float, bands: int) -> np.ndarray:
-    """How much of each pixel a line covers, in 256ths: by band, slant, phase and pixel."""
+    """Return how much of each pixel a line covers, in 256ths: by band, slant, phase and pixel."""
     table = np.empty(bands * SLANTS * PHASES * 8, np.uint16)
     for at in range(len(table)):
         band, slant = divmod(at // (8 * PHASES), SLANTS)
-        start, pixel = at // 8 % PHASES / PHASES, 8 * band + at % 8
+        start = at // 8 % PHASES / PHASES
+        pixel = 8 * band + at % 8
         end = start + line_width * (1 + (math.sqrt(2) - 1) * slant / (SLANTS - 1))
         table[at] = 256 * max(0.0, min(end, pixel + 1) - max(start, pixel))
     return table
@@ -83,11 +90,12 @@ def _plan_lines(
     width: float,
     shading: int,
 ) -> np.ndarray:
-    """Each point ends a line, which for a stroke's first point is a dot.
+    """Return the table of lines, with one that ends at each point. A stroke's first is a dot.
 
     All the divisions and roots are done here, in one loop that vectorises.
     """
-    from_xs, from_ys, shades = np.empty_like(xs), np.empty_like(ys), np.empty(len(xs), np.uint8)
+    from_xs, from_ys = np.empty_like(xs), np.empty_like(ys)
+    shades = np.empty(len(xs), np.uint8)
     for i in range(len(xs) - 1):
         from_xs[i + 1], from_ys[i + 1] = xs[i], ys[i]
     for d in range(len(drawings) - 1):
@@ -101,7 +109,8 @@ def _plan_lines(
                 shades[np.uint64(first + i)] = shade - (i * fade >> 16)
 
     margin = f32(1.1 * width + 0.55)  # No cap or slanted edge reaches farther, so no bounds checks.
-    scale, radius = f32(size) - margin - margin, f32(width / 2)
+    scale = f32(size) - margin - margin
+    radius = f32(width / 2)
     lines = np.empty(8 * len(xs), np.int32)
     for i in range(len(xs)):
         x0, y0 = from_xs[i] * scale + margin, from_ys[i] * scale + margin
@@ -115,12 +124,12 @@ def _plan_lines(
         edge = v0 + slope * (first + f32(0.5) - u0) - radius * secant + f32(0.5 / PHASES)
         slant = (secant - f32(1)) * f32((SLANTS - 1) / (math.sqrt(2) - 1))
 
-        at, plane = np.uint64(8 * i), 0 if steep else pitch
-        lines[at + FIRST], lines[at + LAST] = (
-            (plane + i32(first)) * pitch,
-            (plane + i32(last)) * pitch,
-        )
-        lines[at + EDGE], lines[at + RISE] = i32(edge * f32(ONE)), i32(slope * f32(ONE))
+        at = np.uint64(8 * i)
+        plane = 0 if steep else pitch
+        lines[at + FIRST] = (plane + i32(first)) * pitch
+        lines[at + LAST] = (plane + i32(last)) * pitch
+        lines[at + EDGE] = i32(edge * f32(ONE))
+        lines[at + RISE] = i32(slope * f32(ONE))
         lines[at + SECTION] = i32(slant + f32(0.5)) * PHASES * 8
         lines[at + FIRST_COVER] = i32((min(stop, first + f32(1)) - start) * f32(256))
         lines[at + LAST_COVER] = i32((stop - max(start, last)) * f32(256))
@@ -137,19 +146,18 @@ def _draw_line(
     lines: np.ndarray,
     at: np.uint64,
 ) -> None:
-    row, last, rise, shade = (
-        int(lines[at + FIRST]),
-        lines[at + LAST],
-        lines[at + RISE],
-        int(lines[at + SHADE]),
-    )
-    edge, section = (
-        lines[at + EDGE] + 8 * band * ONE,
-        lines[at + SECTION] + band * SLANTS * PHASES * 8,
-    )
+    """Draw one band, eight pixels wide, of the line whose fields begin at `lines[at]`."""
+    row = int(lines[at + FIRST])
+    last = lines[at + LAST]
+    rise = lines[at + RISE]
+    shade = int(lines[at + SHADE])
+    edge = lines[at + EDGE] + 8 * band * ONE
+    section = lines[at + SECTION] + band * SLANTS * PHASES * 8
     ink = lines[at + FIRST_COVER] * shade >> 8
     while row < last:  # LLVM would unroll a `for`, which costs more than these short loops save.
         lighten8(canvas, row + (edge >> 16), sections, section + (edge >> 8 & 0xF8), ink)
-        row, edge, ink = row + pitch, edge + rise, shade
+        row += pitch
+        edge += rise
+        ink = shade
     ink = lines[at + LAST_COVER] * shade >> 8
     lighten8(canvas, row + (edge >> 16), sections, section + (edge >> 8 & 0xF8), ink)

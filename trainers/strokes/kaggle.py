@@ -9,9 +9,13 @@ CANVAS, LINE_WIDTH = 256, 6
 
 
 def draw_kaggle(points: Points, size: int) -> np.ndarray:
-    """`points` run from 0 to 255. As in the notebook, a stroke of one point leaves no ink."""
+    """Return uint8 images of `points`, which run from 0 to 255.
+
+    As in the notebook, a stroke of one point leaves no ink.
+    """
     pixels = np.stack([points.xs, points.ys], axis=1).round().astype(np.int32)
-    strokes, drawings = points.strokes.tolist(), points.drawings.tolist()
+    strokes = points.strokes.tolist()
+    drawings = points.drawings.tolist()
     out = np.empty((len(drawings) - 1, size, size, 1), np.uint8)
     canvas = np.empty((CANVAS, CANVAS), np.uint8)
     for d, image in enumerate(out):

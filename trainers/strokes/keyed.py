@@ -25,13 +25,13 @@ def derive_key(*parts: int) -> np.uint64:
 
 @inline
 def uniform(key: np.uint64, draw: int) -> float:
-    """The key's `draw`-th number, in [-1, 1)."""
+    """Return the key's `draw`-th number, in [-1, 1)."""
     return float(mix(key, draw) >> np.uint64(11)) / 2.0**52 - 1.0
 
 
 @kernel
 def hash_each(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """A 64-bit hash of each span of bytes."""
+    """Return a 64-bit hash of each span of bytes."""
     hashes = np.empty(len(offsets) - 1, np.uint64)
     for row in range(len(hashes)):
         start, end = offsets[row], offsets[row + 1]
@@ -47,7 +47,7 @@ def hash_each(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
 
 @kernel
 def permute(positions: np.ndarray, count: int, key: np.uint64) -> np.ndarray:
-    """Where `positions` lead in the key's shuffle of range(count), without storing the shuffle.
+    """Return where `positions` lead in the key's shuffle of range(count), which is never stored.
 
     A Feistel network permutes the next power of two. It is applied again until the result falls
     below `count`, which takes under two tries on average.
@@ -55,23 +55,28 @@ def permute(positions: np.ndarray, count: int, key: np.uint64) -> np.ndarray:
     bits = 2
     while 1 << bits < count:
         bits += 1
-    rows, pending = np.empty(len(positions), np.int64), np.empty(len(positions), np.int64)
+    rows = np.empty(len(positions), np.int64)
+    pending = np.empty(len(positions), np.int64)
     values = np.empty(len(positions), np.uint64)
     for i in range(len(positions)):
-        values[i], pending[i] = positions[i] % count, i
+        values[i] = positions[i] % count
+        pending[i] = i
     left = len(positions)
     while left:
         for turn in range(6):
             # The halves may differ by a bit, and swap places in each round.
             low_bits = np.uint64((bits + turn % 2) // 2)
-            high_bits, round_key = np.uint64(bits) - low_bits, mix(key, np.uint64(turn))
+            high_bits = np.uint64(bits) - low_bits
+            round_key = mix(key, np.uint64(turn))
             low_mask, high_mask = (_ONE << low_bits) - _ONE, (_ONE << high_bits) - _ONE
             for i in range(left):
                 low, high = values[i] & low_mask, values[i] >> low_bits
                 values[i] = low << high_bits | (high ^ mix(round_key, low)) & high_mask
-        tried, left = left, 0
+        tried = left
+        left = 0
         for i in range(tried):
             rows[pending[i]] = values[i]
-            values[left], pending[left] = values[i], pending[i]
+            values[left] = values[i]
+            pending[left] = pending[i]
             left += values[i] >= np.uint64(count)
     return rows

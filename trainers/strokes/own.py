@@ -10,7 +10,7 @@ from trainers.strokes.settings import Encoding
 
 
 def draw_own(points: Points, encoding: Encoding) -> np.ndarray:
-    """`points` run from 0 to 255. Bytes stay bytes, and all else becomes float32."""
+    """Return the function's arrays for `points` from 0 to 255, as uint8 or else as float32."""
     xs, ys = (axis.round().astype(int).tolist() for axis in (points.xs, points.ys))
     strokes = [[xs[start:end], ys[start:end]] for start, end in pairwise(points.strokes.tolist())]
     drawn = [

@@ -25,7 +25,8 @@ class Packed(NamedTuple):
 
 
 def pack(drawings: Iterable[Drawing]) -> Packed:
-    data, offsets = bytearray(), [0]
+    data = bytearray()
+    offsets = [0]
     for drawing in drawings:
         if not drawing or any(not len(xs) or len(xs) != len(ys) for xs, ys in drawing):
             raise ValueError("a drawing needs strokes, and a stroke as many xs as ys")
@@ -37,13 +38,14 @@ def pack(drawings: Iterable[Drawing]) -> Packed:
 
 
 def scribbles(count: int) -> Packed:
-    """Generated drawings, always the same, to try a model on."""
+    """Return generated drawings, always the same, to try a model on."""
     rng = np.random.default_rng(0)
     return pack(rng.integers(0, 256, (1 + i % 4, 2, 2 + i % 7)).tolist() for i in range(count))
 
 
 def unpack(data: bytes) -> Drawing:
-    strokes, at = [], 2
+    strokes = []
+    at = 2
     while at < len(data):
         count = int.from_bytes(data[at : at + 2], "little")
         middle, end = at + 2 + count, at + 2 + 2 * count
@@ -65,17 +67,19 @@ def write_count(data: np.ndarray, at: int, count: int) -> None:
 
 @inline
 def measure(data: np.ndarray, start: int) -> tuple[int, bool]:
-    """The end of the untrusted drawing at `start`, and whether it is free of zero counts.
+    """Return the end of the untrusted drawing at `start`, and whether it has no zero counts.
 
     The end is -1 if the drawing runs past the end of `data`.
     """
-    at, strokes, whole = start + 2, 0, True
+    at = start + 2
+    strokes = 0
+    is_well_formed = True
     if at <= len(data):
         strokes = read_count(data, start)
-        whole = strokes > 0
+        is_well_formed = strokes > 0
     while strokes > 0 and at + 2 <= len(data):
         count = read_count(data, at)
-        whole = whole and count > 0
+        is_well_formed = is_well_formed and count > 0
         at += 2 + 2 * count
         strokes -= 1
-    return (at if strokes == 0 and at <= len(data) else -1), whole
+    return (at if strokes == 0 and at <= len(data) else -1), is_well_formed

@@ -22,7 +22,7 @@ _NOT_NUMBERS = tuple(b"NnIi")
 def parse_drawings(
     text: np.ndarray, offsets: np.ndarray, as_points: bool = False
 ) -> tuple[Packed, np.ndarray]:
-    """Parse each span of `text`. A bad one gets no bytes, and its Problem in the second result.
+    """Return the drawing in each span of `text`, and each one's Problem. A bad one has no bytes.
 
     Strokes are [xs, ys] or [xs, ys, times]; with `as_points`, they are [[x, y], ...].
     """
@@ -70,7 +70,9 @@ def _pack_plain(text: np.ndarray, out: np.ndarray, start: int) -> int:
     size = len(text)
     if not 10 < size < 4 * MAX_STROKES or text[0] != OPEN or text[size - 1] != CLOSE:
         return 0
-    at, to, strokes = 1, start + 2, 0
+    at = 1
+    to = start + 2  # `at` reads the text, and `to` writes `out`.
+    strokes = 0
     while at < size and text[at] == OPEN:
         at, middle = _plain_list(text, at + 1, out, to + 2)
         if _peek(text, at) != COMMA:
@@ -79,7 +81,8 @@ def _pack_plain(text: np.ndarray, out: np.ndarray, start: int) -> int:
         if _peek(text, at) != CLOSE or end - middle != middle - to - 2:
             return 0
         write_count(out, to, end - middle)
-        to, strokes = end, strokes + 1
+        to = end
+        strokes += 1
         if at + 2 == size:
             write_count(out, start, strokes)
             return to
@@ -110,7 +113,8 @@ def _plain_list(text: np.ndarray, at: int, out: np.ndarray, to: int) -> tuple[in
         if (a >= _TEN) | (value > 255) | ((two == 1) & (a == 0)):
             break
         out[np.uint64(to)] = value
-        at, to = at + 1 + two + three, to + 1
+        at = at + 1 + two + three
+        to += 1
         if text[np.uint64(at)] != COMMA:
             return (at + 1 if text[np.uint64(at)] == CLOSE else len(text)), to
         at += 1
@@ -122,7 +126,8 @@ def _plain_list(text: np.ndarray, at: int, out: np.ndarray, to: int) -> tuple[in
 @inline
 def _pack(axes: np.ndarray, ends: np.ndarray, out: np.ndarray, at: int) -> int:
     write_count(out, at, len(ends))
-    at, start = at + 2, 0
+    at += 2
+    start = 0
     for end in ends:
         write_count(out, at, end - start)
         at += 2
@@ -183,7 +188,8 @@ def _parse_drawing(
                     width = numbers
                 elif numbers != width and (as_points or lists == 1):
                     return Problem.UNEQUAL, 0, False
-                lists, numbers = lists + 1, 0
+                lists += 1
+                numbers = 0
             elif depth == 2:
                 if not as_points and (lists == 1 or lists > 3):
                     return Problem.SHAPE, 0, False
@@ -232,7 +238,7 @@ def _digits(text: np.ndarray, at: int, value: float) -> tuple[int, float]:
 
 @inline
 def _number(text: np.ndarray, start: int) -> tuple[int, float]:
-    """The end and value of the JSON number at `start`. A fault at i gives an end of -i - 1."""
+    """Return the end and value of the JSON number at `start`. A fault at i ends it at -i - 1."""
     negative = _peek(text, start) == MINUS
     first = start + 1 if negative else start
     at, value = _digits(text, first, 0.0)

@@ -13,9 +13,12 @@ from trainers.strokes.pixels import set_pixel
 from trainers.strokes.simd import add_scaled16
 
 PLANES = 16  # The first four hold ink at 0, 45, 90 and 135 degrees.
-EARLY, LATE, LEFTWARD, UPWARD, FIRST, CLOSED, SHORT, LIFTED, STARTS, ENDS, CORNERS, BENDS = range(
-    4, PLANES
-)
+EARLY, LATE = 4, 5  # ink by when it was drawn
+LEFTWARD, UPWARD = 6, 7  # ink by which way the pen moved
+FIRST, CLOSED, SHORT = 8, 9, 10  # ink of the first stroke, of loops, and of short strokes
+LIFTED = 11  # the pen's way through the air between strokes
+STARTS, ENDS = 12, 13  # of strokes
+CORNERS, BENDS = 14, 15  # sharp and gentle turns
 SAMPLES_PER_CELL = 1.2
 FULL = 4.0  # A cell is white once it holds this many cell-widths of ink.
 f32 = np.float32
@@ -32,7 +35,8 @@ def draw_pen(
 ) -> None:
     """Draw into `out`, which has a row of size * size * PLANES values for each drawing."""
     pitch = (size + 1) * PLANES  # The spare row and column save edge checks.
-    maps, ink = np.empty((size + 1) * pitch, f32), np.empty(PLANES, f32)
+    maps = np.empty((size + 1) * pitch, f32)
+    ink = np.empty(PLANES, f32)
     xs, ys = _fill_the_square(xs, ys, strokes, drawings, size - 1)
     lengths = np.zeros(len(xs), f32)  # of the line that ends at each point
     for i in range(1, len(xs)):
@@ -41,7 +45,8 @@ def draw_pen(
 
     for d in range(len(out)):
         maps[:] = 0
-        total, drawn = lengths[strokes[drawings[d]] : strokes[drawings[d + 1]]].sum() + 1e-6, 0.0
+        total = lengths[strokes[drawings[d]] : strokes[drawings[d + 1]]].sum() + 1e-6
+        drawn = 0.0
         for stroke in range(drawings[d], drawings[d + 1]):
             first, last = strokes[stroke], strokes[stroke + 1] - 1
             length = lengths[first : last + 1].sum() + 1e-6
@@ -62,7 +67,8 @@ def draw_pen(
                 late = (drawn + lengths[i] / 2) / total
                 ink[EARLY], ink[LATE] = (1 - late) ** 2, late**2
                 ink[LEFTWARD], ink[UPWARD] = max(-dx, 0), max(-dy, 0)
-                ink[FIRST], ink[LIFTED] = stroke == drawings[d], 0
+                ink[FIRST] = stroke == drawings[d]
+                ink[LIFTED] = 0
                 ink[CLOSED] = max(1 - 5 * gap / length, 0)
                 ink[SHORT] = max(1 - length / (0.6 * size), 0)
                 _line(maps, pitch, xs[i - 1], ys[i - 1], xs[i], ys[i], ink)
@@ -89,7 +95,8 @@ def _fill_the_square(
         start, stop = strokes[drawings[d]], strokes[drawings[d + 1]]
         for old, new in ((xs, new_xs), (ys, new_ys)):
             low, high = old[start:stop].min(), old[start:stop].max()
-            middle, gain = (low + high) / 2, 1 / math.sqrt(max(high - low, 0.1))
+            middle = (low + high) / 2
+            gain = 1 / math.sqrt(max(high - low, 0.1))
             for i in range(start, stop):
                 new[i] = min(max(middle + (old[i] - middle) * gain, 0.0), 1.0) * side
     return new_xs, new_ys
@@ -99,6 +106,7 @@ def _fill_the_square(
 def _line(
     maps: np.ndarray, pitch: int, x: float, y: float, to_x: float, to_y: float, ink: np.ndarray
 ) -> None:
+    """Add `ink`, which has a value for each plane, to the cells along a line."""
     dx, dy = to_x - x, to_y - y
     length = np.sqrt(dx * dx + dy * dy)
     samples = int(length * f32(SAMPLES_PER_CELL)) + 1
@@ -111,15 +119,17 @@ def _line(
 
 @inline
 def _mark(maps: np.ndarray, pitch: int, x: float, y: float, plane: int, ink: float) -> None:
+    """Add ink to one plane, around a point."""
     for at, weight in _nearest_cells(pitch, x, y):
         maps[np.uint64(at + plane)] += weight * ink
 
 
 @inline
 def _nearest_cells(pitch: int, x: float, y: float) -> tuple[tuple[int, f32], ...]:
-    """Where the four cells around a point are, and the share of each."""
+    """Return where the four cells around a point are, and the share of each."""
     right, down = f32(x) - f32(int(x)), f32(y) - f32(int(y))
-    left, up, at = f32(1) - right, f32(1) - down, int(y) * pitch + int(x) * PLANES
+    left, up = f32(1) - right, f32(1) - down
+    at = int(y) * pitch + int(x) * PLANES
     return (
         (at, left * up),
         (at + PLANES, right * up),

@@ -23,7 +23,7 @@ class Points(NamedTuple):
 
 
 class Distortion(NamedTuple):
-    """Random within `limits`. A drawing's depends on `key` and its entry in `rows` alone."""
+    """Augmentation within `limits`. A drawing's depends only on `key` and its entry in `rows`."""
 
     limits: Augment
     key: np.uint64
@@ -31,12 +31,12 @@ class Distortion(NamedTuple):
 
     @classmethod
     def always(cls, limits: Augment, drawings: Packed) -> "Distortion":
-        """For limits that leave nothing to chance."""
+        """Return a distortion for limits that leave nothing to chance, such as flip=1."""
         return cls(limits, np.uint64(0), np.zeros(len(drawings.offsets) - 1, np.int64))
 
 
 def place(drawings: Packed, distortion: Distortion | None = None) -> Points:
-    """Centre each drawing, and scale its longer side to 1."""
+    """Return the points with each drawing centred, and its longer side scaled to 1."""
     limits, key, rows = distortion or Distortion.always(Augment(), drawings)
     points = Points(*_unpack(*drawings))
     if limits.partial:
@@ -47,7 +47,7 @@ def place(drawings: Packed, distortion: Distortion | None = None) -> Points:
 
 
 def as_drawn(drawings: Packed, distortion: Distortion | None = None) -> Points:
-    """The stored coordinates, from 0 to 255. A distorted drawing goes back to the top left."""
+    """Return the stored coordinates, from 0 to 255. A distorted drawing moves to the top left."""
     if distortion is None or distortion.limits == Augment():
         return Points(*_unpack(*drawings))
     points = place(drawings, distortion)
@@ -59,12 +59,13 @@ def as_drawn(drawings: Packed, distortion: Distortion | None = None) -> Points:
 
 
 def cut_short(points: Points, shares: np.ndarray) -> Points:
-    """Each drawing as it was when a share of its ink was down."""
+    """Return each drawing as it was when a share of its ink was down."""
     return Points(*_cut_short(*points, shares))
 
 
 @kernel
 def _shares_drawn(batch_key: np.uint64, rows: np.ndarray, chance: float) -> np.ndarray:
+    """Return how much of each drawing's ink to keep. With `chance`, it is less than all."""
     shares = np.ones(len(rows))
     for d in range(len(rows)):
         key = mix(batch_key, rows[d])
@@ -81,17 +82,19 @@ def _cut_short(
     lengths[1:] = np.hypot(xs[1:] - xs[:-1], ys[1:] - ys[:-1])
     lengths[strokes[:-1]] = 0
     new_xs, new_ys = np.empty_like(xs), np.empty_like(ys)
-    new_strokes, new_drawings = np.zeros_like(strokes), np.zeros_like(drawings)
+    new_strokes = np.zeros_like(strokes)
+    new_drawings = np.zeros_like(drawings)
     at = count = 0
     for d in range(len(shares)):
         ink = lengths[strokes[drawings[d]] : strokes[drawings[d + 1]]].sum()
-        left = shares[d] * ink if shares[d] < 1 else math.inf
+        left = shares[d] * ink if shares[d] < 1 else math.inf  # the ink still to draw
         for stroke in range(drawings[d], drawings[d + 1]):
             for i in range(strokes[stroke], strokes[stroke + 1]):
                 unfinished = (lengths[i] - left) / lengths[i] if lengths[i] > left else 0.0
                 new_xs[at] = xs[i] - unfinished * (xs[i] - xs[i - 1])
                 new_ys[at] = ys[i] - unfinished * (ys[i] - ys[i - 1])
-                at, left = at + 1, left - lengths[i]
+                at += 1
+                left -= lengths[i]
                 if left < 0:
                     break
             count += 1
@@ -113,7 +116,8 @@ def _unpack(data: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, ...]:
     for row in range(len(offsets) - 1):
         at = offsets[row] + 2
         for stroke in range(drawings[row], drawings[row + 1]):
-            count, first = read_count(data, at), strokes[stroke]
+            count = read_count(data, at)
+            first = strokes[stroke]
             for i in range(count):
                 xs[np.uint64(first + i)] = data[np.uint64(at + 2 + i)]
                 ys[np.uint64(first + i)] = data[np.uint64(at + 2 + count + i)]
@@ -136,12 +140,14 @@ def _distort(
     shrink: float,
     flip: float,
 ) -> None:
+    """Distort each drawing in place, and then fit it into the unit square."""
     for d in range(len(drawings) - 1):
         key = mix(batch_key, rows[d])
         wide = math.exp(stretch * uniform(key, 0)) if stretch else 1.0
         if uniform(key, 1) < 2 * flip - 1:
             wide = -wide
-        slant, turn = shear * uniform(key, 2), angle * uniform(key, 3)
+        slant = shear * uniform(key, 2)
+        turn = angle * uniform(key, 3)
         cos, sin = (math.cos(turn), math.sin(turn)) if angle else (1.0, 0.0)
 
         span = range(np.uint64(strokes[drawings[d]]), np.uint64(strokes[drawings[d + 1]]))

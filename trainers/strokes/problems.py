@@ -47,5 +47,5 @@ REASONS = {
     Problem.NO_WRITER: "no writer",
     Problem.BAD_WEIGHT: "the weight is not a number from 0 up",
     Problem.LAYOUT: "the strokes hold objects, but not with `x` and `y`, `points` or `paths`",
-    Problem.NO_PLACE: "a point has an empty cell for its stroke or its order",
+    Problem.NO_PLACE: "a point has an unreadable or empty cell for its stroke or its order",
 }

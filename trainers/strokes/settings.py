@@ -63,19 +63,19 @@ class Encoding(Settings):
 
     @cached_property
     def function(self) -> Callable[..., Any]:
-        """The user's, which is run at the first use."""
+        """The user's drawing function. Its file is run on first use."""
         return UserFile.named(self.name, "draw").load().target
 
     @property
     def views(self) -> list["Encoding"]:
-        """One for each input of the model."""
+        """An encoding for each input of the model."""
         if self.name != "both":
             return [self]
         return [self.model_copy(update={"name": name}) for name in ("pen", "points")]
 
     @property
     def shape(self) -> Any:
-        """Of one drawing. With two views, it is a pair of shapes."""
+        """The shape of one encoded drawing. With two views, it is a pair of shapes."""
         if self.name == "both":
             return tuple(view.shape for view in self.views)
         if self.is_own:
@@ -85,7 +85,7 @@ class Encoding(Settings):
         return self.size, self.size, _PLANES[self.name]
 
     def to_floats(self, levels: Any) -> Any:
-        """From float32 levels of 0 to 255, in an array or a tensor, to what a model takes."""
+        """Scale float32 levels of 0 to 255, in an array or a tensor, to what a model takes."""
         if self.is_own:
             return levels
         return levels / 127.5 - 1 if self.name == "kaggle" else levels * (1 / 255)

@@ -29,7 +29,8 @@ def simplify(xs: np.ndarray, ys: np.ndarray, ends: np.ndarray, out: np.ndarray, 
         xs[i] = (xs[i] - left) / side * 255.0
         ys[i] = (ys[i] - top) / side * 255.0
 
-    ink, start = 0.0, 0
+    ink = 0.0
+    start = 0
     for end in ends:
         for i in range(start + 1, end):
             ink += math.hypot(xs[i] - xs[i - 1], ys[i] - ys[i - 1])
@@ -38,7 +39,8 @@ def simplify(xs: np.ndarray, ys: np.ndarray, ends: np.ndarray, out: np.ndarray, 
     points = np.empty((int(ink / spacing) + 3, 2))
 
     write_count(out, at, len(ends))
-    at, start = at + 2, 0
+    at += 2
+    start = 0
     for end in ends:
         count = _resample(xs[start:end], ys[start:end], spacing, points)
         count = _drop_needless_points(points[:count])
@@ -46,15 +48,20 @@ def simplify(xs: np.ndarray, ys: np.ndarray, ends: np.ndarray, out: np.ndarray, 
         for i in range(count):
             out[at + 2 + i] = int(points[i, 0] + 0.5)
             out[at + 2 + count + i] = int(points[i, 1] + 0.5)
-        at, start = at + 2 + 2 * count, end
+        at = at + 2 + 2 * count
+        start = end
     return at
 
 
 @kernel
 def _resample(xs: np.ndarray, ys: np.ndarray, spacing: float, points: np.ndarray) -> int:
-    """Points at even steps along the stroke, and its last. A dot gives two, as in Google's data."""
+    """Fill `points` at even steps along the stroke, add its last, and return their number.
+
+    A dot gives two points, as in Google's data.
+    """
     points[0, 0], points[0, 1] = xs[0], ys[0]
-    count, ahead = 1, spacing
+    count = 1
+    ahead = spacing  # how far along the current line the next sample lies
     for i in range(1, len(xs)):
         dx, dy = xs[i] - xs[i - 1], ys[i] - ys[i - 1]
         length = math.hypot(dx, dy)
@@ -70,26 +77,32 @@ def _resample(xs: np.ndarray, ys: np.ndarray, spacing: float, points: np.ndarray
 
 @kernel
 def _drop_needless_points(points: np.ndarray) -> int:
-    """Ramer-Douglas-Peucker, without recursion. The kept points move to the front."""
+    """Ramer-Douglas-Peucker, without recursion. Returns how many points stay, at the front."""
     pending = np.empty(len(points), np.int64)  # ends of the stretches still to examine
     pending[0] = len(points) - 1
-    depth, first, kept = 1, 0, 1
+    depth = 1
+    first = 0
+    kept = 1
     while depth:
         last = pending[depth - 1]
         x, y = points[first, 0], points[first, 1]
         dx, dy = points[last, 0] - x, points[last, 1] - y
         chord = dx * dx + dy * dy
-        farthest, distance = -1, TOLERANCE**2
+        farthest = -1
+        distance = TOLERANCE**2
         for i in range(first + 1, last):
             px, py = points[i, 0] - x, points[i, 1] - y
             # Google measures to the whole line, not the segment, which drops small backtracks.
             squared = (px * dy - py * dx) ** 2 / chord if chord > 1e-12 else px * px + py * py
             if squared > distance:
-                farthest, distance = i, squared
+                farthest = i
+                distance = squared
         if farthest >= 0:
             pending[depth] = farthest
             depth += 1
         else:
             points[kept, 0], points[kept, 1] = points[last, 0], points[last, 1]
-            depth, first, kept = depth - 1, last, kept + 1
+            depth -= 1
+            first = last
+            kept += 1
     return kept

@@ -25,16 +25,17 @@ LOOK_AHEAD = 1 << 20  # how far a quoted field may run on over further lines
 def scan_csv(
     text: np.ndarray, is_last: bool, delimiter: int, slots: np.ndarray, roles: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, int, int]:
-    """A `Scan`, in which column c goes to slot `slots[c]`, or nowhere if that is negative."""
+    """Return the fields of a `Scan`. Column c goes to `slots[c]`, or nowhere if that is -1."""
     text = text[: end_of_whole_lines(text, is_last)]
     most = count_newlines(text) + 1
     spans = np.empty((most, roles, 2), np.int64)
-    lines, problems = np.empty(most, np.int64), np.empty(most, np.uint8)
+    lines = np.empty(most, np.int64)
+    problems = np.empty(most, np.uint8)
     at = line = rows = 0
     while at < len(text):
         line_end = find_either(text, at, NEWLINE, NEWLINE)
         end, problem, blank = _split(text[:line_end], at, delimiter, slots, spans[rows])
-        if problem == Problem.CUT_OFF:
+        if problem == Problem.CUT_OFF:  # A quote is open. See whether a later line closes it.
             limit = min(len(text), line_end + LOOK_AHEAD)
             end, again, _ = _split(text[:limit], at, delimiter, slots, spans[rows])
             if again == Problem.CUT_OFF and limit == len(text) and not is_last:
@@ -43,7 +44,8 @@ def scan_csv(
                 problem = again
             else:
                 _split(text[:line_end], at, delimiter, slots, spans[rows])
-        lines[rows], problems[rows] = line, problem.value
+        lines[rows] = line
+        problems[rows] = problem.value
         rows += not blank
         end = end if problem == Problem.NONE else line_end
         line += 1 + count_newlines(text[line_end:end])
@@ -58,7 +60,8 @@ def _split(
     """Read one row. Returns where it ends, its problem, and whether all its fields are empty."""
     for slot in range(len(spans)):
         spans[slot, 0] = spans[slot, 1] = 0
-    column, blank = 0, True
+    column = 0
+    blank = True
     while True:
         start = at = _skip_padding(text, at)
         if at < len(text) and text[at] == QUOTE:

@@ -21,13 +21,14 @@ _NULL = np.frombuffer(b"null", np.uint8)
 def scan_json(
     text: np.ndarray, is_last: bool, by_line: bool, keys: np.ndarray, key_offsets: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, int, int]:
-    """A `Scan` of lines, or of a list's elements from just after its opening bracket.
+    """Return the fields of a `Scan`, of lines or of the items after a list's opening bracket.
 
     Slot k gets the value of the k-th key. A record that is a list goes whole to slot 0.
     """
     text = text[: end_of_whole_lines(text, is_last or not by_line)]
     spans = np.empty((1024, len(key_offsets) - 1, 2), np.int64)
-    lines, problems = np.empty(1024, np.int64), np.empty(1024, np.uint8)
+    lines = np.empty(1024, np.int64)
+    problems = np.empty(1024, np.uint8)
     at = line = rows = 0
     while at < len(text):
         end = find_either(text, at, NEWLINE, NEWLINE) if by_line else _value_end(text, at)
@@ -38,7 +39,8 @@ def scan_json(
                 break  # The reader reports what is left over.
         if rows == len(lines):
             spans = np.concatenate((spans, spans))
-            lines, problems = np.concatenate((lines, lines)), np.concatenate((problems, problems))
+            lines = np.concatenate((lines, lines))
+            problems = np.concatenate((problems, problems))
         start = _skip_space(text[:end], at)
         if start < end:
             lines[rows] = line + count_newlines(text[at:start])
@@ -53,6 +55,7 @@ def scan_json(
 def _split(
     text: np.ndarray, at: int, keys: np.ndarray, key_offsets: np.ndarray, spans: np.ndarray
 ) -> Problem:
+    """Read the record at `at`, and note in `spans` where the value of each key lies."""
     for slot in range(len(spans)):
         spans[slot, 0] = spans[slot, 1] = 0
     if text[at] == OPEN_LIST:
@@ -89,7 +92,7 @@ def _split(
 
 @inline
 def _value_end(text: np.ndarray, at: int) -> int:
-    """The comma or closing bracket after the value at `at`, or the length."""
+    """Return the index of the comma or closing bracket after the value at `at`, or the length."""
     depth = 0
     while at < len(text):
         byte = text[np.uint64(at)]

@@ -26,7 +26,7 @@ def end_of_whole_lines(text: np.ndarray, is_last: bool) -> int:
 
 @inline
 def find_either(text: np.ndarray, at: int, one: int, other: int) -> int:
-    """The first index from `at` that holds one of two bytes, or the length."""
+    """Return the first index from `at` that holds one of two bytes, or the length."""
     while at + 16 <= len(text):
         place = find_either16(text, at, one, other)
         at += place
