@@ -28,6 +28,7 @@ USUAL_NAMES = {
     "index": ("idx", "index", "i", "n", "no", "row", "unnamed0", ""),  # It only numbers the points.
 }
 POINT_ROLES = ("x", "y", "stroke", "order", "index")
+UNKNOWN = "unknown "  # with its index, the role of a column that must be checked
 ABOUT_A_POINT = {"", "pressure", "force", "p", "z", "color", "colour", "width", "tiltx", "tilty"}
 
 
@@ -75,10 +76,11 @@ def has_strokes(roles: dict[str, int]) -> bool:
     return "drawing" in roles or {"x", "y"} <= roles.keys()
 
 
-def unknown_columns(names: Sequence[str], roles: dict[str, int]) -> set[str]:
+def unknown_columns(names: Sequence[str], roles: dict[str, int]) -> list[int]:
     """Return the columns of a table of points that might tell drawings or strokes apart."""
-    unused = {plain(name) for index, name in enumerate(names) if index not in roles.values()}
-    return unused - ABOUT_A_POINT - set(USUAL_NAMES["writer"])
+    used = {index for role, index in roles.items() if not role.startswith(UNKNOWN)}
+    harmless = ABOUT_A_POINT | set(USUAL_NAMES["writer"])
+    return [i for i, name in enumerate(names) if i not in used and plain(name) not in harmless]
 
 
 def checked_roles(names: Sequence[str], options: ReadOptions, file: SourceFile) -> dict[str, int]:
@@ -95,25 +97,26 @@ def checked_roles(names: Sequence[str], options: ReadOptions, file: SourceFile) 
             remedy="Name the column of strokes with --column drawing=NAME.",
             setting="data.columns.drawing",
         )
-    # Points with no key are one drawing, and with no stroke column one stroke. That holds only if
-    # no column that we don't know might say otherwise.
-    if "drawing" not in roles and unknown_columns(names, roles):
-        for role in ("key", "stroke"):
-            if role not in roles:
-                raise missing_point_column(role, names, file)
     for index in roles.values():
         if present[index] and present.count(present[index]) > 1:
             raise InputError(f"{file} has two columns named {names[index]!r}. Remove one.")
+    if "drawing" not in roles and not {"key", "stroke"} <= roles.keys():
+        # Such points are one drawing only if these columns never change, so they are read too.
+        roles |= {f"{UNKNOWN}{index}": index for index in unknown_columns(names, roles)}
     return roles
 
 
-def missing_point_column(role: str, names: Sequence[str], file: SourceFile) -> UnknownColumns:
+def missing_point_column(
+    role: str, names: Sequence[str], roles: dict[str, int], file: SourceFile
+) -> UnknownColumns:
     """Return the error for a table of points that needs a `key` or a `stroke` column."""
+    unknown = [names[index] for index in unknown_columns(names, roles)]
+    hint = f" If {listed(unknown)} doesn't say so, remove it from the file." if unknown else ""
     return UnknownColumns(
         f"{file} has one row for each point, but no column says which "
         f"{'drawing' if role == 'key' else 'stroke'} a point is in. "
         f"Its columns are {listed(names, most=12)}.",
         names,
-        remedy=f"Name it with --column {role}=NAME.",
+        remedy=f"Name it with --column {role}=NAME.{hint}",
         setting=f"data.columns.{role}",
     )

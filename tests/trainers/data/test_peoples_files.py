@@ -83,6 +83,18 @@ def test_a_key_with_two_labels_is_refused_and_a_label_given_once_holds(tmp_path)
     assert strokes_in(write(tmp_path / "a.csv", rows)) == [[[[1, 3, 5], [2, 4, 6]]]]
 
 
+def test_points_sort_by_times_in_any_spelling_that_leaves_no_doubt(tmp_path):
+    def table(later, earlier, stroke="0"):
+        rows = f"id,stroke,time,x,y\n1,{stroke},{later},3,4\n1,0,{earlier},1,2\n"
+        return write(tmp_path / "a.csv", rows)
+
+    for date in ("01/02/2024", "1.2.2024", "1 Feb 2024"):
+        file = table(f"{date} 12:00:01.5", f"{date} 12:00:00", stroke="\N{FULLWIDTH DIGIT ZERO}")
+        assert strokes_in(file) == [[[[1, 3], [2, 4]]]]
+    assert failure_of(table("01/02/2024 12:00", "02/01/2024 12:00")).code == "bad_input"
+    assert problems_in(table("second", "first")) == [Problem.NO_PLACE]
+
+
 def test_two_writers_may_use_one_key(tmp_path):
     rows = "user,id,stroke,x,y\nann,1,0,1,2\nann,1,0,3,4\nbob,1,0,5,6\nbob,1,0,7,8\n"
     assert strokes_in(write(tmp_path / "a.csv", rows)) == [[[[1, 3], [2, 4]]], [[[5, 7], [6, 8]]]]
@@ -104,6 +116,8 @@ def test_numbered_points_are_one_drawing_unless_something_starts_again(index, tm
 def test_points_beside_a_column_that_may_mark_strokes_are_refused(tmp_path):
     file = write(tmp_path / "a.csv", "id,x,y,pen_up\n1,1,2,0\n1,3,4,1\n")
     assert failure_of(file).setting == "data.columns.stroke"
+    assert failure_of(write(file, "x,y,pen_up\n1,2,0\n3,4,1\n")).setting == "data.columns.key"
+    assert strokes_in(write(file, "x,y,note\n1,2,a\n3,4,a\n")) == [[[[1, 3], [2, 4]]]]
 
 
 @pytest.mark.parametrize("file", sorted((FILES / "one_stroke").iterdir()), ids=lambda f: f.name)

@@ -1,14 +1,17 @@
 """Tables with one row for each point. Points of a drawing may lie anywhere in the file."""
 
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trainers.data.columns import POINT_ROLES, missing_point_column, unknown_columns
+from trainers.data.arrays import from_arrow
+from trainers.data.columns import POINT_ROLES, UNKNOWN, missing_point_column, unknown_columns
 from trainers.data.formats.base import Fields, Reader
 from trainers.data.sources import SourceFile
 from trainers.data.spreadsheet import RUINED_KEY
@@ -106,18 +109,25 @@ class _Points:
             only_numbers_the_rows = 1 < len(drawings) == drawings.max() + 1
             if not only_numbers_the_rows:
                 if "stroke" not in self._cells:
-                    raise missing_point_column("stroke", self._table.names, self._table.file)
+                    raise self._missing("stroke")
                 return drawings
             del self._cells["key"]
-        if unknown_columns(self._table.names, self._table.roles) or not self._is_one_drawing():
-            raise missing_point_column("key", self._table.names, self._table.file)
+        if not self._is_one_drawing():
+            raise self._missing("key")
         return np.zeros(len(self._lines), np.int64)
+
+    def _missing(self, role: str) -> InputError:
+        return missing_point_column(role, self._table.names, self._table.roles, self._table.file)
 
     def _is_one_drawing(self) -> bool:
         """Whether nothing in a table without keys changes or restarts, as in a new drawing."""
-        for role in self._cells.keys() & {"label", "writer"}:
-            cells = self._cells[role]
-            if len(cells.filter(~_is_empty(cells)).unique()) > 1:
+        for index in unknown_columns(self._table.names, self._table.roles):
+            cells = self._cells.get(f"{UNKNOWN}{index}")
+            if cells is None or len(cells.unique()) > 1:
+                return False
+        if "writer" in self._cells:
+            writers = self._cells["writer"]
+            if len(writers.filter(~_is_empty(writers)).unique()) > 1:
                 return False
         stroke_steps = np.diff(self._strokes)
         if (stroke_steps < 0).any():
@@ -146,7 +156,7 @@ class _Points:
         if "label" not in self._cells:
             return np.full(len(self._lines), -1)
         is_absent = _is_empty(self._cells["label"]) | (self._problems != Problem.NONE)
-        return np.where(is_absent, -1, _codes(self._cells["label"]))
+        return np.where(is_absent, -1, _codes(_normalised(self._cells["label"], "NFC")))
 
     def _labelled_row(self, rows: np.ndarray) -> int:
         """Return the first of a drawing's rows that has a label. All that have one must agree."""
@@ -156,11 +166,14 @@ class _Points:
         first = labelled[0]
         others = labelled[self._label_codes[labelled] != self._label_codes[first]]
         if len(others):
+            has_key = "key" in self._cells
+            drawing = f"the key {self._text('key', first)!r}" if has_key else "the one drawing"
             raise InputError(
-                f"In {self._table.file}, the key {self._text('key', first)!r} has the label "
+                f"In {self._table.file}, {drawing} has the label "
                 f"{self._text('label', first)!r} in line {self._lines[first] + 1} and "
                 f"{self._text('label', others[0])!r} in line {self._lines[others[0]] + 1}. If "
-                "that is one drawing, give it one label. If it is two, give each its own key."
+                "that is one drawing, give it one label. If it is two, give each its own key.",
+                setting="data.columns.key",
             )
         return first
 
@@ -168,9 +181,9 @@ class _Points:
         return self._table.unescape(self._cells[role][row].as_py().decode(errors="replace"))
 
     def _sort_keys(self, role: str) -> np.ndarray:
-        """Return what to sort by: numbers, or times, or else the order in the file.
+        """Return what to sort by: numbers, times, or for named strokes the order in the file.
 
-        An empty cell gives NaN.
+        A cell that is empty, or unlike most others, gives NaN.
         """
         if role not in self._cells:
             return np.zeros(len(self._lines))
@@ -179,9 +192,33 @@ class _Points:
         if role == "order" and is_empty.all():
             return np.zeros(len(cells))
         keys = _numbers(cells)
-        if np.isnan(keys[~is_empty]).any():
-            keys = _ranks_of_times(cells) if role == "order" else _codes(cells)
+        if 2 * np.isnan(keys[~is_empty]).sum() > (~is_empty).sum():
+            keys = self._ranks_of_times() if role == "order" else _codes(cells)
         return np.where(is_empty, np.nan, keys)
+
+    def _ranks_of_times(self) -> np.ndarray:
+        """Rank the order column's times. A date like 01/02 must sort alike in both readings."""
+        import pandas as pd  # Slow to import, and no other format needs it.
+
+        texts = pd.Series(
+            [cell.decode(errors="replace") for cell in self._cells["order"].to_pylist()]
+        )
+        texts = texts.str.replace(r"^(?=\d+:\d\d)", "2000-01-01 ", regex=True)
+        parse = partial(pd.to_datetime, texts, errors="coerce", utc=True)
+        readings = [parse(format="ISO8601")]
+        if readings[0].isna().mean() > 0.5:
+            readings = [parse(format="mixed", dayfirst=dayfirst) for dayfirst in (True, False)]
+        ranks = [np.array(times.rank(method="dense"), float) for times in readings]
+
+        drawings = _codes(self._cells["key"]) if "key" in self._cells else np.zeros(len(texts))
+        orders = [np.lexsort([each, self._strokes, drawings]) for each in ranks]
+        if not np.array_equal(orders[0], orders[-1]):
+            raise InputError(
+                f"In {self._table.file}, times such as {self._text('order', 0)!r} put the points "
+                "in one order if the day comes first, and in another if the month does. Write "
+                "them as in 2024-02-01 12:00:00."
+            )
+        return ranks[0]
 
     def _copies(self, rows: np.ndarray) -> list[np.ndarray]:
         """Cut a drawing's rows where all of them begin again, as in a file appended twice."""
@@ -211,21 +248,20 @@ def _codes(cells: pa.Array) -> np.ndarray:
     return np.asarray(cells.dictionary_encode().indices, np.int64)
 
 
+def _normalised(cells: pa.Array, form: Literal["NFC", "NFKC"]) -> pa.Array:
+    """Return the cells in a Unicode normal form. Bytes that aren't UTF-8 stay as they are."""
+    if from_arrow(cells).data.max(initial=0) < 128:
+        return cells
+    encoded = cells.dictionary_encode()
+    texts = [cell.decode(errors="surrogateescape") for cell in encoded.dictionary.to_pylist()]
+    values = [unicodedata.normalize(form, text).encode(errors="surrogateescape") for text in texts]
+    return pa.array(values, cells.type).take(encoded.indices)
+
+
 def _numbers(cells: pa.Array) -> np.ndarray:
-    """Parse cells with a decimal point or comma. Any other gives NaN."""
+    """Parse cells with a decimal point or comma, also in full-width digits. Others give NaN."""
+    cells = _normalised(cells, "NFKC")
     is_number = pc.match_substring_regex(cells, _NUMBER)
     text = pc.if_else(is_number, cells, pa.scalar(b"nan", cells.type))
     text = pc.replace_substring_regex(pc.replace_substring(text, ",", "."), r"^\+", "")
     return np.array(text.cast(pa.large_string()).cast(pa.float64()))
-
-
-def _ranks_of_times(cells: pa.Array) -> np.ndarray:
-    """Rank ISO times. If some cell is none, all get the same rank."""
-    import pandas as pd  # Slow to import, and no other format needs it.
-
-    texts = pd.Series([cell.decode(errors="replace") for cell in cells.to_pylist()])
-    texts = texts.str.replace(r"^(?=\d+:\d\d)", "2000-01-01T", regex=True)
-    times = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True)
-    if times[~_is_empty(cells)].isna().any():
-        return np.zeros(len(cells))
-    return np.array(times.rank(method="dense"))
