@@ -47,6 +47,7 @@ class Reading(TypedDict, total=False):
     column: Mapping[str, str] | Sequence[str] | None
     stroke_layout: Literal["axes", "points"] | None
     text_encoding: str | None
+    max_bad_share: float | None
 
 
 class Selecting(Reading, total=False):
@@ -55,7 +56,6 @@ class Selecting(Reading, total=False):
     classes: str | Sequence[str] | None
     per_class: int | None
     recognized_only: bool
-    max_bad_share: float | None
 
 
 class Splitting(Selecting, total=False):

@@ -81,7 +81,11 @@ class Reading:
         str | None, _flag("Reading", "axes|points", "Strokes are (xs, ys), or lists of (x, y).")
     ] = None
     text_encoding: Annotated[
-        str | None, _flag("Reading", "NAME", "Of text files, if it isn't Unicode or Windows-1252.")
+        str | None, _flag("Reading", "NAME", "Of text files, if it isn't Unicode, as in cp1252.")
+    ] = None
+    max_bad_share: Annotated[
+        float | None,
+        _flag("Reading", "SHARE", "Fail above this share of bad rows (0.01; predict: 0.5)."),
     ] = None
 
 
@@ -103,10 +107,6 @@ class Selecting(Reading):
     recognized_only: Annotated[
         bool, _flag("Reading", None, "Keep drawings that the game recognized.", "--recognized-only")
     ] = False
-    max_bad_share: Annotated[
-        float | None,
-        _flag("Reading", "SHARE", "Fail above this share of bad rows in a file (0.01)."),
-    ] = None
 
 
 @dataclass

@@ -303,13 +303,21 @@ def _profile(result: results.ProfileResult) -> RenderableType:
 
 @view_of.register
 def _evaluation(result: results.Evaluation) -> RenderableType:
-    rows = {"Drawings": f"{result.drawings:,}", "Scores": metrics_line(result.metrics)}
+    trained_on = "unknown" if result.trained_on is None else f"{result.trained_on:,} of them"
+    rows = {
+        "Drawings": f"{result.drawings:,}",
+        "Trained on": trained_on,
+        "Scores": metrics_line(result.metrics),
+    }
     return facts({**rows, **weak_spots(result)})
 
 
 @view_of.register
 def _prediction(result: results.Prediction) -> RenderableType:
-    return f"Wrote guesses for {result.drawings:,} drawings to {result.out}."
+    text = f"Wrote guesses for {result.drawings:,} drawings to {result.out}."
+    if result.unreadable:
+        text += f" Made up: {result.unreadable:,}, which --json lists."
+    return text
 
 
 @view_of.register

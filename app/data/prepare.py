@@ -12,6 +12,7 @@ from trainers.data.fit_data import fit_manifest
 from trainers.data.manifest import REJECTED, Manifest, Report, is_dataset, read_manifest
 from trainers.data.options import ReadOptions
 from trainers.data.sources import find_files
+from trainers.data.split_names import SplitNames
 from trainers.data.survey import Survey, guess_drawings, survey
 from trainers.data.tasks import plan_tasks, read_on_threads
 from trainers.errors import InputError, listed
@@ -81,6 +82,15 @@ def count_drawings(data: Sequence[str], options: ReadOptions) -> int:
         each = min(options.per_class or DRAWINGS_PER_CLASS, DRAWINGS_PER_CLASS)
         count += each * len(resolve_classes(options.classes))
     return count
+
+
+def has_named_splits(data: Sequence[str]) -> bool:
+    """Whether some of DATA's files are named for a test or validation split."""
+    sources = [source for source in data if source not in builtin.NAMES]
+    if not sources or is_dataset(Location.of(sources[0])):
+        return False
+    files = find_files(sources)
+    return any(map(SplitNames(files, sources).of, files))
 
 
 def check_trainable(manifest: Manifest) -> None:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,10 @@ from trainers.config import Recovery, Resources
 from trainers.data.audit import Audit
 from trainers.data.categories import spelled_plainly
 from trainers.data.chunks import Chunk, read_in_order
-from trainers.data.manifest import SPLITS, Split
+from trainers.data.dataset import Dataset
+from trainers.data.manifest import SPLITS, Split, is_dataset
 from trainers.data.options import ReadOptions
+from trainers.data.overlap import count_trained_on
 from trainers.data.survey import survey
 from trainers.errors import InputError, SketchrayError, listed
 from trainers.inference.predictor import classifier_card
@@ -40,8 +43,12 @@ class Scorer:
         cluster: Cluster,
         terminal: Terminal,
     ) -> None:
-        self._runs, self._best, self._flip, self._resources = runs, best, flip, resources
-        self._cluster, self._terminal = cluster, terminal
+        self._runs = runs
+        self._best = best
+        self._flip = flip
+        self._resources = resources
+        self._cluster = cluster
+        self._terminal = terminal
         self.classes = classifier_card(runs[0]).classes
         for run in runs[1:]:
             if classifier_card(run).classes != self.classes:
@@ -55,51 +62,77 @@ class Scorer:
     def evaluate(
         self, data: Sequence[str], options: ReadOptions, split: Split | None, storage: Location
     ) -> dict[str, Any]:
+        """Return `scores.report` for one split or all drawings, with `trained_on` added."""
         require_shared_storage(self._cluster, storage)
+        if split is None and prepare.has_named_splits(data):
+            options = options.model_copy(update={"split_by_name": False})  # to score every file
         location, manifest = prepare.obtain(data, options, storage, self._cluster, self._terminal)
-        numbers = {spelled_plainly(name): number for number, name in enumerate(self.classes)}
-        numbers |= {name: number for number, name in enumerate(self.classes)}
-        names = [
-            name if name in numbers else spelled_plainly(name) for name in manifest["class_names"]
-        ]
-        if unknown := [name for name in names if name not in numbers]:
-            raise InputError(
-                f"The model doesn't know {listed(unknown)}. It knows {listed(self.classes)}. Keep "
-                "to known classes with --classes."
-            )
-        if split != "validation" and any(r.record.dataset_id == manifest["id"] for r in self._runs):
-            self._terminal.warn(
-                "The model was trained on most of these drawings. --split validation leaves "
-                "those out."
-            )
+        classes = self._model_classes(manifest["class_names"])
         sizes = {name: manifest["splits"][name] for name in SPLITS if split in (None, name)}
-        if not (total := sum(sizes.values())):
+        total = sum(sizes.values())
+        if not total:
             raise InputError(f"The {split} split of this data is empty. Leave out --split.")
+        trained_on = self._count_trained_on(location, list(sizes))
+        if trained_on:
+            self._terminal.warn(
+                f"{trained_on:,} of these {total:,} drawings were in the model's training data, so "
+                "the scores flatter it. Score other files, or its own with --split validation."
+            )
 
         models, workers = self._place(total)
-        judge = Judge(models, location, manifest["id"], np.array([numbers[name] for name in names]))
+        judge = Judge(models, location, manifest["id"], classes)
         results: Iterable[np.ndarray] = map(judge, row_ranges(sizes))
         if workers:
             from trainers.inference.pipeline import evaluate  # Ray must wait for `Cluster`.
 
             results = evaluate(judge, row_ranges(sizes), workers)
-        judged, done = [], 0
+        judged = []
+        done = 0
         with self._terminal.progress("Evaluating") as update:
             for rows in results:
                 judged.append(rows)
                 done += len(rows)
                 update(f"{done:,} drawings", done / total)
-        return scores.report(np.concatenate(judged), self.classes)
+        return scores.report(np.concatenate(judged), self.classes) | {"trained_on": trained_on}
+
+    def _model_classes(self, class_names: list[str]) -> np.ndarray:
+        """Return the model's number for each class of the data."""
+        numbers = {spelled_plainly(name): number for number, name in enumerate(self.classes)}
+        numbers |= {name: number for number, name in enumerate(self.classes)}
+        names = [name if name in numbers else spelled_plainly(name) for name in class_names]
+        if unknown := [name for name in names if name not in numbers]:
+            raise InputError(
+                f"The model doesn't know {listed(unknown)}. It knows {listed(self.classes)}. Keep "
+                "to known classes with --classes."
+            )
+        return np.array([numbers[name] for name in names])
+
+    def _count_trained_on(self, scored: Location, splits: list[Split]) -> int | None:
+        """Return how many of the drawings any of the models was trained on, if that can be told."""
+        datasets = {}
+        for run in chain.from_iterable(map(_with_ancestors, self._runs)):
+            location = run.find_dataset()
+            if location is None:
+                self._terminal.warn(
+                    f"The dataset of {run.name!r} is gone, so there is no telling whether the "
+                    "model was trained on these drawings."
+                )
+                return None
+            datasets[run.record.dataset_id] = location
+        with self._terminal.progress("Comparing with the training data"):
+            return count_trained_on(Dataset(scored), splits, map(Dataset, datasets.values()))
 
     def predict(
         self, sources: Sequence[str], options: ReadOptions, submission: Submission
     ) -> dict[str, Any]:
+        """Write the submission. Returns its counts, and the rows whose guess is made up."""
         found = survey(sources, options, "predict")
         for file in submission.files:
             file.check_against(found)
             file.check_outside(self._runs)
         require_visible(self._cluster, prepare.first_files(found))
         audit = Audit(found)
+        made_up: list[dict[str, Any]] = []
         with submission.writing(self.classes) as add:
             models, workers = self._place(found.expected_drawings())
             guesser = Guesser(models, submission.needs_probabilities)
@@ -108,24 +141,32 @@ class Scorer:
                 from trainers.inference.pipeline import predict
 
                 chunks = predict(guesser, found, workers)
-            for chunk in audit.watch(
-                prepare.with_progress(chunks, found, "Predicting", self._terminal)
-            ):
+            chunks = prepare.with_progress(chunks, found, "Predicting", self._terminal)
+            rows = 0
+            for chunk in audit.watch(chunks):
+                keys = chunk.table["key"].to_pylist()
+                # The audit has just listed this chunk's bad rows, as far as it has room.
+                bad = np.flatnonzero(chunk.column("problem")).tolist()
+                for row, bad_row in zip(bad, audit.bad_rows[len(made_up) :], strict=False):
+                    made_up.append({"row": rows + row, "key": keys[row], **bad_row._asdict()})
+                rows += len(keys)
                 guesses = chunk.table["guesses"].combine_chunks()
                 values = guesses.flatten().to_numpy().reshape(-1, guesses.type.list_size)
-                add(chunk.table["key"].to_pylist(), values)
+                add(keys, values)
         self._warn(found.skipped, audit, submission.keyless)
         return {
             "out": str(submission.out),
             "drawings": submission.rows,
             "unreadable": audit.rejected,
             "ruined_keys": audit.ruined_keys,
-            "bad_rows": [row._asdict() for row in audit.bad_rows],
+            "bad_rows": made_up,
         }
 
     def _place(self, drawings: int) -> tuple[Models, int]:
-        """The models, and how many actors get them. With 0, this process does the work."""
-        cluster, sizing, asked = self._cluster, self._sizing, self._resources
+        """Return the models, and how many actors get them. With 0, this process does the work."""
+        cluster = self._cluster
+        sizing = self._sizing
+        asked = self._resources
         insists = asked.workers or asked.gpus_per_worker or asked.accelerator_type
         insists = insists or isinstance(asked.gpus, list)
         models = Models(self._runs, self._best, self._flip, asked, sizing.cpus, sizing.gpus)
@@ -160,8 +201,17 @@ class Scorer:
                 "Kaggle will refuse this file. Predict from the original instead."
             )
         if audit.rejected:
-            warn(
-                f"{audit.rejected:,} row(s) couldn't be read, and got the first classes as a guess:"
-            )
+            warn(f"{audit.rejected:,} row(s) couldn't be read, so their guesses are made up:")
             for row in audit.bad_rows[:5]:
                 warn(f"  {row}")
+
+
+def _with_ancestors(run: Run) -> list[Run]:
+    """Return the run, and the runs that it was fine-tuned from as far as they are still stored."""
+    runs = [run]
+    while name := getattr(runs[-1].record.config, "init_from", None):
+        parent = Run.named(run.storage, name)
+        if parent in runs or not parent.is_created() or not is_dataset(parent.dataset):
+            break
+        runs.append(parent)
+    return runs

@@ -199,7 +199,13 @@ class EvaluateRequest(ScoringRequest):
 
 
 class PredictRequest(ScoringRequest):
-    takes = ("resources.", "data.columns.", "data.stroke_layout", "data.text_encoding")
+    takes = (
+        "resources.",
+        "data.columns.",
+        "data.stroke_layout",
+        "data.text_encoding",
+        "data.max_bad_share",
+    )
 
     out: str
     probabilities: str | None = None

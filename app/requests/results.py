@@ -152,6 +152,7 @@ class Evaluation(Result):
     metrics: dict[str, float]
     per_class: dict[str, dict[str, int | float]]
     confusions: list[dict[str, str | int]]
+    trained_on: int | None  # how many of the drawings; None if the run's dataset is gone
 
 
 class Prediction(Result):
@@ -159,7 +160,7 @@ class Prediction(Result):
     drawings: int
     unreadable: int
     ruined_keys: int
-    bad_rows: list[dict[str, Any]]
+    bad_rows: list[dict[str, Any]]  # row, key, file, line and reason. Their guesses are made up.
 
 
 class Exported(Result):

@@ -49,6 +49,9 @@ def page() -> None:
     st.subheader("What was left out", anchor=False)
     for reason in manifest["skipped"]:
         notice(f"Skipped: {reason}", "warning")
+    if conflicts := manifest.get("label_conflicts"):
+        notice(f"Duplicates with another label than the first: {conflicts:,}.", "warning")
+        st.dataframe(manifest["conflicting_rows"], hide_index=True)
     if manifest["rejected"]:
         st.dataframe(
             pd.DataFrame(read_bad_rows(place)).rename(columns=str.capitalize), hide_index=True

@@ -83,7 +83,7 @@ def _predict(run: Run) -> None:
         jobs.start(slot, request)
     if isinstance(result := jobs.outcome(slot), Prediction):
         faults = {
-            "couldn't be read": result.unreadable,
+            "couldn't be read, so their guesses are made up": result.unreadable,
             "have keys that a spreadsheet ruined": result.ruined_keys,
         }
         said = [f"{count:,} {fault}." for fault, count in faults.items() if count]
@@ -91,6 +91,8 @@ def _predict(run: Run) -> None:
             " ".join([f"Guessed {result.drawings:,} drawings.", *said]),
             "warning" if said else "good",
         )
+        if result.bad_rows:
+            st.dataframe(result.bad_rows, hide_index=True)
     for about, file in predictions.submissions(run)[:5]:
         quiet(about)
         st.download_button(

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ..options import Common, Selecting, Splitting
+from ..options import Assignments, Common, Selecting, Splitting
 
 Sources = Annotated[
     list[str], typer.Argument(metavar="SOURCE", help="Files, folders, globs or URIs.")
@@ -34,6 +34,7 @@ class Inspect:
     sources: Sources
     selecting: Selecting
     common: Common
+    set: Assignments = None
 
 
 @dataclass(kw_only=True)
@@ -47,6 +48,7 @@ class Convert:
     ]
     selecting: Selecting
     common: Common
+    set: Assignments = None
 
 
 @dataclass(kw_only=True)
@@ -57,3 +59,4 @@ class Prepare:
     out: Annotated[str, typer.Option(metavar="DATASET", help="A new folder or URI.")]
     splitting: Splitting
     common: Common
+    set: Assignments = None
