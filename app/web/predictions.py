@@ -30,6 +30,8 @@ def submissions(run: Run) -> list[tuple[str, Location]]:
     """Newest first, each with a sentence about it."""
     card, found = run.model.card(), []
     for folder in reversed(run.predictions.children()):
+        if not folder.name.isdigit():  # A file of the user's may lie here.
+            continue
         if (about := Prediction.find(folder / ABOUT)) and (folder / SUBMISSION).is_file():
             older = "" if card and card.file_sha256 == about.file_sha256 else ", not the latest"
             text = f"For {about.input}, from the weights of step {about.step:,}{older}."
