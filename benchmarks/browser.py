@@ -21,7 +21,7 @@ def is_listening(port: int) -> bool:
 
 @contextmanager
 def served(storage: object, port: int = 8599) -> Iterator[str]:
-    with sketchray("dashboard", "--storage", storage, "--port", port) as server:
+    with sketchray("dashboard", "--storage", storage, "--port", port, "--no-token") as server:
         try:
             while not is_listening(port) and server.poll() is None:
                 time.sleep(0.1)

@@ -16,7 +16,8 @@ def stop_or_resume(run: Run, summary: Summary, can_go_on: bool = True) -> None:
     """`can_go_on` is whether a longer budget would mean anything once it has finished."""
     if summary.is_live:
         asked = run.last_attempt().requested_ending() == "stopped"
-        if st.button("Stopping" if asked else "Stop", icon=":material/stop:", disabled=asked):
+        key = f"stop-{run.folder}-{summary.created}"
+        if st.button("Stopping" if asked else "Stop", key, icon=":material/stop:", disabled=asked):
             run.last_attempt().request_stop()
             st.rerun()
     elif not summary.has_diverged and (can_go_on or summary.status != "finished"):
@@ -45,7 +46,10 @@ def _resume_form(run: Run, summary: Summary) -> None:
         if isinstance(k, str) and k.startswith(prefix)
     }
     request = guarded(_checked_request, "info")(run, fields)
-    if st.button("Resume now", type="primary", disabled=not request) and request:
+    if (
+        st.button("Resume now", f"confirm-{prefix}", type="primary", disabled=not request)
+        and request
+    ):
         jobs.start(_resuming(run, summary), request)
         st.rerun()
 
@@ -63,9 +67,12 @@ def resuming(run: Run, summary: Summary) -> None:
 
 
 def delete(run: Run, summary: Summary, page: str, what: str) -> None:
-    with st.popover("Delete", icon=":material/delete:", disabled=summary.is_live):
+    # The keys bind the question and its answer to this very run. Without them, a second click would
+    # answer for whichever run has taken its place on the page.
+    key = f"delete-{run.folder}-{summary.created}"
+    with st.popover("Delete", icon=":material/delete:", disabled=summary.is_live, key=key):
         quiet(f"This removes {run.name}, with {what}. It can't be undone.")
-        if st.button("Delete for good", type="primary"):
+        if st.button("Delete for good", f"{key}-confirm", type="primary"):
             manage.delete_folders(manage.with_trials(run))
             go(page)
 

@@ -1,52 +1,37 @@
-"""Show nothing to a visitor who must prove who they are and hasn't."""
+"""The sign-in page of `st.login`. A token or a password is asked for earlier, by door.py."""
 
-import threading
-import time
+import os
 
 import streamlit as st
 
 from app.cli import dashboard_server
+from dashboard.door import LoginDoor
 from dashboard.frame import heading, notice
-
-_ONE_GUESS_AT_A_TIME = threading.Lock()
+from trainers.errors import InputError
 
 
 def admits() -> bool:
-    guard = _guard()
-    if guard == "login" and st.user.is_logged_in:
-        return _refusal() is None
-    return guard == "none" or st.session_state.get("admitted", False)
+    """Whether this visitor may see the pages."""
+    guard = os.environ.get(dashboard_server.GUARD)
+    if guard is None:  # Under a bare `streamlit run`, there is no door.
+        raise InputError("Start the dashboard with `sketchray dashboard`.")
+    if guard != "login":
+        return True
+    if not st.user.is_logged_in or _refusal():
+        return False
+    LoginDoor.admit(st.context.cookies)
+    return True
 
 
 def ask() -> None:
-    with st.columns([1, 1.2, 1])[1].container(border=True):
+    _, middle, _ = st.columns([1, 1.2, 1])
+    with middle.container(border=True):
         heading("Sketchray", "Sign in to launch and watch runs.")
-        if _guard() == "password":
-            _ask_for_password()
-        else:
-            _ask_for_login()
-
-
-def _guard() -> str:
-    return dashboard_server.guard(st.get_option("server.address"))
-
-
-def _ask_for_password() -> None:
-    with st.form("password", border=False):
-        attempt = st.text_input("Password", type="password")
-        if not st.form_submit_button("Sign in", type="primary"):
-            return
-    with _ONE_GUESS_AT_A_TIME:
-        if not dashboard_server.is_password(attempt):
-            time.sleep(1)
-            notice("That is not the password.", "error")
-            return
-    st.session_state["admitted"] = True
-    st.rerun()
+        _ask_for_login()
 
 
 def _refusal() -> str | None:
-    """Why the visitor who has signed in may not enter."""
+    """Return why the visitor who has signed in may not enter."""
     email = str(st.user.get("email") or "")
     if st.user.get("email_verified") is False:
         return f"{email} is not verified."
@@ -60,6 +45,7 @@ def _ask_for_login() -> None:
         notice(refusal, "error")
         st.button("Sign out", on_click=st.logout)
     else:
-        for name in (providers := dashboard_server.login_providers()):
+        providers = dashboard_server.login_providers()
+        for name in providers:
             label = f"Sign in with {name or 'the default'}" if len(providers) > 1 else "Sign in"
             st.button(label, on_click=st.login, args=[name], type="primary")

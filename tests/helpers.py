@@ -90,6 +90,10 @@ class Command:
     def __exit__(self, *_):
         self.kill()
 
+    def said(self):
+        """Its standard error so far."""
+        return os.pread(self._err.fileno(), 1 << 20, 0).decode(errors="replace")
+
     def processes(self):
         found = []
         for process in psutil.process_iter():

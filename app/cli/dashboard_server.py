@@ -1,7 +1,7 @@
 """Start the dashboard's server, and decide who may use it."""
 
-import hmac
 import os
+import secrets
 import socket
 import sys
 from collections.abc import Mapping
@@ -16,8 +16,12 @@ from ..cluster.address import Address, is_loopback
 from ..console.terminal import Terminal
 from ..jobs.connection import remote_api
 
-PASSWORD, USERS = "SKETCHRAY_DASHBOARD_PASSWORD", "SKETCHRAY_DASHBOARD_USERS"
+PASSWORD = "SKETCHRAY_DASHBOARD_PASSWORD"
+USERS = "SKETCHRAY_DASHBOARD_USERS"
+# `serve` sets these for the pages.
 ADDRESS = "SKETCHRAY_DASHBOARD_CLUSTER"
+GUARD = "SKETCHRAY_DASHBOARD_GUARD"
+TOKEN = "SKETCHRAY_DASHBOARD_TOKEN"
 _LOOK = {
     "theme.baseRadius": "0.6rem",
     "theme.baseFontSize": "15",
@@ -32,8 +36,8 @@ _LOOK = {
 }
 
 
-def guard(host: str | None) -> Literal["none", "password", "login"]:
-    """How visitors prove who they are. It is an error if they must and can't."""
+def guard(host: str, no_token: bool = False) -> Literal["none", "token", "password", "login"]:
+    """Return how visitors prove who they are. It is an error if they must and can't."""
     if os.environ.get(PASSWORD):
         return "password"
     if os.environ.get(USERS):
@@ -49,19 +53,23 @@ def guard(host: str | None) -> Literal["none", "password", "login"]:
             f"{PASSWORD}, or `st.login` with the allowed e-mail addresses in {USERS}. Or start it "
             "with `sketchray dashboard` alone, and reach it through an SSH tunnel."
         )
-    return "none"
-
-
-def is_password(attempt: str) -> bool:
-    return hmac.compare_digest(attempt.encode(), os.environ[PASSWORD].encode())
+    return "none" if no_token else "token"
 
 
 def is_user(email: str) -> bool:
     return bool(email) and email.lower() in os.environ[USERS].lower().replace(" ", "").split(",")
 
 
-def serve(host: str, port: int, storage: Location, address: Address, terminal: Terminal) -> None:
-    is_open = guard(host) == "none"
+def serve(
+    host: str,
+    port: int,
+    storage: Location,
+    address: Address,
+    terminal: Terminal,
+    no_token: bool = False,
+) -> None:
+    """Print the dashboard's address, and serve it until the process is told to end."""
+    kind = guard(host, no_token)
     remote_api(address)
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -71,7 +79,11 @@ def serve(host: str, port: int, storage: Location, address: Address, terminal: T
             f"Can't listen on {host}, port {port}: {os.strerror(error.errno or 0)}. Choose another "
             "--port."
         ) from error
-    os.environ.update({"SKETCHRAY_STORAGE": storage.uri, ADDRESS: address.text})
+    os.environ.update({"SKETCHRAY_STORAGE": storage.uri, ADDRESS: address.text, GUARD: kind})
+    url = f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
+    if kind == "token":
+        os.environ[TOKEN] = secrets.token_hex(16)
+        url += f"?token={os.environ[TOKEN]}"
     options = _LOOK | {
         "server.address": host,
         "server.port": str(port),
@@ -87,16 +99,16 @@ def serve(host: str, port: int, storage: Location, address: Address, terminal: T
         "runner.postScriptGC": "false",  # With TensorFlow loaded, it delays each guess by 0.3 s.
     }
     flags = [f"--{name}={value}" for name, value in options.items()]
-    # With no login, a web page could otherwise reach it by pointing a name of its own at loopback.
-    flags += [f"--server.allowedHosts={name}" for name in {host, "localhost"} if is_open]
+    if kind == "none":  # A web page could reach it by pointing a name of its own at loopback.
+        flags += [f"--server.allowedHosts={name}" for name in {host, "localhost"}]
 
     from streamlit.web import cli
 
     keep_streamlit_off_the_network()
     keep_the_keras_session()
     sys.path.insert(0, str(own_code.ROOT))  # The pages import `app`, and a user may have one too.
-    terminal.note(f"The dashboard is at http://{host}:{port}. Ending it stops no run.", "bold")
-    cli.main(["run", str(own_code.ROOT / "dashboard/main.py"), *flags], standalone_mode=False)
+    terminal.note(f"The dashboard is at this address. Ending it stops no run.\n{url}", "bold")
+    cli.main(["run", str(own_code.ROOT / "dashboard/asgi.py"), *flags], standalone_mode=False)
 
 
 def keep_streamlit_off_the_network() -> None:

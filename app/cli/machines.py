@@ -161,6 +161,9 @@ def dashboard(
     host: Annotated[
         str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a password or a login.")
     ] = "127.0.0.1",
+    no_token: Annotated[
+        bool, typer.Option("--no-token", help="Ask for no token, as behind your own sign-in.")
+    ] = False,
 ) -> Printout:
     """Launch, watch and try models in the browser."""
     from trainers.extras import require_extra
@@ -168,5 +171,5 @@ def dashboard(
     from .dashboard_server import serve
 
     require_extra("dashboard", "The dashboard", "streamlit")
-    serve(host, port, common.location, common.cluster_address, common.terminal)
+    serve(host, port, common.location, common.cluster_address, common.terminal, no_token)
     return Printout({"url": f"http://{host}:{port}"}, None)

@@ -33,9 +33,10 @@ def _head_buttons(api: JobsApi) -> None:
     with st.popover("Token", icon=":material/key:"):
         quiet("Ray's dashboard asks for this.")
         st.code(api.token, None, wrap_lines=True)
-    with st.popover("End the head", icon=":material/power_settings_new:"):
+    key = f"end-{hash(api)}"  # A click that was meant for one head never ends the next.
+    with st.popover("End the head", icon=":material/power_settings_new:", key=key):
         quiet("Its runs save and stop first. You can resume them later.")
-        if st.button("End it now", type="primary"):
+        if st.button("End it now", f"{key}-confirm", type="primary"):
             with st.spinner("Ending"):
                 local_head.end()
             st.rerun()

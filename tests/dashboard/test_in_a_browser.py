@@ -1,6 +1,5 @@
 """A newcomer's way through the dashboard, in Chromium, with a real head and real runs."""
 
-import os
 import re
 import shutil
 import zipfile
@@ -28,8 +27,9 @@ STAR = [(0.5 + 0.4 * np.sin(a), 0.5 - 0.4 * np.cos(a)) for a in np.arange(6) * 0
 
 
 @contextmanager
-def served(*flags, port=None, **options):
+def served(*flags, port=None, token=False, **options):
     """Gives the URL and the command. Whatever it has started is killed at the end."""
+    flags += () if token else ("--no-token",)
     port = port or free_port()
     with Command("dashboard", "--port", port, *flags, **options) as command:
         command.wait_for(lambda: is_listening(port))
@@ -187,24 +187,6 @@ def test_an_upload_with_other_columns_a_clone_while_it_runs_and_a_longer_budget(
             lambda: (first.summary().attempt, first.summary().status) == (2, "finished"), 120
         )
         assert first.summary().step > steps and first.config().price == 0.35
-
-
-def test_a_password_guards_every_page(storage):
-    with (
-        served(env={"SKETCHRAY_DASHBOARD_PASSWORD": "sesame"}) as (url, server),
-        chromium() as page,
-    ):
-        (line,) = [line for line in os.popen("ss -ltnpH") if f"pid={server.process.pid}," in line]
-        assert line.split()[3] == url.removeprefix("http://")
-        page.goto(f"{url}/runs")
-        for attempt, answer in {
-            "guess": "That is not the password",
-            "sesame": "no runs yet",
-        }.items():
-            expect(page.get_by_text("no runs yet")).to_have_count(0)
-            page.get_by_role("textbox", name="Password").fill(attempt)
-            click(page, "Sign in")
-            expect(page.get_by_text(answer)).to_be_visible()
 
 
 def test_with_no_password_it_answers_only_to_its_own_names(storage, tmp_path):

@@ -74,3 +74,7 @@ def test_a_named_provider_admits_only_the_listed_whose_address_is_verified(tmp_p
                 page.goto(url)
                 click(page, "Sign in")
                 expect(page.get_by_text(answer)).to_be_visible(timeout=30_000)
+                is_admitted = name == "ann" and is_verified
+                assert page.request.get(f"{url}/media/a.zip").status == (
+                    404 if is_admitted else 403
+                )

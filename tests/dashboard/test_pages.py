@@ -8,9 +8,8 @@ from app.web import predictions
 from app.web.workspace import Workspace
 from benchmarks.made_up_runs import make_up
 from tests.dashboard.pages import enabled, html, links, visit
-from tests.helpers import as_csv, free_port, kaggle_rows, prepare, refusal, write
+from tests.helpers import as_csv, call, free_port, kaggle_rows, prepare, refusal, write
 from trainers.config import Config
-from trainers.errors import InputError
 from trainers.runs.profile import Profile, Setup, profile_run
 from trainers.runs.records import Summary, ValidationReport
 from trainers.runs.series import SeriesWriter
@@ -125,8 +124,11 @@ def test_compare_lists_only_the_keys_that_differ(storage):
 
 def test_any_address_but_loopback_needs_a_password_or_a_login(monkeypatch):
     assert "needs a password" in refusal("dashboard", "--host", "0.0.0.0")
-    with pytest.raises(InputError, match="every interface"):  # as under a bare `streamlit run`
-        dashboard_server.guard(None)
+    assert call("dashboard", "--host", "0.0.0.0", "--no-token").status == 2
+    assert [dashboard_server.guard("::1", no_token) for no_token in (False, True)] == [
+        "token",
+        "none",
+    ]
     monkeypatch.setenv(dashboard_server.USERS, "a@example.org, B@example.org")
     assert "[auth]" in refusal("dashboard", "--host", "0.0.0.0")
     assert [dashboard_server.is_user(who) for who in ("b@example.org", "c@example.org", "")] == [

@@ -1,0 +1,80 @@
+"""Who is served, and what a click removes, against a real server and Chromium."""
+
+import re
+import shutil
+
+import pytest
+import requests
+from playwright.sync_api import expect
+
+from benchmarks.browser import chromium
+from tests.dashboard.test_in_a_browser import click, served
+from tests.trainers.runs.test_run import new_run as blank_run
+from trainers.runs.records import Summary
+from trainers.runs.sweep import Search, Sweep
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium"),
+]
+
+
+def socket_status(url):
+    headers = {
+        "Connection": "Upgrade",
+        "Upgrade": "websocket",
+        "Sec-WebSocket-Version": "13",
+        "Sec-WebSocket-Key": "A" * 22 + "==",
+    }
+    with requests.get(f"{url}/_stcore/stream", headers=headers, stream=True) as response:
+        return response.status_code
+
+
+def test_the_printed_token_lets_in_and_a_double_click_deletes_one_sweep(storage):
+    record = blank_run(storage, status="finished").record
+    for name in ("a", "b", "c"):
+        sweep = Sweep.named(storage, name)
+        sweep.run.create(record)
+        sweep.run.save_summary(Summary(name=name, status="finished", created=record.created))
+        sweep.save_search(Search(space={}, trials=1))
+
+    with served(token=True) as (url, server), chromium() as page:
+        address = server.wait_for(lambda: re.search(r"http://\S+", server.said()))[0]
+        refused = [requests.get(each).status_code for each in (url, f"{url}/?token=guess")]
+        assert [*refused, socket_status(url)] == [403] * 3
+        page.goto(address)
+        assert page.url == f"{url}/"
+
+        page.goto(f"{url}/sweeps?sweep=a")
+        click(page, "Delete")
+        confirm = page.get_by_role("button", name="Delete for good")
+        confirm.hover()
+        box = confirm.bounding_box()
+        spot = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+        page.mouse.dblclick(*spot)
+        page.wait_for_url(re.compile("sweep=[bc]"))
+        expect(page.get_by_text("Trials over")).to_be_visible()
+        expect(confirm).to_have_count(0)  # So even a slow second click hits nothing.
+        assert [sweep.run.name for sweep in Sweep.all(storage)] == ["b", "c"]
+
+
+def test_a_password_guards_every_page_and_every_download(storage):
+    blank_run(storage, status="finished").log.append(b"private\n" * 15_000)
+    with (
+        served(env={"SKETCHRAY_DASHBOARD_PASSWORD": "sésame"}) as (url, server),
+        chromium() as page,
+    ):
+        listening = [c.laddr for c in server.processes()[0].net_connections() if not c.raddr]
+        assert [f"http://{ip}:{port}" for ip, port in listening] == [url]
+        page.goto(f"{url}/runs?run=run")
+        for attempt, status in {"guess": 403, "sésame": 303}.items():
+            page.get_by_label("Password").fill(attempt)
+            with page.expect_response(lambda each: each.request.method == "POST") as answer:
+                click(page, "Sign in")
+            assert answer.value.status == status
+        page.get_by_role("tab", name="Log").click()
+        with page.expect_download() as download:
+            click(page, "Download all of it")
+        assert download.value.path().read_bytes().startswith(b"private")
+        assert page.request.get(download.value.url).status == 200
+        assert [requests.get(download.value.url).status_code, socket_status(url)] == [403, 403]
