@@ -49,3 +49,9 @@ def machine(monkeypatch):
     yield describe
     for name in names:
         (gpu_locks.LOCK_FOLDER / f"sketchray-{name}.lock").unlink(missing_ok=True)
+
+
+@pytest.fixture
+def scoring_here(monkeypatch):
+    """Lets a command score in this process, where TensorFlow's threads may be set already."""
+    monkeypatch.setattr("trainers.training.devices.set_up_devices", lambda *_: None)

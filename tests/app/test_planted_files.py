@@ -23,7 +23,7 @@ def files_below(top):
     return {path for path in top.rglob("*") if path.is_file()}
 
 
-def test_in_a_new_run_sweep_profile_and_export(storage, new_run, solo, doodles_csv):
+def test_in_a_new_run_sweep_profile_and_export(storage, new_run, solo, doodles_csv, scoring_here):
     run = new_run("dense", budget__steps=8, checkpoint_every=1)
     solo.train(run, pause_after=3)
     planted = plant(storage.path, ("notes.txt", "submission.csv", "best.yaml", "mine.py"))

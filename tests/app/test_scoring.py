@@ -8,7 +8,7 @@ from tests.helpers import as_csv, call, contents, write
 
 
 @pytest.fixture
-def run(new_run, solo):
+def run(new_run, solo, scoring_here):
     solo.train(run := new_run("dense", budget__steps=1))
     return run
 
