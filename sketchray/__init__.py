@@ -16,8 +16,9 @@ if TYPE_CHECKING:
     from app.api.fit import fit
     from app.api.handles import Run
     from app.api.launch import open as open
-    from app.api.launch import runs, sweep, train
+    from app.api.launch import runs, train
     from app.api.profile import profile
+    from app.api.sweep import sweep
     from trainers.data import Batches
     from trainers.errors import InputError, RunFailed, SketchrayError
     from trainers.predictor import Predictor
@@ -35,8 +36,9 @@ _HOMES = {
     "Predictor": "trainers.predictor",
     "Run": "sketchray.app.api.handles",
     "profile": "sketchray.app.api.profile",
+    "sweep": "sketchray.app.api.sweep",
     "fit": "sketchray.app.api.fit",
-    **dict.fromkeys(("open", "runs", "sweep", "train"), "sketchray.app.api.launch"),
+    **dict.fromkeys(("open", "runs", "train"), "sketchray.app.api.launch"),
     **dict.fromkeys(("InputError", "RunFailed", "SketchrayError"), "trainers.errors"),
 }
 

@@ -16,10 +16,6 @@ R = TypeVar("R", bound=Result)
 Watcher = Callable[[Display], object]  # It returns something true to end the following.
 POLL_SECONDS = 0.02  # for the child's output, which costs one system call
 WATCHER_SECONDS = 0.25  # for a watcher, which may read from a bucket
-HIDE_THE_GPUS = (
-    " If this very process holds them, call `tf.config.set_visible_devices([], 'GPU')` before you "
-    "build the model."
-)
 
 
 class Call:
@@ -87,5 +83,4 @@ class Call:
 
 
 def error_from(failure: Failure, kind: type[SketchrayError]) -> SketchrayError:
-    remedy = failure.remedy + (HIDE_THE_GPUS if failure.code == "no_free_gpu" else "")
-    return kind(failure.cause, remedy=remedy, setting=failure.setting, code=failure.code)
+    return kind(failure.cause, remedy=failure.remedy, setting=failure.setting, code=failure.code)

@@ -185,6 +185,11 @@ class Run(_Controlled):
 
 class Sweep(_Controlled):
     @property
+    def space(self) -> dict[str, dict[str, list[Any]]]:
+        """How each value is chosen."""
+        return sweep.Sweep(self._run).search().space
+
+    @property
     def trials(self) -> pd.DataFrame:
         """The best first."""
         return pd.json_normalize(

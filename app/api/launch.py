@@ -1,8 +1,8 @@
-"""`train`, `sweep`, `open` and `runs`."""
+"""`train`, `open` and `runs`, and what the functions that start a run share."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import pandas as pd
 
@@ -12,13 +12,16 @@ from trainers.runs import run as stored_run
 from trainers.runs import sweep as stored_sweep
 from trainers.storage import Location, default_storage
 
-from ..requests.kinds import SweepRequest, TrainRequest
+from ..requests.kinds import TrainRequest
 from ..requests.settings import settings_from
 from ..runs import manage
 from ..runs.launch import new_name
 from .handles import Profile, Run, Sweep
-from .keywords import Path, Paths, TrainOptions, spelled_out
+from .keywords import Path, Paths, RunOptions, TrainOptions, spelled_out
 from .pickling import pickled_code
+
+if TYPE_CHECKING:
+    from trainers.training.fit.arguments import FitArguments
 
 Storage = Path | None
 
@@ -39,27 +42,6 @@ def train(
         run.callbacks = callbacks
     with code_as_files(keywords) as keywords:
         return run.launch(TrainRequest.of(data=data, **keywords), wait)
-
-
-@spelled_out
-def sweep(
-    data: Paths,
-    *,
-    space: Path | Mapping[str, Any] | None = None,
-    trials: int | None = None,
-    concurrency: int | None = None,
-    wait: bool = True,
-    verbose: bool = True,
-    **options: Unpack[TrainOptions],
-) -> Sweep:
-    """Do what `sketchray sweep` does. It takes what `train` takes, for each trial."""
-    keywords = with_name_and_storage(options, "sweep")
-    stored = stored_sweep.Sweep.named(keywords["storage"], keywords["name"]).run
-    with code_as_files(keywords) as keywords:
-        request = SweepRequest.of(
-            data=data, space=space, trials=trials, concurrency=concurrency, **keywords
-        )
-        return Sweep(stored, options.get("address"), verbose).launch(request, wait)
 
 
 def open(name: str, storage: Storage = None, address: str | None = None) -> Run | Sweep | Profile:
@@ -88,6 +70,28 @@ def with_name_and_storage(options: Mapping[str, Any], stem: str) -> dict[str, An
     """Return the options with those two chosen, since the caller must know where the run is."""
     storage = Location.of(options.get("storage") or default_storage())
     return {**options, "name": str(options.get("name") or new_name(stem)), "storage": storage}
+
+
+def take_keras_arguments(
+    function: str, arrays: Sequence[Any], keywords: dict[str, Any]
+) -> "FitArguments":
+    """Remove the arguments of Keras's `fit` from `keywords`, and return them."""
+    from trainers.training.fit.arguments import FitArguments
+
+    of_keras = {name: keywords.pop(name) for name in keywords.keys() & vars(FitArguments())}
+    of_strokes = TrainOptions.__annotations__.keys() - RunOptions.__annotations__.keys()
+    if unused := keywords.keys() & of_strokes:
+        raise TypeError(f"{function}() takes {min(unused)!r} only for stroke files.")
+    return FitArguments(*arrays, **of_keras)
+
+
+def refuse_keras_arguments(
+    function: str, arrays: Sequence[Any], options: Mapping[str, Any]
+) -> None:
+    if arrays or options.keys() - TrainOptions.__annotations__.keys():
+        raise TypeError(
+            f"{function}() takes the arguments of Keras's `fit` only for a Keras model."
+        )
 
 
 @contextmanager

@@ -8,8 +8,13 @@ from ..requests.kinds import ProfileRequest
 from ..requests.results import ProfileResult
 from .call import Call
 from .handles import Profile
-from .keywords import ProfileOptions, RunOptions, TrainOptions, spelled_out
-from .launch import code_as_files, with_name_and_storage
+from .keywords import ProfileOptions, spelled_out
+from .launch import (
+    code_as_files,
+    refuse_keras_arguments,
+    take_keras_arguments,
+    with_name_and_storage,
+)
 
 
 @spelled_out
@@ -35,23 +40,15 @@ def profile(
 
     keras = sys.modules.get("keras")
     if keras and isinstance(data, keras.Model):
-        from trainers.training.fit.arguments import FitArguments
-
         from .staging import StagedFit
 
-        of_keras = {key: keywords.pop(key) for key in keywords.keys() & vars(FitArguments())}
-        if (
-            others := keywords.keys()
-            & TrainOptions.__annotations__ - RunOptions.__annotations__.keys()
-        ):
-            raise TypeError(f"profile() takes no {min(others)!r} after a model.")
-        staged = StagedFit(data, FitArguments(*arrays, **of_keras), keywords)
+        arguments = take_keras_arguments("profile", arrays, keywords)
+        staged = StagedFit(data, arguments, keywords)
         with staged.stored(keywords["storage"]) as folder:
             try:
                 return measure(folder, keywords | {"recipe": staged.recipe})
             finally:
                 folder.delete()
-    if arrays or options.keys() - TrainOptions.__annotations__.keys():
-        raise TypeError("profile() takes the arguments of Keras's `fit` only after a model.")
+    refuse_keras_arguments("profile", arrays, options)
     with code_as_files(keywords) as keywords:
         return measure(data, keywords)

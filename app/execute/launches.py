@@ -50,9 +50,19 @@ def launch_for(request: TrainRequest, storage: Location, capacity: Capacity) -> 
 def sweep_launch(request: SweepRequest, storage: Location, capacity: Capacity) -> SweepLaunch:
     given = None if request.space is None else Space.read(request.space)
     recipe, config = _recipe_and_config(request, storage, capacity)
-    space = given or Space.around(config)
-    trials = space.trial_count(request.trials)
-    search = Search(space=space.keys, trials=trials, concurrency=request.concurrency)
+    if given:
+        space = given
+    elif isinstance(config, Config):
+        space = Space.around(config)
+    else:
+        raise InputError("A sweep of a Keras model needs a space.")
+    search = Search(
+        space=space.keys,
+        trials=space.trial_count(request.trials),
+        concurrency=request.concurrency,
+        metric=request.metric,
+        mode=request.mode,
+    )
     return SweepLaunch(_name(request), request.data, config, storage, search, recipe=recipe)
 
 

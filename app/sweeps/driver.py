@@ -6,8 +6,8 @@ from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import dataclass
 
-from trainers.config import Config
-from trainers.errors import Failure, InputError, StorageError
+from trainers.config import AnyConfig, Config
+from trainers.errors import Failure, InputError, StorageError, listed
 from trainers.models.source import copy_user_files, with_files_in
 from trainers.runs.records import Summary
 from trainers.runs.run import Attempt, Run
@@ -34,7 +34,10 @@ class SweepLaunch(Launch):
     search: Search
 
     def check(self, capacity: Capacity) -> Sizing:
-        Space(self.search.space).check(self.config)
+        if isinstance(
+            self.config, Config
+        ):  # The values of a `fit`'s space are for `build` to judge.
+            Space(self.search.space).check(self.config)
         return super().check(capacity)
 
     def check_name(self) -> None:
@@ -55,9 +58,11 @@ class SweepLaunch(Launch):
 
 
 def start(launch: SweepLaunch, cluster: Cluster, terminal: Terminal) -> Sweep:
-    sweep, config = Sweep.named(launch.storage, launch.name), launch.config
+    sweep = Sweep.named(launch.storage, launch.name)
+    config = launch.config
     launch.check(cluster.capacity)
-    variants = Space(launch.search.space).variants_of_code(config)
+    space = Space(launch.search.space)
+    variants = space.variants_of_code(config) if isinstance(config, Config) else []
     inputs = RunInputs.gather(launch.data, config, launch.storage, cluster, terminal, variants)
     inputs.create(sweep.run, config)
     for variant in variants:
@@ -79,7 +84,7 @@ def resume(
     _drive(sweep.run.claim_attempt(after, config, dataset), config, cluster, terminal)
 
 
-def size_trials(config: Config, capacity: Capacity) -> tuple[Sizing, list[Node]]:
+def size_trials(config: AnyConfig, capacity: Capacity) -> tuple[Sizing, list[Node]]:
     """By default a trial is one worker, with one GPU and its share of the CPUs, or with one CPU."""
     resources = config.resources
     everything = resources.model_copy(update={"workers": None})
@@ -90,51 +95,58 @@ def size_trials(config: Config, capacity: Capacity) -> tuple[Sizing, list[Node]]
     return size_workers(resources.model_copy(update=each), nodes), nodes
 
 
-def _drive(attempt: Attempt, config: Config, cluster: Cluster, terminal: Terminal) -> None:
-    sweep, heart = Sweep(attempt.run), Heartbeat(attempt, cluster.capture, terminal)
-    search, summary = sweep.search(), heart.summary
+def _drive(attempt: Attempt, config: AnyConfig, cluster: Cluster, terminal: Terminal) -> None:
+    """Run Tune on a thread, and keep the sweep's summary up to date until that ends."""
+    sweep = Sweep(attempt.run)
+    search = sweep.search()
+    heart = Heartbeat(attempt, cluster.capture, terminal)
     sizing, nodes = size_trials(config, cluster.capacity)
-    fits = max(1, sizing.room(nodes) // sizing.most)
-    concurrency = min(fits, search.concurrency or fits, search.trials)
+    room = max(1, sizing.room(nodes) // sizing.most)
+    concurrency = min(room, search.concurrency or room, search.trials)
     each = {"workers": (sizing.fewest, sizing.most), "cpus_per_worker": sizing.cpus}
     config = config.model_copy(update={"resources": config.resources.model_copy(update=each)})
     terminal.note(
         f"{counted(search.trials, 'trial')}, up to {concurrency} at a time, on "
         f"{sizing.describe(sizing.most)}."
     )
-
     slots = Slots(cluster, sizing, concurrency, config.recovery.queue_timeout)
 
     def tune() -> None:  # These import Ray, which must wait for `Cluster`.
-        from .trial import Setting
+        from .trial import SweepState
         from .tuner import run_trials
 
-        run_trials(Setting(attempt, config, nodes), slots, sizing.most)
+        run_trials(SweepState(attempt, config, nodes), slots, sizing.most)
 
+    announced = {standing.run.name for standing in sweep.standings() if standing.is_over}
+    summary = heart.summary
     with noting_signals(heart.signals), terminal.progress("Sweeping") as update:
-        tuning, announced = in_thread(tune), {s.run.name for s in sweep.standings() if s.is_over}
-        while len(heart.signals) < 2:
-            done = bool(wait([tuning], 2 * heart.pace.look).done)
+        tuning = in_thread(tune)
+        has_ended = False
+        while not has_ended and len(heart.signals) < 2:  # A second Ctrl-C won't wait.
+            has_ended = bool(wait([tuning], 2 * heart.pace.look).done)
             with suppress(StorageError):
                 if heart.stop_requested():
                     slots.close()
-                over = _absorb(summary, ranking := sweep.ranking(), search.trials)
-                running = sum(s.summary.is_live and s.run.is_created() for s in ranking)
-                summary.message = slots.update(search.trials - len(over), running)
-                summary.status = "queued" if summary.message else "running"
+                ranking = sweep.ranking()
+                over = _absorb(summary, ranking, search.trials)
+                running = sum(each.summary.is_live and each.run.is_created() for each in ranking)
+                waiting = slots.update(search.trials - len(over), running)
+                summary.set_status("queued" if waiting else "running", waiting)
                 summary.workers = running * sizing.most
-                _announce([s for s in over if s.run.name not in announced], terminal)
+                _announce([each for each in over if each.run.name not in announced], terminal)
                 announced |= {standing.run.name for standing in over}
-                best = f", best MAP@3 {summary.metrics['map3']:.3f}" if summary.metrics else ""
-                count = f"{len(over)} of {search.trials} trials{best}"
-                update(summary.message or count, summary.progress)
+                update(waiting or _progress_line(len(over), search, summary), summary.progress)
             heart.publish()
-            if done:
-                break
         slots.close()
         error = tuning.exception() if tuning.done() else None
         failure = Failure("run_failed", f"Ray Tune failed: {error}") if error else slots.failure
         _conclude(sweep, heart, failure)
+
+
+def _progress_line(trials_over: int, search: Search, summary: Summary) -> str:
+    best = search.score(summary.metrics)
+    count = f"{trials_over} of {search.trials} trials"
+    return count if best is None else f"{count}, best {search.label} {best:.3f}"
 
 
 def _absorb(summary: Summary, ranking: list[Standing], trials: int) -> list[Standing]:
@@ -152,16 +164,21 @@ def _announce(ended: list[Standing], terminal: Terminal) -> None:
     for standing in ended:
         summary = standing.summary
         if standing.score is None:
-            terminal.warn(f"{summary.name} {summary.status}: {summary.message}")
+            why = summary.message or f"It has no finite {standing.goal.label}."
+            terminal.warn(f"{summary.name} {summary.status}: {why}")
         else:
-            at = f"at {summary.progress:.0%} with MAP@3 {standing.score:.3f}"
+            at = f"at {summary.progress:.0%} with {standing.goal.label} {standing.score:.3f}"
             terminal.note(f"{summary.name} {summary.status} {at}.")
 
 
 def _conclude(sweep: Sweep, heart: Heartbeat, failure: Failure | None) -> None:
-    summary, ranking = heart.summary, sweep.ranking()
+    """Give the sweep its last status."""
+    summary = heart.summary
+    ranking = sweep.ranking()
+    is_fit = sweep.run.record.is_fit
     left = sweep.search().trials - sum(standing.is_over for standing in ranking)
-    if best := best_of(ranking):
+    best = best_of(ranking)
+    if best and not is_fit:
         write_recipe(sweep, best)
     summary.set_status("stopped" if left else "finished")
     if failure:
@@ -177,14 +194,27 @@ def _conclude(sweep: Sweep, heart: Heartbeat, failure: Failure | None) -> None:
         remedy = f"See `sketchray logs {sweep.run.name}`."
         summary.fail(Failure("driver_died", f"The driver of {dead[0]} died.", remedy))
     elif not best and not left:
-        cause = f"Every trial failed. The first: {ranking[0].summary.message}"
-        summary.fail(Failure("run_failed", cause))
+        summary.fail(_why_no_best(ranking))
     heart.publish()
+    is_complete = summary.status == "finished" and not left
+    if is_fit and is_complete and (data := sweep.run.find_dataset()):
+        data.delete()  # As after a `fit`, it was kept only for resuming.
+
+
+def _why_no_best(ranking: list[Standing]) -> Failure:
+    trained = [standing for standing in ranking if standing.summary.status != "failed"]
+    if not trained:
+        return Failure("run_failed", f"Every trial failed. The first: {ranking[0].summary.message}")
+    metric = trained[0].goal.metric
+    reported = list(trained[0].summary.metrics or {})
+    has = f" They have {listed(reported, most=12)}." if reported else ""
+    return Failure("bad_value", f"No trial ended with a finite {metric}.{has}")
 
 
 def write_recipe(sweep: Sweep, best: Standing) -> None:
     """The recipe lies in the sweep's folder, beside the copy of any model file of the user's."""
-    run, folder = best.run, sweep.code_of(best.trial).uri.removeprefix(f"{sweep.run.folder}/")
-    config = with_files_in(run.config(), folder)
+    run = best.run
+    folder = sweep.code_of(best.trial).uri.removeprefix(f"{sweep.run.folder}/")
+    config = with_files_in(run.strokes_config(), folder)
     text = f"# The config of {run.name}, the best trial.\n{as_recipe(config, *NOT_IN_A_RECIPE)}"
     sweep.best_recipe.write(text.encode())

@@ -1,4 +1,4 @@
-"""The space that a sweep searches: for each config key, one way to choose its value."""
+"""The space that a sweep searches: for each key, one way to choose its value."""
 
 import itertools
 from contextlib import suppress
@@ -74,6 +74,10 @@ class Space:
                     _try(config, [*others, (key, value)])  # as with an option of another model
             if self.keys[key].keys() & {"uniform", "log-uniform"}:
                 _try(config, [*others, (key, values[0] + 0.37 * (values[1] - values[0]))])
+
+    def first_values(self) -> dict[str, Any]:
+        """Return one point: the first of each list, and the low end of each range."""
+        return {key: values[0] for key, _, values in self._each(LISTS + RANGES)}
 
     def trial_count(self, asked: int | None) -> int:
         points = len(self._grid())

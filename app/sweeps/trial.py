@@ -6,68 +6,89 @@ from typing import Any
 
 from ray import tune
 
-from trainers.config import Config
+from trainers.config import AnyConfig, FitConfig
 from trainers.errors import SketchrayError
-from trainers.runs.records import Summary
+from trainers.runs.records import Origin, Summary, on_behalf_of
 from trainers.runs.run import Attempt, Run
-from trainers.runs.sweep import Sweep, Trial
+from trainers.runs.sweep import Goal, Sweep, Trial
 from trainers.storage import Location
 
 from ..cluster.session import Cluster
 from ..cluster.sizing import Node, size_workers
-from ..config.build import build_config
+from ..config.build import Changes, changed_config
 from ..console.terminal import Terminal
 from ..runs.launcher import RayLauncher
 from ..runs.supervisor import Supervisor
 
 
 @dataclass(frozen=True)
-class Setting:
+class SweepState:
+    """What each trial needs to know of its sweep."""
+
     attempt: Attempt  # the sweep's
-    config: Config
+    config: AnyConfig
     nodes: list[Node]
 
 
-def run_trial(suggestion: dict[str, Any], setting: Setting) -> None:
-    sweep, trial = Sweep(setting.attempt.run), Trial.model_validate_json(suggestion["trial"])
-    run, terminal = sweep.trial_run(trial.index), Terminal()
+def run_trial(suggestion: dict[str, Any], state: SweepState) -> None:
+    sweep = Sweep(state.attempt.run)
+    trial = Trial.model_validate_json(suggestion["trial"])
+    is_fit = isinstance(state.config, FitConfig)
+    changes: Changes = [("params", trial.params)] if is_fit else list(trial.params.items())
     try:
-        changes = [*trial.params.items(), ("max_cost", suggestion["max_cost"])]
-        config = build_config(setting.config.model_dump(), changes)
-        sizing = size_workers(config.resources, setting.nodes)
+        config = changed_config(state.config, [*changes, ("max_cost", suggestion["max_cost"])])
+        sizing = size_workers(config.resources, state.nodes)
     except SketchrayError as error:  # Values that are each right may still be wrong together.
         sweep.save(trial.model_copy(update={"error": str(error)}))
         return
-    attempt = _claim(run, sweep.run, sweep.code_of(trial), config)
-    reported = max((stage for stage, _ in stage_scores(run)), default=0)
-    metrics = None
 
-    def report(summary: Summary) -> None:
-        nonlocal reported, metrics
-        if summary.is_live and setting.attempt.requested_ending():
-            Attempt(run, summary.attempt).request_stop()
-        if summary.metrics == metrics:  # Reading the history takes a listing.
-            return
-        for stage, score in stage_scores(run):
-            if stage > reported:
-                reported, metrics = stage, summary.metrics
-                tune.report({"stage": stage, "map3": score})
-
-    with Cluster.from_within(terminal) as cluster:
+    # The user's code is to work in the user's folder, and not in the one that Tune gives a trial.
+    claim = state.attempt.claim()
+    origin = claim.origin if claim and claim.origin else Origin.this()
+    terminal = Terminal()
+    with on_behalf_of(origin.command, origin.folder), Cluster.from_within(terminal) as cluster:
+        run = sweep.trial_run(trial.index)
+        attempt = _claim(run, sweep.run, sweep.code_of(trial), config)
         cluster.capture.note(
             f"What the workers say is in the sweep's log: sketchray logs {sweep.run.name}"
         )
         launcher = RayLauncher(cluster, sizing.accelerator_type)
-        Supervisor(attempt, config, cluster, sizing, launcher, terminal, report).supervise()
+        reporter = _Reporter(run, state.attempt, sweep.goal())
+        Supervisor(attempt, config, cluster, sizing, launcher, terminal, reporter).supervise()
 
 
-def stage_scores(run: Run) -> list[tuple[int, float]]:
-    """MAP@3 at each scheduled validation. One made on stopping repeats the last stage's number."""
-    firsts = {row["stage"]: row["map3"] for row in reversed(run.history("validations"))}
-    return sorted((stage, score) for stage, score in firsts.items() if stage)
+class _Reporter:
+    """Called at each tick of a trial. It tells Tune of new scores, and passes on a sweep's stop."""
+
+    def __init__(self, run: Run, sweeps_attempt: Attempt, goal: Goal) -> None:
+        self._run = run
+        self._sweeps_attempt = sweeps_attempt
+        self._goal = goal
+        self._last_stage = max((stage for stage, _ in stage_scores(run, goal)), default=0)
+        self._last_metrics: dict[str, float] | None = None
+
+    def __call__(self, summary: Summary) -> None:
+        if summary.is_live and self._sweeps_attempt.requested_ending():
+            Attempt(self._run, summary.attempt).request_stop()
+        if summary.metrics == self._last_metrics:  # Reading the history takes a listing.
+            return
+        for stage, score in stage_scores(self._run, self._goal):
+            if stage > self._last_stage:
+                self._last_stage = stage
+                self._last_metrics = summary.metrics
+                tune.report({"stage": stage, "score": score})
 
 
-def _claim(run: Run, sweep: Run, code: Location, config: Config) -> Attempt:
+def stage_scores(run: Run, goal: Goal) -> list[tuple[int, float]]:
+    """Return the score at each scheduled validation, which for a `fit` is each epoch's end.
+
+    A validation on stopping repeats the last stage's number, and is left out.
+    """
+    firsts = {row["stage"]: goal.score(row) for row in reversed(run.history("validations"))}
+    return sorted((stage, score) for stage, score in firsts.items() if stage and score is not None)
+
+
+def _claim(run: Run, sweep: Run, code: Location, config: AnyConfig) -> Attempt:
     if run.is_created():
         while run.last_attempt().number and run.summary().is_live:  # Its driver is not yet missed.
             time.sleep(1)

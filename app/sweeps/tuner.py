@@ -3,6 +3,7 @@
 Neither keeps any state of its own between commands: both are told the past from the trials' runs.
 """
 
+import math
 import os
 from collections import Counter
 from functools import partial
@@ -17,11 +18,12 @@ from ray.tune.search import Searcher
 from ray.tune.search.optuna import OptunaSearch
 
 from trainers import scratch
+from trainers.config import AnyConfig, Config
 from trainers.runs.sweep import Standing, Sweep, Trial
 
 from .slots import Slots
 from .space import Space
-from .trial import Setting, run_trial, stage_scores
+from .trial import SweepState, run_trial, stage_scores
 
 RANDOM_TRIALS = 5  # before Optuna starts to use the results
 SHORTEST_SECONDS = 20  # Money for less than this wouldn't get a trial past its start.
@@ -34,19 +36,19 @@ ENVIRONMENT = {
 }
 
 
-def run_trials(setting: Setting, slots: Slots, workers: int) -> None:
+def run_trials(state: SweepState, slots: Slots, workers: int) -> None:
     """Returns when no trial is left to run, or the sweep is stopped or out of money."""
     os.environ.update(ENVIRONMENT)
-    sweep = Sweep(setting.attempt.run)
+    sweep = Sweep(state.attempt.run)
     # A trial's driver takes no CPU from the workers, and stays off nodes that may be preempted.
     ours = next(n for n in ray.nodes() if n["NodeID"] == ray.get_runtime_context().get_node_id())
     here = {name: 0.001 for name in ours["Resources"] if name.startswith("node:")}
     with scratch.folder("tune") as folder:
         tune.Tuner(
-            tune.with_resources(partial(run_trial, setting=setting), here),
+            tune.with_resources(partial(run_trial, state=state), here),
             tune_config=tune.TuneConfig(
-                search_alg=_Planner(setting, slots, workers),
-                scheduler=GentleASHA(sweep, setting.config.validations),
+                search_alg=_Planner(state, slots, workers),
+                scheduler=GentleASHA(sweep, _stages(state.config)),
                 num_samples=-1,
                 reuse_actors=True,  # A new one would import Ray Train again.
                 trial_dirname_creator=lambda trial: trial.trial_id,
@@ -55,15 +57,26 @@ def run_trials(setting: Setting, slots: Slots, workers: int) -> None:
         ).fit()
 
 
+def _stages(config: AnyConfig) -> int:
+    """Return how many validations a whole trial has."""
+    return (
+        config.validations if isinstance(config, Config) else math.ceil(config.budget.epochs or 1)
+    )
+
+
 class _Planner(Searcher):
     """Takes up the unfinished trials, and then draws new ones while the money lasts."""
 
-    def __init__(self, setting: Setting, slots: Slots, workers: int) -> None:
-        super().__init__(metric="map3", mode="max")
-        self._setting, self._slots, self._workers = setting, slots, workers
-        self._sweep = Sweep(setting.attempt.run)
-        search, past = self._sweep.search(), self._sweep.standings()
-        self._space, self._count = Space(search.space), search.trials
+    def __init__(self, state: SweepState, slots: Slots, workers: int) -> None:
+        self._state = state
+        self._slots = slots
+        self._workers = workers
+        self._sweep = Sweep(state.attempt.run)
+        search = self._sweep.search()
+        super().__init__(metric="score", mode=search.mode)
+        past = self._sweep.standings()
+        self._space = Space(search.space)
+        self._count = search.trials
         self._next = max((standing.trial.index for standing in past), default=-1) + 1
         self._unfinished = [standing for standing in past if not standing.is_over]
         self._running: dict[str, tuple[int, float]] = {}  # index and allowance, by Tune's id
@@ -71,9 +84,9 @@ class _Planner(Searcher):
         self._deaths = Counter[int]()
         self._optuna = None
         if distributions := self._space.distributions():
-            seed = (setting.config.seed + self._next) % 2**32  # not the same draws after a resume
+            seed = (state.config.seed + self._next) % 2**32  # not the same draws after a resume
             sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed)
-            self._optuna = OptunaSearch(distributions, "map3", "max", sampler=sampler)
+            self._optuna = OptunaSearch(distributions, "score", search.mode, sampler=sampler)
         for standing in past:
             self._teach(standing)
 
@@ -83,7 +96,7 @@ class _Planner(Searcher):
             return Searcher.FINISHED
         if left <= 0 or len(self._running) >= self._slots.count:
             return None
-        if self._setting.attempt.requested_ending():
+        if self._state.attempt.requested_ending():
             return Searcher.FINISHED
         allowance = self._allowance(min(left, self._slots.most - len(self._running)))
         if allowance == 0:
@@ -106,10 +119,10 @@ class _Planner(Searcher):
         standing = next(s for s in self._sweep.standings() if s.trial.index == index)
         if error and not standing.is_over:  # Its driver died, and Tune has logged why.
             self._deaths[index] += 1
-            if self._deaths[index] <= self._setting.config.recovery.max_restarts:
+            if self._deaths[index] <= self._state.config.recovery.max_restarts:
                 self._unfinished.append(standing)
         if self._optuna and trial_id in self._drawn:
-            score = {"map3": standing.score}
+            score = {"score": standing.score}
             self._optuna.on_trial_complete(trial_id, score, error=standing.score is None)
         else:
             self._teach(standing)
@@ -120,7 +133,7 @@ class _Planner(Searcher):
 
     def _allowance(self, starting: int) -> float | None:
         """An even share of the money that no running trial may yet spend, or 0 if too little."""
-        config = self._setting.config
+        config = self._state.config
         if not (config.max_cost and config.price):
             return None
         costs = {s.trial.index: s.summary.cost or 0 for s in self._sweep.standings()}
@@ -137,15 +150,17 @@ class GentleASHA(FIFOScheduler):
 
     def __init__(self, sweep: Sweep, stages: int) -> None:
         super().__init__()
-        self._sweep, self._stages = sweep, stages
-        self._asha = ASHAScheduler("stage", "map3", "max", max_t=stages, reduction_factor=2)
+        self._sweep = sweep
+        self._stages = stages
+        goal = sweep.goal()
+        self._asha = ASHAScheduler("stage", "score", goal.mode, max_t=stages, reduction_factor=2)
         for standing in sweep.standings():
-            for stage, score in stage_scores(standing.run):
+            for stage, score in stage_scores(standing.run, goal):
                 self.keeps(standing.trial.index, stage, score)
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         ours = Trial.model_validate_json(trial.config["trial"])
-        if "stage" in result and not self.keeps(ours.index, result["stage"], result["map3"]):
+        if "stage" in result and not self.keeps(ours.index, result["stage"], result["score"]):
             self._sweep.save(ours.model_copy(update={"outrun": True}))
             self._sweep.trial_run(ours.index).last_attempt().request_stop()
         return self.CONTINUE
@@ -153,5 +168,5 @@ class GentleASHA(FIFOScheduler):
     def keeps(self, index: int, stage: int, score: float) -> bool:
         known_as = SimpleNamespace(trial_id=index)  # Tune's own ids change on resuming.
         self._asha.on_trial_add(None, known_as)
-        verdict = self._asha.on_trial_result(None, known_as, {"stage": stage, "map3": score})
+        verdict = self._asha.on_trial_result(None, known_as, {"stage": stage, "score": score})
         return stage >= self._stages or verdict != self.STOP

@@ -1,5 +1,7 @@
 """Sweeps: the trials as they run, what mattered, and the winner."""
 
+import re
+
 import pandas as pd
 import streamlit as st
 
@@ -45,7 +47,10 @@ def page() -> None:
 
 def _buttons(sweep: Sweep, summary: Summary) -> None:
     controls.stop_or_resume(sweep.run, summary, can_go_on=False)
-    if best := sweep.best():
+    best = sweep.best()
+    if best and sweep.run.record.is_fit:
+        link(f"Open the best ({best.trial.index:03})", "runs", "trophy", True, run=best.run.name)
+    elif best:
         number = f"{best.trial.index:03}"
         query = {"best": sweep.run.name, "trial": best.run.name}
         link(f"Train the best ({number})", "launch", "trophy", True, **query)
@@ -63,25 +68,33 @@ def _trials(sweep: Sweep, before: Summary) -> None:
     if summary.is_live:
         bars([("Sweeping", f"{summary.progress:.0%}", summary.progress)])
     ranking = sweep.ranking()
+    goal = sweep.goal()
+    best = goal.score(summary.metrics)
+    name = re.sub(r"[^\w@]+|_", " ", goal.label)  # A figure's label is read as Markdown.
     figures(
         {
             "Status": summary.status.capitalize(),
             "Trials over": f"{sum(s.is_over for s in ranking)} of {sweep.search().trials}",
             "Stopped early": str(sum(s.stopped_early for s in ranking)),
-            "Best MAP@3": f"{summary.metrics['map3']:.3f}" if summary.metrics else None,
+            f"Best {name}": None if best is None else f"{best:.3f}",
             "Cost": dollars(summary.cost),
         }
     )
-    scored = {s.run.name: _params(s) | {"MAP@3": s.score} for s in ranking if s.score is not None}
+    scored = {
+        s.run.name: _params(s) | {goal.label: s.score} for s in ranking if s.score is not None
+    }
     if scored:
         charts.parallel_coordinates(
             pd.DataFrame.from_dict(scored, orient="index"), "Settings and scores"
         )
     if ranking:
         st.subheader("Ranking", anchor=False)
-        kept = ("Run", "Status", "Progress", "MAP@3")
+        kept = ("Run", "Status", "Progress")
         rows = (
-            {key: runs.row(s.summary)[key] for key in kept} | _status(s, summary) | _params(s)
+            {key: runs.row(s.summary)[key] for key in kept}
+            | _status(s, summary)
+            | {goal.label: s.score}
+            | _params(s)
             for s in ranking
         )
         runs.table(pd.DataFrame(rows))

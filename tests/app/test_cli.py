@@ -54,6 +54,7 @@ def test_with_one_card_doctor_claims_no_all_reduce():
         ("train {data} --set model_options.dens=1", "Did you mean 'dense'?"),
         ("train {data} --set model_options.dense=-1", "model_options.dense"),
         ("train {data} --set model_options.filters=[1,2]", "model_options.filters"),
+        ("train {data} --recipe quick --set model_options.filters=[8,16]", "at least 3 items"),
         ("sweep {data} --set model_options.dropout=half", "model_options.dropout"),
         ("profile {data} --set model=resnet50 --set model_options.alpha=1", "model_options.alpha"),
         ("train {data} --gpus 0 --address 127.0.0.1:1", "--accelerator-type"),

@@ -201,8 +201,8 @@ def test_a_trial_whose_driver_dies_is_taken_up_again_a_few_times(storage):
 
     config, sweep = build_config(read_recipe("demo"), []), Sweep.named(storage, "s")
     sweep.save_search(Search(space={"seed": {"grid": [1]}}, trials=1))
-    setting = SimpleNamespace(attempt=Attempt(sweep.run, 1), config=config)
-    planner = _Planner(setting, SimpleNamespace(is_closed=False, count=2, most=2), 1)
+    state = SimpleNamespace(attempt=Attempt(sweep.run, 1), config=config)
+    planner = _Planner(state, SimpleNamespace(is_closed=False, count=2, most=2), 1)
     for number in range(1 + config.recovery.max_restarts):
         assert json.loads(planner.suggest(str(number))["trial"])["index"] == 0
         assert planner.suggest("another") is None

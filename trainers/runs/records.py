@@ -107,20 +107,21 @@ class Origin(BaseModel):
 
     @classmethod
     def this(cls) -> Self:
-        return cls(command=_command.get(), folder=_folder(), versions=_versions())
+        command, folder = _asker.get()
+        return cls(command=command, folder=folder or _folder(), versions=_versions())
 
 
-_command: ContextVar[str] = ContextVar("command", default="")
+_asker: ContextVar[tuple[str, str | None]] = ContextVar("asker", default=("", None))
 
 
 @contextmanager
-def on_behalf_of(command: str) -> Iterator[None]:
-    """Within the block, each `Origin` names this command."""
-    token = _command.set(command)
+def on_behalf_of(command: str, folder: str | None = None) -> Iterator[None]:
+    """Within the block, each `Origin` names this command, and this folder or the current one."""
+    token = _asker.set((command, folder))
     try:
         yield
     finally:
-        _command.reset(token)
+        _asker.reset(token)
 
 
 def _folder() -> str:

@@ -1,8 +1,8 @@
 """A sweep's folder. It is laid out as a run's, with a record for each trial besides."""
 
 import hashlib
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
 
 from trainers.errors import InputError
 from trainers.runs.records import Record, Summary
@@ -10,7 +10,21 @@ from trainers.runs.run import Run
 from trainers.storage import Location
 
 
-class Search(Record):
+class Goal(Record):
+    """What ranks a sweep's trials."""
+
+    metric: str = "map3"
+    mode: Literal["min", "max"] = "max"
+
+    @property
+    def label(self) -> str:
+        return "MAP@3" if self.metric == "map3" else self.metric
+
+    def score(self, metrics: dict[str, float] | None) -> float | None:
+        return (metrics or {}).get(self.metric)
+
+
+class Search(Goal):
     """search.json: what to try."""
 
     space: dict[str, dict[str, list[Any]]]
@@ -22,7 +36,7 @@ class Trial(Record):
     """trials/INDEX.json. The trial's run holds its results."""
 
     index: int
-    params: dict[str, Any]  # changes to the sweep's config
+    params: dict[str, Any]  # changes to the sweep's config, or the arguments of `build`
     draw: dict[str, Any]  # the same, as Optuna chose them
     outrun: bool = False  # ASHA has asked it to stop.
     error: str | None = None  # why it has no run
@@ -33,6 +47,7 @@ class Standing:
     trial: Trial
     run: Run
     summary: Summary
+    goal: Goal = field(default_factory=Goal)
 
     @property
     def is_over(self) -> bool:
@@ -43,8 +58,7 @@ class Standing:
 
     @property
     def score(self) -> float | None:
-        metrics = self.summary.metrics
-        return metrics["map3"] if metrics and self.summary.status != "failed" else None
+        return None if self.summary.status == "failed" else self.goal.score(self.summary.metrics)
 
     @property
     def stopped_early(self) -> bool:
@@ -87,6 +101,9 @@ class Sweep:
         except FileNotFoundError:
             raise InputError(f"The sweep {self.run.name!r} never began. Delete it.") from None
 
+    def goal(self) -> Goal:
+        return Search.find(self.run.folder / "search.json") or Goal()
+
     def save_search(self, search: Search) -> None:
         search.write(self.run.folder / "search.json")
 
@@ -99,27 +116,29 @@ class Sweep:
     def standings(self) -> list[Standing]:
         """In the order of their start."""
         trials = filter(None, map(Trial.find, (self.run.folder / "trials").children()))
-        return [self._standing(trial) for trial in trials]
+        goal = self.goal()
+        runs = ((trial, self.trial_run(trial.index)) for trial in trials)
+        return [Standing(trial, run, _summary_of(trial, run), goal) for trial, run in runs]
 
     def ranking(self) -> list[Standing]:
         """Finished trials first, since the others' scores are from part of their budget."""
-        return sorted(
-            self.standings(),
-            key=lambda s: (s.summary.status != "finished", s.score is None, -(s.score or 0)),
-        )
+        return sorted(self.standings(), key=_rank)
 
     def best(self) -> Standing | None:
         return best_of(self.ranking())
 
-    def _standing(self, trial: Trial) -> Standing:
-        run = self.trial_run(trial.index)
-        if trial.error:
-            return Standing(
-                trial, run, Summary(name=run.name, status="failed", message=trial.error)
-            )
-        if not run.is_created():
-            return Standing(trial, run, Summary(name=run.name, status="queued"))
-        return Standing(trial, run, run.summary())
+
+def _summary_of(trial: Trial, run: Run) -> Summary:
+    if trial.error:
+        return Summary(name=run.name, status="failed", message=trial.error)
+    return run.summary() if run.is_created() else Summary(name=run.name, status="queued")
+
+
+def _rank(standing: Standing) -> tuple[bool, bool, float]:
+    """Lower is better."""
+    score = standing.score or 0
+    loss = -score if standing.goal.mode == "max" else score
+    return standing.score is None, standing.summary.status != "finished", loss
 
 
 def best_of(ranking: list[Standing]) -> Standing | None:

@@ -100,12 +100,6 @@ def test_the_joint_models_widths(options, maps, sequence, tmp_path):
         assert [layer.filters for layer in layers if isinstance(layer, kind)] == widths
 
 
-def test_the_joint_model_takes_one_width_or_three(tmp_path):
-    config = build_config(read_recipe("quick"), [("model_options.filters", [8, 16])])
-    with pytest.raises(InputError, match="one width or three"):
-        ModelFactory(config, 5, Location.of(tmp_path)).build()
-
-
 def test_every_application_that_we_list_exists():
     assert all(
         hasattr(keras.applications, entry.network) for entry in BUILT_IN.values() if entry.network

@@ -1,0 +1,121 @@
+"""A sweep over a function that builds Keras models. Each trial is a `fit`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from trainers.errors import InputError, did_you_mean
+from trainers.runs.run import Run
+from trainers.training.fit.program import build_variables
+from trainers.training.fit.separable import has_own_step
+
+from ..requests.kinds import ResumeRequest, SweepRequest, as_plain_json
+from ..sweeps.space import Space
+from .handles import Sweep
+from .launch import take_keras_arguments
+from .staging import StagedFit
+
+
+class StagedSweep(StagedFit):
+    def __init__(
+        self,
+        build: Callable[..., keras.Model],
+        arrays: Sequence[Any],
+        space: Any,
+        keywords: dict[str, Any],
+    ) -> None:
+        """Raises InputError, or whatever `build` raises for the first values of the space."""
+        if isinstance(build, keras.Model) or space is None:
+            raise InputError(
+                "A sweep takes a function that returns a compiled model, and a `space` with the "
+                'values of its parameters, as in space={"width": [64, 128]}.'
+            )
+        self._space = Space.read(as_plain_json(space))
+        self._keywords = dict(keywords)
+        arguments = take_keras_arguments("sweep", arrays, self._keywords)
+        arguments.verbose = 0
+        super().__init__(build, arguments, self._keywords | {"space": self._space.keys})
+
+        # One model is built here, so that a mistake shows at once and with its own traceback.
+        data = self._checked.data
+        with tf.device("CPU"):
+            self._example = build(**self._space.first_values())
+            build_variables(self._example, data.example, data.validation_example)
+
+    def goal(self, metric: str | None, mode: str) -> dict[str, str]:
+        """Return the metric that ranks the trials, and whether its `min` or its `max` is best."""
+        metric = metric or "val_loss"
+        if metric.startswith("val_") and self._checked.data.validation_example is None:
+            raise InputError(
+                f"The trials are ranked by {metric}, so they need validation_split or "
+                "validation_data.",
+                code="bad_value",
+            )
+        name = metric.removeprefix("val_")
+        known = _metrics_of(self._example)
+        if name not in known and not has_own_step(self._example):
+            raise InputError(
+                f"The model has no metric {name!r}. {did_you_mean(name, known)}", code="bad_value"
+            )
+        if mode == "auto":
+            mode = _direction(name, known.get(name))
+        return {"metric": metric, "mode": mode}
+
+    def launch(
+        self, handle: Sweep, stored: Run, search: dict[str, Any], resume: bool, wait: bool
+    ) -> Sweep:
+        if self._checked.streams and not wait:
+            raise InputError("This call reads the tf.data.Dataset for the trials, so it must wait.")
+        if resume and stored.is_created():
+            return self._resume(handle, stored, wait)
+        with self.stored(stored.storage) as folder:
+            try:
+                request = SweepRequest.of(
+                    data=folder,
+                    recipe=self.recipe,
+                    space=self._space.keys,
+                    **search,
+                    **self._keywords,
+                )
+                return handle.launch(request, wait)
+            finally:
+                if not (stored.is_created() and stored.record.dataset == folder.uri):
+                    folder.delete()  # It was refused before it had a name.
+
+    def _resume(self, handle: Sweep, stored: Run, wait: bool) -> Sweep:
+        is_same_data = stored.record.dataset_id.startswith(self.fingerprint())
+        is_same_search = (
+            handle.space == self._space.keys
+            and stored.config().budget.epochs == self.recipe["budget"]["epochs"]
+        )
+        if not (is_same_data and is_same_search):
+            raise InputError(
+                f"The sweep {handle.name!r} had another space, other data or other arguments.",
+                remedy="Choose another name, or delete that sweep.",
+                setting="name",
+                code="name_taken",
+            )
+        if handle.status == "finished":
+            return handle
+        keywords = {key: value for key, value in self._keywords.items() if key != "seed"}
+        with self.serving(stored.find_dataset() or stored.dataset):
+            return handle.launch(ResumeRequest.of(**keywords), wait)
+
+
+def _metrics_of(model: keras.Model) -> dict[str, Any]:
+    """Return the model's metrics by name. Those given to `compile` are within one of them."""
+    metrics = [inner for each in model.metrics for inner in getattr(each, "metrics", [each])]
+    flat = [inner for each in metrics for inner in getattr(each, "metrics", [each])]
+    return dict.fromkeys(model.get_metrics_result()) | {each.name: each for each in flat}
+
+
+def _direction(name: str, metric: Any) -> str:
+    """Infer it as Keras's callbacks do."""
+    direction = "down" if name.endswith("loss") else getattr(metric, "_direction", None)
+    if direction is None:
+        raise InputError(
+            f'Is a high {name} good, or a low one? Pass mode="max" or mode="min".', code="bad_value"
+        )
+    return "max" if direction == "up" else "min"
