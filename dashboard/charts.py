@@ -37,10 +37,7 @@ def lines(
     height: int = 300,
     order: Sequence[str] = (),
 ) -> None:
-    """A line for each value of `by`. Lines of few points show them.
-
-    Charts that are given one `order` agree on the colours.
-    """
+    """Draw a line for each value of `by`. Lines of few points show them."""
     table = table[[x, y, by]].dropna()
     table = table.assign(few=table.groupby(by)[y].transform("size") <= 20)
     encoding: dict[str, Any] = {
@@ -64,7 +61,7 @@ def lines(
 
 
 def shares(table: pd.DataFrame, title: str) -> None:
-    """A stacked bar for each row. The index names it, and the columns are its parts."""
+    """Draw a stacked bar for each row. The index names it, and the columns are its parts."""
     parts = list(table.columns)
     long = (
         table.div(table.sum(axis=1), axis=0).reset_index(names="row").melt("row", var_name="part")
@@ -111,8 +108,9 @@ def columns(
 
 
 def parallel_coordinates(table: pd.DataFrame, title: str) -> None:
-    """A line for each row, across an axis for each column. The last column colours it."""
-    points, ticks = [], []
+    """Draw a line for each row, across an axis for each column. The last column colours it."""
+    points = []
+    ticks = []
     for axis, values in table.items():
         numeric = pd.api.types.is_numeric_dtype(values) and values.nunique() > 3
         places = values if numeric else values.rank(method="dense")

@@ -77,7 +77,7 @@ def _message(text: str) -> str:
 
 
 def picture(pixels: np.ndarray, about: str, captions: Sequence[str] = ()) -> None:
-    """The captions share the width evenly."""
+    """Show a picture, with the captions spread evenly under it."""
     under = "".join(f"<span>{escape(caption)}</span>" for caption in captions)
     st.html(
         f'<img class="picture" alt="{escape(about)}" src="{as_data_uri(pixels)}">'
@@ -94,7 +94,7 @@ def chips(names: Sequence[str]) -> None:
 
 
 def bars(rows: Sequence[tuple[str, str, float | None]], kind: str = "progress") -> None:
-    """Each is a label, a value and a share. With no share, the bar just shows that it is busy."""
+    """Show a bar for each label, value and share. With no share, it just shows that it is busy."""
 
     def bar(label: str, value: str, share: float | None) -> str:
         text = _message(label) if kind == "progress" else escape(label)
@@ -113,7 +113,9 @@ def figures(values: dict[str, str | None]) -> None:
 
 
 def link(label: str, page: str, icon: str, primary: bool = False, **query: str) -> None:
-    """A button that leads to another page.
+    """Show a link to another page.
+
+    A button that leads to another page.
 
     The browser follows it, and first ends the old page's refreshes. After `st.switch_page`, one of
     those can still arrive, and blank the new page.
@@ -144,7 +146,7 @@ def go(page: str, **query: str) -> NoReturn:
 
 
 def empty(text: str, kind: str = "Run") -> None:
-    """For a page with nothing to show yet."""
+    """Say that a page has nothing to show yet, and offer a launch."""
     with st.container(border=True, horizontal_alignment="center"):
         st.space("small")
         st.html(f'<div style="text-align:center">{escape(text)}</div>')
@@ -153,11 +155,13 @@ def empty(text: str, kind: str = "Run") -> None:
 
 
 def pick(label: str, names: Sequence[str], parameter: str) -> str:
-    """A choice that the page's address remembers. A name there that isn't one ends the page."""
-    wanted, key = st.query_params.get(parameter), f"pick-{parameter}"
+    """Return a choice that the page's address remembers. An unknown name there ends the page."""
+    wanted = st.query_params.get(parameter)
+    key = f"pick-{parameter}"
     if key not in st.session_state or st.session_state[key] not in (None, *names):
         st.session_state[key] = names[0] if wanted is None else wanted if wanted in names else None
-    if (chosen := st.selectbox(label, names, None, key=key, width=560)) is None:
+    chosen = st.selectbox(label, names, None, key=key, width=560)
+    if chosen is None:
         notice(f"There is no {label.lower()} {wanted!r} here. Choose one.", "warning")
         st.stop()
     st.query_params[parameter] = chosen

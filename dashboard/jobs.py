@@ -28,7 +28,7 @@ def progress(id: str, state: JobState) -> None:
 
 
 def start(slot: str, request: Request) -> None:
-    """While the slot's job works, it takes no other."""
+    """Launch the request, unless the slot's last job is still at work."""
     if not is_working(slot):
         workspace().launch(new_id(_prefix(slot)), request)
 
@@ -55,6 +55,7 @@ def _prefix(slot: str) -> str:
 
 
 def _watch(id: str) -> None:
-    if (state := workspace().job(id)).status != "working":
+    state = workspace().job(id)
+    if state.status != "working":
         st.rerun()
     progress(id, state)

@@ -48,7 +48,7 @@ app = sys.modules.setdefault(_spec.name, importlib.util.module_from_spec(_spec))
 
 
 def __getattr__(name: str) -> Any:
-    """On first use, so that importing `sketchray` is instant."""
+    """Import each name on its first use, so that importing `sketchray` is instant."""
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("sketchray")
     if name not in _HOMES:

@@ -124,7 +124,7 @@ class WorkerLost(Exception):
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A sentence that names the nearest choice, or else lists them."""
+    """Return a sentence that names the nearest choice, or else lists them."""
     choices = sorted(choices)
     if nearest := difflib.get_close_matches(word, choices, n=1):
         return f"Did you mean {nearest[0]!r}?"
@@ -137,5 +137,5 @@ def listed(names: Sequence[str], most: int = 5) -> str:
 
 
 def one_line(error: object, most: int = 400) -> str:
-    """A library's message as one sentence."""
+    """Return a library's message as one sentence."""
     return " ".join(str(error).split())[:most].rstrip(".") + "."

@@ -28,7 +28,10 @@ from ..requests.results import Outcome, ProfileResult, RunResult, dump_outcome
 
 
 def main() -> None:
-    """It is started with requests to end blocked, so they arrive only where they are answered."""
+    """Serve orders in a guarded fork, and report that fork's death.
+
+    It is started with requests to end blocked, so they arrive only where they are answered.
+    """
     # Someone waits for each call, so have Ray Train notice sooner that the workers have ended.
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.2")
     terminal = Terminal(sends_notices=True)
@@ -43,7 +46,10 @@ def main() -> None:
 def _serve(terminal: Terminal, under_way: IO[bytes]) -> int:
     """Carry out orders. `under_way` holds the request at hand, in case this process dies."""
     with PrivateRay() as private:
-        while isinstance(line := failure_or(sys.stdin.readline), str) and line:
+        while True:
+            line = failure_or(sys.stdin.readline)
+            if isinstance(line, Failure) or not line:  # A signal has come, or the caller has gone.
+                break
             order = json.loads(line)
             os.pwrite(under_way.fileno(), order["request"].encode(), 0)
             terminal.send_notice("accepted", None)

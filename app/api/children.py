@@ -88,7 +88,10 @@ class Child:
 
 
 def _origin() -> tuple[int, dict[str, str]]:
-    """The process id is there because a forked caller must not share its parent's child."""
+    """Return what a child inherits and can't be told later.
+
+    The process id is there because a forked caller must not share its parent's child.
+    """
     return os.getpid(), dict(os.environ)
 
 
@@ -115,14 +118,20 @@ def hand_over(request: Request, cold: bool = False) -> tuple[Child, Transcript]:
 
 
 def _gains_from_warmth(request: Request) -> bool:
-    """The others need no private cluster, or would leave TensorFlow or Tune in the child."""
+    """Return whether the request trains on this machine.
+
+    The others need no private cluster, or would leave TensorFlow or Tune in the child.
+    """
     trains = type(request) in (TrainRequest, ProfileRequest, ResumeRequest)
     return trains and Address.resolve(request.address).is_this_machine
 
 
 @atexit.register
 def end_the_warm_child() -> None:
-    """A run that nobody waits for goes on. If the caller is killed, the closed pipe does this."""
+    """End it when the caller exits.
+
+    A run that nobody waits for goes on. If the caller is killed, the closed pipe does this.
+    """
     global _warm
     with _choosing:
         if _warm:

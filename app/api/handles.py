@@ -83,7 +83,7 @@ class _Controlled(_Shown):
         return self
 
     def stop(self) -> Self:
-        """It saves first."""
+        """Have it save and stop, and wait until it has."""
         manage.stop(self._run)
         if self._call:
             self.wait()
@@ -220,6 +220,9 @@ class Profile(_Shown):
 
 
 def _table(file: Any) -> pd.DataFrame:
-    """Keys and labels stay text, without the apostrophe that keeps a spreadsheet off them."""
+    """Read a CSV file of ours.
+
+    Keys and labels stay text, without the apostrophe that keeps a spreadsheet off them.
+    """
     table = pd.read_csv(file, converters=dict.fromkeys(("key_id", "word"), unprotect))
     return table.rename(columns=unprotect)

@@ -38,14 +38,15 @@ def train(
     keywords = with_name_and_storage(options, "run")
     stored = stored_run.Run.named(keywords["storage"], keywords["name"])
     run = Run(stored, options.get("address"), verbose)
-    if isinstance(callbacks := options.get("callbacks"), list | tuple):
+    callbacks = options.get("callbacks")
+    if isinstance(callbacks, list | tuple):
         run.callbacks = callbacks
     with code_as_files(keywords) as keywords:
         return run.launch(TrainRequest.of(data=data, **keywords), wait)
 
 
 def open(name: str, storage: Storage = None, address: str | None = None) -> Run | Sweep | Profile:
-    """A run, a sweep or a profile, wherever it was made."""
+    """Return a run, a sweep or a profile, wherever it was made."""
     place = Location.of(storage or default_storage())
     if found := stored_sweep.Sweep.find(place, name):
         return Sweep(found.run, address)
@@ -55,7 +56,7 @@ def open(name: str, storage: Storage = None, address: str | None = None) -> Run 
 
 
 def runs(storage: Storage = None) -> pd.DataFrame:
-    """A row for each run, oldest first, with a column for each metric."""
+    """Return a row for each run, oldest first, with a column for each metric."""
     keys = ["name", "status", "step", "workers", "samples_per_s", "cost", "created"]
     summaries = (
         run.summary() for run in stored_run.Run.all(Location.of(storage or default_storage()))

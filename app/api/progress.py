@@ -10,7 +10,8 @@ from ..console.terminal import StageView, Terminal
 
 class Display:
     def __init__(self, verbose: bool) -> None:
-        self._verbose, self._in_notebook = verbose, "ipykernel" in sys.modules and _has_kernel()
+        self._verbose = verbose
+        self._in_notebook = "ipykernel" in sys.modules and _has_kernel()
         self._shown: Stage | None = None
         self._has_printed = False
 

@@ -57,7 +57,10 @@ def sweep(
 
 
 def _small_choices_as_a_grid(space: Any, trials: int | None) -> Any:
-    """Where the trials suffice for every combination, draws would only repeat some of them."""
+    """Return the space, as a grid if it is small.
+
+    Where the trials suffice for every combination, draws would only repeat some of them.
+    """
     if not isinstance(space, Mapping):
         return space
     are_lists = all(isinstance(values, list | tuple | range) for values in space.values())

@@ -21,7 +21,7 @@ _SHORT_NAMES = {key: name for name, key in CONFIG_KEYS.items()}
 
 
 def request_from_flags(kind: str, given: Mapping[str, Any], words: Sequence[str]) -> Request:
-    """`given` has the parsed value of each of the command's flags."""
+    """Return the request for a command, `given` the parsed value of each of its flags."""
     keywords = {name: value for name, value in given.items() if name != "json"}
     return KINDS[kind].of(**keywords, command=shlex.join(["sketchray", *words]))
 

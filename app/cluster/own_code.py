@@ -37,7 +37,10 @@ def files(packages: tuple[str, ...] = PACKAGES) -> dict[str, bytes]:
 
 
 def archive(more: dict[str, bytes] | None = None) -> bytes:
-    """A zip file for Ray's `working_dir`. The same files give the same bytes, so Ray caches it."""
+    """Return a zip file for Ray's `working_dir`.
+
+    The same files give the same bytes, so Ray caches it.
+    """
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as zipped:
         for name, data in (files() | (more or {})).items():

@@ -58,7 +58,7 @@ class Cluster:
 
     @classmethod
     def from_within(cls, terminal: Terminal) -> Self:
-        """For code that Ray itself is running."""
+        """Return the cluster that this process is a worker of."""
         cluster = cls(Address("auto"), terminal)
         cluster._connected = True
         return cluster
@@ -85,18 +85,27 @@ class Cluster:
         return size_workers(resources, self.capacity(resources))
 
     def as_they_come(self, sizing: Sizing, resources: Resources) -> Sizing:
-        """Unless a count was asked for, nodes that have come don't idle until the rest do."""
+        """Return the sizing with the range of workers that a run should wait for.
+
+        Unless a count was asked for, nodes that have come don't idle until the rest do.
+        """
         if self.is_private:  # There is no use in waiting for more than the machine has.
             return replace(sizing, most=min(sizing.most, sizing.room(self.capacity(resources))))
         return replace(sizing, fewest=1) if self.can_grow and not resources.workers else sizing
 
     def why_no_nodes(self) -> str:
-        """A sentence to append, if the cloud has refused the autoscaler. Ask before waiting too."""
+        """Return a sentence to append, if the cloud has refused the autoscaler.
+
+        Ask before waiting too.
+        """
         cause = self.can_grow and self._launch_failures.latest()
         return f" The cloud refused a node: {cause}" if cause else ""
 
     def capacity(self, resources: Resources) -> list[Node]:
-        """The most nodes that there can be. A private cluster takes its GPUs at the first call."""
+        """Return the most nodes that there can be.
+
+        A private cluster takes its GPUs at the first call.
+        """
         if not self.is_private:
             if isinstance(resources.gpus, list):
                 raise InputError(
@@ -137,27 +146,28 @@ class Cluster:
         self._connected = True
 
     def nodes(self) -> list[dict[str, Any]]:
-        """Ray's records of the nodes that are up."""
+        """Return Ray's records of the nodes that are up."""
         import ray
 
         self.connect()
         return [node for node in ray.nodes() if node["Alive"]]
 
     def draining(self) -> set[str]:
-        """The nodes that have had notice to go."""
+        """Return the nodes that have had notice to go."""
         return set() if self.is_private else ray_compat.draining_nodes()
 
     def room(self, sizing: Sizing) -> int:
-        """How many more workers could start now."""
+        """Return how many more workers could start now."""
         staying = {node["NodeID"] for node in self.nodes()} - self.draining()
         free = ray_compat.free_resources_per_node()
         return sizing.room([resources for id, resources in free.items() if id in staying])
 
     def held(self) -> int:
-        """How many workers this command has a place for."""
+        """Return how many workers this command has a place for."""
         import ray.util
 
-        job, groups = ray.get_runtime_context().get_job_id(), ray.util.placement_group_table()
+        job = ray.get_runtime_context().get_job_id()
+        groups = ray.util.placement_group_table()
         ours = (g for id, g in groups.items() if id.endswith(job) and g["state"] == "CREATED")
         return sum(
             bool(bundle.get("CPU")) for group in ours for bundle in group["bundles"].values()
@@ -195,7 +205,7 @@ class Cluster:
         return self.room(sizing)
 
     def on_every_node(self, function: Callable[..., Any], *arguments: Any) -> list[tuple[str, Any]]:
-        """Each node's host name, and what the function returned there."""
+        """Run the function on each node. Returns each one's host name and result."""
         nodes = self.nodes()
         import ray
 
@@ -226,7 +236,8 @@ class Cluster:
         _check_reachable(address)
         import ray
 
-        code, variables = {}, _ENVIRONMENT | {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1"}
+        code = {}
+        variables = _ENVIRONMENT | {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1"}
         if not in_job():  # A job has brought its code along, and its client's settings.
             zipped = self.hold(scratch.folder("code")) / "code.zip"
             zipped.write_bytes(own_code.archive())
@@ -254,12 +265,12 @@ def _set_visible_gpus(value: str | None) -> None:
 
 
 def nccl_settings() -> dict[str, str]:
-    """The user's, which only matter in the workers."""
+    """Return the user's NCCL variables, for the workers."""
     return {name: value for name, value in os.environ.items() if name.startswith("NCCL_")}
 
 
 def _check_reachable(address: str) -> None:
-    """Ray itself would try for minutes."""
+    """Raise InputError if nothing listens there. Ray itself would try for minutes."""
     if address == "auto":
         return
     host, _, port = address.rpartition(":")

@@ -41,14 +41,14 @@ def require_visible(cluster: Cluster, locations: Sequence[Location]) -> None:
 
 
 def storage_faults(cluster: Cluster, storage: Location) -> list[tuple[str, str | None]]:
-    """For each node, what keeps it from reading and writing what this process does."""
+    """Return each node's host name, and what keeps it from using the storage, if anything."""
     with storage.scratch_folder("probe") as scratch:
         (scratch / "driver").write(b"")
         return cluster.on_every_node(probes.try_storage, scratch)
 
 
 def lasting(text: str | Location) -> Location:
-    """A place to write to. It is an error if it would vanish with the Ray job."""
+    """Return a place to write to. It is an error if it would vanish with the Ray job."""
     location = Location.of(text)
     if "/runtime_resources/working_dir_files/" in location.uri:
         raise InputError(
@@ -59,7 +59,7 @@ def lasting(text: str | Location) -> Location:
 
 
 def _refuse_if_new_nodes_lack(cluster: Cluster, location: Location) -> None:
-    """Nodes that aren't up yet can't be asked."""
+    """Refuse a local disk on a cluster that can grow, since nodes to come can't be asked."""
     if not (cluster.can_grow and location.is_local) or "/runtime_resources/" in location.uri:
         return
     mounts = [

@@ -1,4 +1,4 @@
-"""Fit a request for workers to the nodes of a cluster."""
+"""Size a request for workers by the nodes of a cluster."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -49,7 +49,7 @@ class Sizing:
         return Plan.model_validate(sizes | {"micro_batch_size": share, "checkpoint": None} | more)
 
     def for_a_comparison(self, asked: Resources) -> "Sizing":
-        """Two workers where the default is one with several CPUs, to have an all-reduce."""
+        """Return two workers where the default is one with several CPUs, to have an all-reduce."""
         if asked.workers is None and self.most == 1 and not self.gpus and self.cpus >= 2:
             return replace(self, fewest=2, most=2, cpus=self.cpus // 2)
         return self
@@ -62,13 +62,15 @@ class Sizing:
 
 
 def _times(have: float, need: float, name: str) -> int:
-    if name == "GPU" and need < 1:  # A fraction can't span two cards.
+    if name == "GPU" and need < 1:  # A fraction can't span two GPUs.
         return int(have) * int(1 / need + 1e-9) + int(have % 1 / need + 1e-9)
     return int(have / need + 1e-9)
 
 
 def size_workers(resources: Resources, nodes: Sequence[Node]) -> Sizing:
-    """`nodes` is the most that the cluster can ever have.
+    """Return how many workers there are to be, and what each gets. Raises NeverFits.
+
+    `nodes` is the most that the cluster can ever have.
 
     By default there is a worker for each GPU. Without GPUs there is one for each node, since
     threads in one process need no all-reduce.
@@ -109,10 +111,12 @@ def size_workers(resources: Resources, nodes: Sequence[Node]) -> Sizing:
     ]
     room = sizings[-1].room(nodes)
     if room < fewest:
-        cpus, cards = (sum(node.get(name, 0) for node in nodes) for name in ("CPU", "GPU"))
+        all_cpus = sum(node.get("CPU", 0) for node in nodes)
+        all_gpus = sum(node.get("GPU", 0) for node in nodes)
         raise NeverFits(
             f"{sizings[-1].describe(fewest)} can never fit: the cluster has at most "
-            f"{counted(cpus, 'CPU')} and {counted(cards, 'GPU')} to use, which is room for {room}.",
+            f"{counted(all_cpus, 'CPU')} and {counted(all_gpus, 'GPU')} to use, which is room "
+            f"for {room}.",
             remedy=f"Lower --workers or {'--gpus-per-worker' if gpus else '--cpus-per-worker'}.",
             setting="resources.workers",
         )

@@ -79,11 +79,15 @@ def run_on_workers(
 
 
 def _free_abandoned_groups() -> None:
-    """A dead controller's workers die too, but Ray keeps their resources until the job ends."""
+    """Remove the placement groups that a dead controller left.
+
+    A dead controller's workers die too, but Ray keeps their resources until the job ends.
+    """
     import ray
     from ray.util.placement_group import PlacementGroup
 
-    job, deadline = ray.get_runtime_context().get_job_id(), time.monotonic() + WORKERS_DIE_SECONDS
+    job = ray.get_runtime_context().get_job_id()
+    deadline = time.monotonic() + WORKERS_DIE_SECONDS
     abandoned: list[str] = []
     while not abandoned and time.monotonic() < deadline:
         time.sleep(0.5)

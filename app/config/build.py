@@ -23,7 +23,8 @@ class _Loader(yaml.SafeLoader):
     """YAML without its surprises: 1e-3 is a number, and 2:4, 007 and `no` are text."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        mapping, lines = super().construct_mapping(node, deep), dict[Any, int]()
+        mapping = super().construct_mapping(node, deep)
+        lines = dict[Any, int]()
         for key, _ in node.value:
             line = key.start_mark.line + 1
             if key.value in lines:
@@ -85,7 +86,7 @@ def read_recipe(recipe: str | dict[str, Any]) -> dict[str, Any]:
 
 
 def places_of_files(recipe: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
-    """Each value that may name a file of the user's, as a block and a name in it."""
+    """Yield each value that may name a file of the user's, as a block and a name in it."""
     for key in FILE_KEYS:
         block, _, name = key.rpartition(".")
         group = recipe.get(block) if block else recipe
@@ -94,7 +95,7 @@ def places_of_files(recipe: dict[str, Any]) -> Iterator[tuple[dict[str, Any], st
 
 
 def _nested(values: dict[Any, Any], recipe: str) -> dict[str, Any]:
-    """Dotted keys as blocks. The two ways of writing may be mixed, but not for one key."""
+    """Return dotted keys as blocks. The two ways of writing may be mixed, but not for one key."""
     nested: dict[str, Any] = {}
 
     def place(key: str, value: Any) -> None:
@@ -126,9 +127,14 @@ def parse_assignments(assignments: Sequence[str]) -> Changes:
 
 
 def build_config(recipe: dict[str, Any], changes: Changes) -> Config:
-    """If the changes choose only a model or only an encoding, the other one is made to fit."""
-    config, keys = checked(Config, apply_changes(recipe, changes)), {key for key, _ in changes}
-    chose_model, chose_encoding = "model" in keys, bool(keys & {"encoding", "encoding.name"})
+    """Return the recipe with the changes, checked. Raises InputError.
+
+    If the changes choose only a model or only an encoding, the other one is made to fit.
+    """
+    config = checked(Config, apply_changes(recipe, changes))
+    keys = {key for key, _ in changes}
+    chose_model = "model" in keys
+    chose_encoding = bool(keys & {"encoding", "encoding.name"})
     if chose_model and config.model != recipe.get("model") and not chose_encoding:
         fitting = catalogue.encoding_for(config.model, config.encoding).model_dump()
         config = checked(Config, apply_changes(recipe | {"encoding": fitting}, changes))
@@ -140,7 +146,10 @@ def build_config(recipe: dict[str, Any], changes: Changes) -> Config:
 
 
 def build_fit_config(recipe: dict[str, Any], changes: Changes) -> FitConfig:
-    """A key that only a classifier of strokes has is refused, and not ignored."""
+    """Return the config of a `fit`.
+
+    A key that only a classifier of strokes has is refused, and not ignored.
+    """
     for key, _ in changes:
         group = key.partition(".")[0]
         if group in Config.model_fields and group not in FitConfig.model_fields:
@@ -168,7 +177,7 @@ def as_recipe(config: Config, *without: str) -> str:
 
 
 def flattened(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """With dotted keys, as `--set` takes them."""
+    """Return the values with dotted keys, as `--set` takes them."""
     flat: dict[str, Any] = {}
     for key, value in values.items():
         nested = isinstance(value, dict)
@@ -185,7 +194,8 @@ def apply_changes(base: dict[str, Any], changes: Changes) -> dict[str, Any]:
         for key, value in changes
     ]
     # The options of one model or encoding mean nothing to another.
-    chosen, encoding = dict(changes), values.get("encoding")
+    chosen = dict(changes)
+    encoding = values.get("encoding")
     if chosen.get("model", values.get("model")) != values.get("model"):
         values.pop("model_options", None)
     if isinstance(encoding, dict) and chosen.get("encoding.name") not in (
@@ -245,7 +255,10 @@ def _explain(problem: Any, known: Iterable[str]) -> str:
 
 
 def _nearest(key: str, known: list[str]) -> str:
-    """A right key in the wrong group, or an abbreviation, counts as near."""
+    """Return a sentence that suggests a known key.
+
+    A right key in the wrong group, or an abbreviation, counts as near.
+    """
     key = re.sub(r"\blr$", "learning_rate", key)
     elsewhere = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2]]
     return f"Did you mean {elsewhere[0]!r}?" if len(elsewhere) == 1 else did_you_mean(key, known)

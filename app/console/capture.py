@@ -33,7 +33,7 @@ class Capture:
             os.write(self._file.fileno(), f"{text}\n".encode(errors="replace"))
 
     def take(self) -> bytes:
-        """What has been written since the last call, without colour codes."""
+        """Return what has been written since the last call, without colour codes."""
         _flush()
         new = os.pread(self._file.fileno(), 1 << 24, self._taken)
         self._taken += len(new)

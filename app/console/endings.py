@@ -38,7 +38,10 @@ def failure_or(work: Callable[[], T]) -> T | Failure:
 
 @contextmanager
 def _interruptible() -> Iterator[None]:
-    """The program blocks requests to end, so that they arrive only where they can be answered."""
+    """Let a request to end raise KeyboardInterrupt within the block.
+
+    The program blocks requests to end, so that they arrive only where they can be answered.
+    """
     with handling_signals(interrupt):
         before = signal.pthread_sigmask(signal.SIG_BLOCK, [])
         try:

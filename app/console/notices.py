@@ -23,7 +23,7 @@ def encode(kind: str, value: Any) -> str:
 
 
 def decode(line: str) -> tuple[str, Any] | None:
-    """The kind and the value, or None for an ordinary line."""
+    """Return the kind and the value, or None for an ordinary line."""
     if not line.startswith(PREFIX):
         return None
     kind, _, value = line.removeprefix(PREFIX).partition(" ")

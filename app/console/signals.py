@@ -19,7 +19,10 @@ ECHO_SECONDS = 1
 
 
 def in_thread(function: Callable[[], T]) -> Future[T]:
-    """Unlike an executor's, this thread doesn't hold up the process's exit."""
+    """Call the function on a new thread, and return its future.
+
+    Unlike an executor's, this thread doesn't hold up the process's exit.
+    """
     future: Future[T] = Future()
 
     def run() -> None:
@@ -33,7 +36,7 @@ def in_thread(function: Callable[[], T]) -> Future[T]:
 
 
 def requests_to_end() -> list[int]:
-    """Ctrl-C, SIGTERM, and unless under nohup, SIGHUP."""
+    """Return the signals that ask us to end: Ctrl-C, SIGTERM, and unless under nohup, SIGHUP."""
     numbers = [signal.SIGINT, signal.SIGTERM]
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         numbers.append(signal.SIGHUP)
@@ -42,7 +45,10 @@ def requests_to_end() -> list[int]:
 
 @contextmanager
 def handling_signals(handler: Callable[[int, FrameType | None], object]) -> Iterator[None]:
-    """Also undoes any handler that the block puts in, as Ray does."""
+    """Call `handler` on each request to end, within the block.
+
+    Also undoes any handler that the block puts in, as Ray does.
+    """
     numbers = requests_to_end() if threading.current_thread() is threading.main_thread() else []
     before = {number: signal.signal(number, handler) for number in numbers}
     try:
@@ -108,7 +114,10 @@ def kill_all(processes: Sequence["psutil.Process"]) -> None:
 
 
 def is_dead(process: "psutil.Process") -> bool:
-    """It reads as a zombie once its first thread ends, while the others still hold its locks."""
+    """Return whether the process has wholly ended.
+
+    It reads as a zombie once its first thread ends, while the others still hold its locks.
+    """
     import psutil
 
     try:

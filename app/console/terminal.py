@@ -65,7 +65,7 @@ class Terminal:
         self.note(text, "yellow")
 
     def progress(self, title: str) -> AbstractContextManager[Update]:
-        """A stage of the work: a bar that leaves no trace, or in a log a line now and then."""
+        """Show a stage of the work: as a passing bar, or in a log as occasional lines."""
         if self._sends_notices:
             return self._notices(title)
         if self._errors.is_terminal:
@@ -136,7 +136,8 @@ def _now_and_then(update: Update) -> Update:
         now = time.monotonic()
         sooner = 1 + (now - began) / 4 if text != said else PLAIN_LINE_SECONDS
         if now - last >= min(PLAIN_LINE_SECONDS, sooner):
-            last, said = now, text
+            last = now
+            said = text
             update(text, done)
 
     return sometimes
@@ -148,7 +149,9 @@ class _Outlet(io.TextIOBase):
     def __init__(self, stream: IO[str], writer: ThreadPoolExecutor) -> None:
         with suppress(OSError):  # It may not be a real file, as in a notebook.
             stream = os.fdopen(os.dup(stream.fileno()), "w", errors="replace")
-        self._stream, self._writer, self._is_tty = stream, writer, stream.isatty()
+        self._stream = stream
+        self._writer = writer
+        self._is_tty = stream.isatty()
         self.fault: OSError | None = None
 
     @property

@@ -12,7 +12,8 @@ from ..cluster.sizing import Sizing
 from ..console.format import counted
 from ..runs.bottleneck import bottleneck_of, step_shares
 
-NOISE, WORTH_SAYING = 1.03, 1.1  # gains in speed
+NOISE = 1.03  # a gain in speed that may be chance
+WORTH_SAYING = 1.1  # one that is advised
 
 
 class Timing(NamedTuple):
@@ -24,7 +25,10 @@ class Timing(NamedTuple):
 def conclude(
     name: str, timings: Sequence[Timing], config: AnyConfig, sizing: Sizing, drawings: int
 ) -> Profile:
-    """`timings` go from the fewest workers and the smallest batch up, the config's `sync` first."""
+    """Return the profile: a row for each timing, estimates for more workers, and advice.
+
+    `timings` go from the fewest workers and the smallest batch up, the config's `sync` first.
+    """
 
     def setup(
         workers: int, size: int, sync: Literal["step"] | int, speed: float, split: dict[str, float]
@@ -56,23 +60,21 @@ def conclude(
     for each in measured:
         base = next(other for other in measured if other.batch_size == each.batch_size)
         each.efficiency = _per_worker(each) / _per_worker(base)
-    narrow, wide = (
-        _fastest([s for s in measured if s.workers == m.workers])
-        for m in (measured[0], measured[-1])
-    )
+    narrow = _fastest([each for each in measured if each.workers == measured[0].workers])
+    wide = _fastest([each for each in measured if each.workers == measured[-1].workers])
 
     estimates = []
-    if (gain := wide.samples_per_s / narrow.samples_per_s) >= WORTH_SAYING:
+    gain = wide.samples_per_s / narrow.samples_per_s
+    if gain >= WORTH_SAYING:
         per_doubling = min(2.0, gain ** (1 / math.log2(wide.workers / narrow.workers)))
         for doublings in (1, 2):
-            times, speed = 2**doublings, wide.samples_per_s * per_doubling**doublings
+            times = 2**doublings
+            speed = wide.samples_per_s * per_doubling**doublings
             estimate = setup(
                 times * wide.workers, times * wide.batch_size, wide.sync, speed, wide.split
             )
-            estimate.estimated, estimate.efficiency = (
-                True,
-                _per_worker(estimate) / _per_worker(narrow),
-            )
+            estimate.estimated = True
+            estimate.efficiency = _per_worker(estimate) / _per_worker(narrow)
             estimates.append(estimate)
 
     asked = min(
@@ -80,10 +82,12 @@ def conclude(
         key=lambda each: abs(math.log(each.batch_size / config.batch_size)),
     )
     bottleneck = bottleneck_of(timings[measured.index(asked)].speeds, asked.efficiency)
-    fastest, thriftiest = _fastest(measured), max(map(_per_worker, measured))
+    fastest = _fastest(measured)
+    best_per_worker = max(map(_per_worker, measured))
+    better = fastest.samples_per_s / asked.samples_per_s
     if bottleneck.cause == "input":
         advice = bottleneck.sentence
-    elif (better := fastest.samples_per_s / asked.samples_per_s) >= WORTH_SAYING:
+    elif better >= WORTH_SAYING:
         advice = (
             f"{bottleneck.finding}. With {setup_in_words(fastest)} it was {better:.1f}× as fast."
         )
@@ -97,7 +101,7 @@ def conclude(
         answer=_answer(narrow, wide),
         advice=f"With {setup_in_words(asked)}: {advice}",
         fastest=fastest,
-        cheapest=next(each for each in measured if _per_worker(each) * NOISE >= thriftiest),
+        cheapest=next(each for each in measured if _per_worker(each) * NOISE >= best_per_worker),
         notes=[],
     )
 
@@ -111,7 +115,7 @@ def setup_in_words(setup: Setup) -> str:
 
 
 def _answer(narrow: Setup, wide: Setup) -> str:
-    """Each count of workers at its fastest."""
+    """Return a sentence that compares the fewest workers with the most, each at its fastest."""
     if narrow is wide:
         return f"Only {counted(wide.workers, 'worker')} could be measured."
     speed = wide.samples_per_s / narrow.samples_per_s
@@ -121,7 +125,7 @@ def _answer(narrow: Setup, wide: Setup) -> str:
 
 
 def _fastest(setups: Sequence[Setup]) -> Setup:
-    """Of near equals, the one with fewer workers and the smaller batch, which learns faster."""
+    """Return the fastest. Of near equals, fewer workers and a smaller batch win."""
     top = max(setup.samples_per_s for setup in setups)
     return next(setup for setup in setups if setup.samples_per_s * NOISE >= top)
 

@@ -27,7 +27,8 @@ from ..runs.launcher import RayLauncher
 from ..runs.watchdog import MEETING_REMEDIES, Watchdog
 from .advice import Timing, conclude
 
-START_SECONDS, ENDING_SECONDS = 15, 3  # the least to a first step, and the most to kill workers
+START_SECONDS = 15  # at the least, to a first step
+ENDING_SECONDS = 3  # at the most, to kill workers
 
 
 @dataclass(frozen=True)
@@ -37,14 +38,16 @@ class ProfileLaunch(Launch):
     seconds: float
 
     def size(self, capacity: Capacity) -> Sizing:
-        """One size of worker for every count, so that the counts can be compared."""
-        resources, counts = self.config.resources, self.worker_counts
+        """Return one size of worker for every count, so that the counts can be compared."""
+        resources = self.config.resources
+        counts = self.worker_counts
         if counts:
             resources = resources.model_copy(update={"workers": (max(counts), max(counts))})
         return size_workers(resources, capacity(resources)).for_a_comparison(resources)
 
     def check(self, capacity: Capacity) -> Sizing:
-        sizing, config = super().check(capacity), self.config
+        sizing = super().check(capacity)
+        config = self.config
         least = self.least_cost(min(self.worker_counts or [1]))
         if config.max_cost and config.max_cost < least:
             raise InputError(
@@ -68,16 +71,18 @@ class ProfileLaunch(Launch):
         return self.config.cost_of(workers * seconds)
 
     def least_cost(self, workers: int) -> float:
-        """To start so many workers and time one batch size."""
+        """Return the dollars to start so many workers and time one batch size."""
         return self.cost_of(workers, START_SECONDS + self.seconds)
 
 
 def start(launch: ProfileLaunch, cluster: Cluster, terminal: Terminal) -> Profile:
-    config, sizing = launch.config, launch.check(cluster.capacity)
+    config = launch.config
+    sizing = launch.check(cluster.capacity)
     inputs = RunInputs.gather(launch.data, config, launch.storage, cluster, terminal)
     sizes = [config.batch_size] if inputs.own_batches else launch.batch_sizes
     launch = replace(launch, config=config, batch_sizes=sizes)
-    inputs.create(run := profile_run(launch.storage, launch.name), config)
+    run = profile_run(launch.storage, launch.name)
+    inputs.create(run, config)
     try:
         profile = Profiler(launch, run, sizing, inputs, cluster, terminal).measure()
         profile.record = run.record
@@ -97,26 +102,33 @@ class Profiler:
         cluster: Cluster,
         terminal: Terminal,
     ) -> None:
-        self._launch, self._config, self._sizing = launch, launch.config, sizing
-        self._inputs, self._cluster, self._terminal = inputs, cluster, terminal
+        self._launch = launch
+        self._config = launch.config
+        self._sizing = sizing
+        self._inputs = inputs
+        self._cluster = cluster
+        self._terminal = terminal
         self._sizes = launch.batch_sizes or [
             times * launch.config.batch_size for times in (1, 2, 4)
         ]
-        self._heart = Heartbeat(run.claim_attempt(0, launch.config), cluster.capture, terminal)
-        self._meter = CostMeter(self._heart.summary, launch.config)
+        self._heartbeat = Heartbeat(run.claim_attempt(0, launch.config), cluster.capture, terminal)
+        self._meter = CostMeter(self._heartbeat.summary, launch.config)
         self._timings: list[Timing] = []
         self._notes: list[str] = []
 
     def measure(self) -> Profile:
-        """A stop, or the end of the money, keeps what has been measured by then."""
-        launch, summary, most = self._launch, self._heart.summary, self._sizing.most
+        """Time each count of workers. A stop, or the end of the money, keeps what there is."""
+        launch = self._launch
+        summary = self._heartbeat.summary
+        most = self._sizing.most
         counts = launch.worker_counts or sorted({*(2**n for n in range(most.bit_length())), most})
         with (
-            noting_signals(self._heart.signals),
+            noting_signals(self._heartbeat.signals),
             launch.storage.scratch_folder("profile") as scratch,
         ):
             for index, workers in enumerate(counts):
-                summary.workers, summary.progress = workers, index / len(counts)
+                summary.workers = workers
+                summary.progress = index / len(counts)
                 least = launch.least_cost(workers)
                 if cut_short := self._reason_to_end(least) or self._time(workers, scratch):
                     self._notes.append(f"Timing ended at {counted(workers, 'worker')}. {cut_short}")
@@ -129,57 +141,63 @@ class Profiler:
         return profile.model_copy(update={"notes": self._notes, "cost": summary.cost})
 
     def _reason_to_end(self, next_cost: float) -> str | None:
-        if self._heart.stop_requested():
+        if self._heartbeat.stop_requested():
             return "It was stopped."
-        limit, spent = self._config.max_cost, self._heart.summary.cost or 0
+        limit = self._config.max_cost
+        spent = self._heartbeat.summary.cost or 0
         return (
             "The limit on its cost was reached." if limit and spent + next_cost >= limit else None
         )
 
     def _time(self, workers: int, scratch: Location) -> str | None:
-        """Returns why the whole profile must end, if it must."""
+        """Time each batch size on so many workers. Returns why the profile must end, if it must."""
         sizing = replace(self._sizing, fewest=workers, most=workers)
         timeout = self._config.recovery.queue_timeout
         if self._cluster.await_room(sizing, timeout, self._goes_on) < workers:
             return self._reason_to_end(0) or f"There was no room for {sizing.describe(workers)}."
         trials = [self._attempts(scratch, workers, size) for size in self._sizes]
         attempts = [attempt for trial in trials for attempt in trial]
-        plan, kind = sizing.plan(workers, self._config), sizing.accelerator_type
-        self._meter.hold(workers)
-        self._heart.summary.status, self._heart.summary.message = "running", None
+        plan = sizing.plan(workers, self._config)
+        kind = sizing.accelerator_type
+        self._meter.start(workers)
+        self._heartbeat.summary.set_status("running")
         group = in_thread(lambda: run_on_workers(partial(rehearsal_worker, trials), plan, kind))
-        watchdog = Watchdog(self._config.recovery, self._heart.pace.beat)
-        ending_cost = self._launch.cost_of(workers, self._heart.pace.look + ENDING_SECONDS)
-        cut_short, reports = None, list[WorkerReport]()
+        watchdog = Watchdog(self._config.recovery, self._heartbeat.pace.beat)
+        ending_cost = self._launch.cost_of(workers, self._heartbeat.pace.look + ENDING_SECONDS)
+        cut_short = None
+        reports = list[WorkerReport]()
         with self._terminal.progress("Profiling") as update:
-            while not cut_short and not wait([group], self._heart.pace.look).done:
-                update(sizing.describe(workers), self._heart.summary.progress)
+            while not cut_short and not wait([group], self._heartbeat.pace.look).done:
+                update(sizing.describe(workers), self._heartbeat.summary.progress)
                 with suppress(StorageError):
                     newest_first = (attempt.reports(workers) for attempt in reversed(attempts))
-                    watchdog.observe(reports := next(filter(None, newest_first), []))
+                    reports = next(filter(None, newest_first), [])
+                    watchdog.observe(reports)
                     self._publish()
                     cut_short = self._reason_to_end(ending_cost) or _hang(watchdog, workers)
         if cut_short:
             RayLauncher(self._cluster, kind).kill(reports)
-        self._meter.hold(0)
+        self._meter.stop()
         self._collect(attempts, workers, None if cut_short else group.exception())
         return cut_short
 
     def _publish(self) -> None:
-        self._meter.read()
-        self._heart.publish()
+        self._meter.update()
+        self._heartbeat.publish()
 
     def _goes_on(self) -> bool:
         self._publish()
-        return not self._heart.stop_requested()
+        return not self._heartbeat.stop_requested()
 
     def _attempts(self, scratch: Location, workers: int, size: int) -> list[Attempt]:
-        """With the config's `sync`, and then with `step`."""
-        budget, attempts = Budget(minutes=self._launch.seconds / 60), []
+        """Return two short runs to time: with the config's `sync`, and with `step`."""
+        budget = Budget(minutes=self._launch.seconds / 60)
+        attempts = []
         for number, sync in enumerate((self._config.sync, "step")):
             changes = {"batch_size": size, "budget": budget, "max_cost": None, "sync": sync}
             config = self._config.model_copy(update=changes)
-            self._inputs.create(run := Run(scratch / f"{workers}-{size}-{number}"), config)
+            run = Run(scratch / f"{workers}-{size}-{number}")
+            self._inputs.create(run, config)
             attempts.append(run.claim_attempt(0, config))
             attempts[-1].save_plan(self._sizing.plan(workers, config))
         return attempts
@@ -190,10 +208,11 @@ class Profiler:
         unfinished = self._sizes[0]
         for attempt in attempts:
             if reports := attempt.reports(workers):
-                size, chief = attempt.run.config().batch_size, reports[0]
-                speeds = [speed for report in reports if (speed := report.speed())]
-                if len(speeds) == workers and chief.progress >= 1:
-                    self._timings.append(Timing(size, chief.sync or "step", speeds))
+                size = attempt.run.config().batch_size
+                rank_0 = reports[0]
+                speeds = list(filter(None, (report.speed() for report in reports)))
+                if len(speeds) == workers and rank_0.progress >= 1:
+                    self._timings.append(Timing(size, rank_0.sync or "step", speeds))
                 unfinished = size
         if isinstance(error, WorkersFailed):
             self._notes.append(
@@ -204,4 +223,5 @@ class Profiler:
 def _hang(watchdog: Watchdog, workers: int) -> str | None:
     if watchdog.never_met(workers):
         return f"Their first all-reduce didn't end. {MEETING_REMEDIES}"
-    return (diagnosis := watchdog.diagnosis()) and f"It seems that {diagnosis}."
+    diagnosis = watchdog.diagnosis()
+    return f"It seems that {diagnosis}." if diagnosis else None

@@ -26,7 +26,8 @@ class Ended(NamedTuple):
 
 def run_guarded(work: Callable[[], int]) -> Ended:
     """Call this before any thread exists, and with requests to end blocked."""
-    (report_in, report_out), (life_in, life_out) = os.pipe(), os.pipe()
+    (report_in, report_out) = os.pipe()
+    (life_in, life_out) = os.pipe()
     if not (child := os.fork()):
         os.close(life_out)
         _be_the_child(work, report_out, life_in)

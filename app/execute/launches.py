@@ -81,7 +81,7 @@ def profile_launch(request: ProfileRequest, storage: Location, capacity: Capacit
 
 
 def demo_launch(request: DemoRequest, storage: Location, capacity: Capacity) -> Launch:
-    """Two workers, which share the GPU if there is only one."""
+    """Return a launch on two workers, which share the GPU if there is only one."""
     defaults: Changes = [("resources.workers", 2)]
     config = _configure(request, "demo", storage, defaults)
     resources = config.resources

@@ -66,7 +66,10 @@ def _resume_one(
 
 
 def _resume_lost(request: ResumeRequest, cluster: Cluster, context: Context) -> Resumed:
-    """One that fails doesn't hold up the rest. One that is stopped ends the command."""
+    """Resume each lost run and sweep in turn.
+
+    One that fails doesn't hold up the rest. One that is stopped ends the command.
+    """
     results: list[RunResult | SweepResult | StaysLost] = []
     for run in manage.lost(context.storage):
         context.terminal.note(f"Resuming {run.name}.")

@@ -51,7 +51,7 @@ class JobsApi:
             )
 
     def upload(self, archive: bytes) -> str:
-        """The URI for a job's `working_dir`."""
+        """Upload a zip file unless the cluster has it. Returns its URI, for `working_dir`."""
         name = f"_ray_pkg_{hashlib.sha256(archive).hexdigest()[:32]}.zip"
         if not self._send("GET", f"/api/packages/gcs/{name}").ok:
             self._expect(self._send("PUT", f"/api/packages/gcs/{name}", data=archive, timeout=600))
@@ -64,7 +64,10 @@ class JobsApi:
         reraise=True,
     )
     def submit(self, id: str, **job: Any) -> None:
-        """Safe to repeat: Ray refuses an id that it has, and then there is nothing more to do."""
+        """Start a job.
+
+        Safe to repeat: Ray refuses an id that it has, and then there is nothing more to do.
+        """
         response = self._send("POST", "/api/jobs/", json={"submission_id": id, **job})
         if not (response.ok or self.job(id)):
             self._expect(response)
@@ -97,7 +100,7 @@ class JobsApi:
         self._expect(self._send("POST", f"/api/jobs/{quote(id, safe='')}/stop"))
 
     def nodes(self) -> list[dict[str, Any]]:
-        """What Ray's agents report of the nodes that are up."""
+        """Return what Ray's agents report of the nodes that are up."""
         found = (self._get("/nodes?view=summary") or {}).get("data", {}).get("summary", [])
         return [node for node in found if node.get("raylet", {}).get("state") == "ALIVE"]
 

@@ -27,7 +27,7 @@ def chosen_storage(request: Request) -> str | None:
 
 
 def remote_api(address: Address) -> JobsApi | None:
-    """None for this machine."""
+    """Return the Jobs API at the address, or None for this machine."""
     if address.is_this_machine:
         return None
     if not address.is_jobs_api:
@@ -39,7 +39,7 @@ def remote_api(address: Address) -> JobsApi | None:
 
 
 def connect(address: Address, terminal: Terminal) -> JobsApi:
-    """With no address, the local head, which is started if need be."""
+    """Return a Jobs API that answers. With no address it is the local head, started if need be."""
     if not (api := remote_api(address) or local_head.find()):
         require_extra("dashboard", "A local head", "aiohttp_cors", "opencensus")  # of ray[default]
         with terminal.progress("Starting a local head"):
@@ -62,7 +62,7 @@ def call_off(name: str, storage: Location, address: Address) -> bool:
 
 
 def _token() -> str | None:
-    """From where Ray itself looks."""
+    """Return the cluster's token, from where Ray itself looks for it."""
     if token := os.environ.get("RAY_AUTH_TOKEN"):
         return token.strip()
     file = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or "~/.ray/auth_token").expanduser()

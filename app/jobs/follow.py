@@ -79,7 +79,7 @@ class Followed(NamedTuple):
 def run_as_job(
     request: Request, terminal: Terminal, detach: bool = False, id: str | None = None
 ) -> Followed:
-    """With `detach`, return once the cluster has accepted the job."""
+    """Send the request and follow it. With `detach`, return once the cluster has accepted it."""
     job = Job.of(request, id, detach)
     api = connect(Address.resolve(request.address), terminal)
     job.send(api)

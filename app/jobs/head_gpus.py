@@ -25,7 +25,7 @@ class HeadGpus:
         self._block(has_jobs and not self._locks)
 
     def _block(self, wanted: bool) -> None:
-        """While another command has a card, take them all in Ray, so that the jobs queue."""
+        """While another command has a GPU, take them all in Ray, so that the jobs queue."""
         import ray.util
 
         if wanted and not self._blocker:

@@ -116,7 +116,7 @@ class Job:
                 self._marker_for(path).unlink(missing_ok=True)
 
     def _title(self) -> str:
-        """As in `train first`, or `predict first`."""
+        """Return a short name for lists, as in `train first`."""
         names = getattr(self.request, "names", None) or [getattr(self.request, "name", None) or ""]
         return f"{self.request.kind()} {names[0]}".strip()
 
@@ -160,7 +160,7 @@ def _output_uri(text: str, sent: WorkingDir) -> str:
 
 
 def _python() -> str:
-    """Our own environment where the head has it too, and else the head's `python`."""
+    """Return shell code that runs our own Python if the head has it, and else its `python`."""
     ours = shlex.quote(sys.executable)
     if sys.prefix == sys.base_prefix:
         return f'exec "$(command -v python || echo {ours})"'

@@ -43,7 +43,10 @@ def find() -> JobsApi | None:
 
 
 def start() -> JobsApi:
-    """Of several commands that call this at once, one starts the head and all get it."""
+    """Start the local head unless it is up, and return its Jobs API.
+
+    Of several commands that call this at once, one starts the head and all get it.
+    """
     folder = _folder()
     with FileLock(folder / "lock"):
         if api := find():
@@ -76,7 +79,8 @@ def start() -> JobsApi:
 def end() -> bool:
     """Stop its jobs, which lets their runs save, and then the head. False if none was up."""
     with FileLock(_folder() / "lock"):
-        head, api = _read(), find()
+        head = _read()
+        api = find()
         if head and api:
             with suppress(SketchrayError):
                 api.stop_and_wait(api.jobs())
@@ -118,7 +122,7 @@ def _serve() -> None:
         except InputError as why:
             free_gpus = []
             print(why)
-        uuids = [card.uuid for card in free_gpus]
+        uuids = [gpu.uuid for gpu in free_gpus]
         stack.enter_context(local.warm_workers())
         stack.enter_context(local.private_ray(local.usable_cpus(2), uuids, port))
         signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -130,7 +134,8 @@ def _serve() -> None:
         )
         with suppress(KeyboardInterrupt):
             head.write(Location.of(_folder() / "head.json"))
-            gpus, api = HeadGpus(free_gpus), JobsApi(head.url, head.token)
+            gpus = HeadGpus(free_gpus)
+            api = JobsApi(head.url, head.token)
             while True:
                 time.sleep(0.5 if free_gpus else 3600)
                 with suppress(SketchrayError):

@@ -48,10 +48,12 @@ class WorkingDir:
         return self._put(location.name, location.read())
 
     def add_code(self, value: Any) -> Any:
-        """A model, a drawing function, callbacks or weights."""
+        """Add the files of a model, a drawing function, callbacks or weights."""
         folder = f"inputs/{len(self._files)}"
-        if "://" in str(value) or not (source := user_file("model", value)):
+        source = None if "://" in str(value) else user_file("model", value)
+        if not source:
             return value
+        # This raises if the file, or a function that was named, is missing.
         replace(source, function=source.function if ".py:" in value else None).signature()
         self._files |= {f"{folder}/{name}": f.read_bytes() for name, f in source.files().items()}
         return f"{folder}/{value.rpartition('/')[2]}"

@@ -5,7 +5,9 @@ from typing import Literal, NamedTuple
 
 from trainers.runs.records import STEP_PHASES, WorkerSpeed
 
-MOST_INPUT, MOST_SYNC, LEAST_EFFICIENCY = 0.1, 0.25, 0.7
+MOST_INPUT = 0.1
+MOST_SYNC = 0.25
+LEAST_EFFICIENCY = 0.7
 
 
 class Bottleneck(NamedTuple):
@@ -19,16 +21,22 @@ class Bottleneck(NamedTuple):
 
 
 def step_shares(per_worker: Sequence[WorkerSpeed]) -> dict[str, float]:
-    """How a step's time divides. While one worker waits for input the others wait in the
-    all-reduce, so this is the split of the one that waits most for input."""
+    """Return the shares of a step's time, for the worker that waits most for input.
+
+    The others spend that wait in the all-reduce, which would hide its cause.
+    """
     seconds = max(per_worker, key=lambda worker: worker.input_wait).seconds
     total = sum(seconds[phase] for phase in STEP_PHASES)
     return {phase: seconds[phase] / total for phase in STEP_PHASES}
 
 
 def bottleneck_of(per_worker: Sequence[WorkerSpeed], efficiency: float | None = None) -> Bottleneck:
-    """`efficiency` is the speed for each worker, as a share of a lone worker's."""
-    shares, workers = step_shares(per_worker), len(per_worker)
+    """Return whether input, synchronisation or compute limits the run.
+
+    `efficiency` is the speed for each worker, as a share of a lone worker's.
+    """
+    shares = step_shares(per_worker)
+    workers = len(per_worker)
     if shares["input"] > MOST_INPUT and (workers == 1 or shares["input"] > shares["sync"] / 2):
         return Bottleneck(
             "input",

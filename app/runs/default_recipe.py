@@ -35,7 +35,10 @@ LARGER = {
 
 
 def default_recipe(config: Config, has_budget: bool, sizing: Sizing, drawings: int) -> str:
-    """`config` is the command's under the usual recipe."""
+    """Return the name of the recipe to use.
+
+    `config` is the command's under the usual recipe.
+    """
     if drawings < FEW:
         return "few"
     minutes = config.budget.minutes
@@ -53,7 +56,7 @@ def default_recipe(config: Config, has_budget: bool, sizing: Sizing, drawings: i
 def _trained_on(
     config: Config, minutes: float | None, sizing: Sizing, speed: Speed, drawings: int
 ) -> float:
-    """How many drawings pass before the first of the limits ends the run."""
+    """Return how many drawings pass before the first of the limits ends the run."""
     each = sizing.gpus * speed.per_gpu if sizing.gpus else sizing.cpus * speed.per_core
     limits = [
         each * sizing.fewest * 60 * minutes if minutes else math.inf,

@@ -26,7 +26,7 @@ FEW_FOR_VALIDATION = 200
 
 
 def inherited_settings(parent: Run) -> dict[str, Any]:
-    """What `init_from` puts in place of the recipe's model."""
+    """Return what `init_from` puts in place of the recipe's model."""
     parent.model_card()
     config = with_files_in(parent.strokes_config(), parent.code)
     return config.model_dump(include={"model", "model_options", "encoding"})
@@ -53,7 +53,10 @@ class RunInputs:
         terminal: Terminal,
         variants: Sequence[Config] = (),
     ) -> Self:
-        """`variants` are a sweep's, whose code is tried too."""
+        """Prepare the data, try the user's code and connect to the cluster.
+
+        `variants` are a sweep's, whose code is tried too.
+        """
         cluster.warm_up()
         tracking.check(config)
         require_shared_storage(cluster, storage)
@@ -65,7 +68,8 @@ class RunInputs:
 
         location, manifest = prepare.obtain(data, config.data, storage, cluster, terminal)
         prepare.check_trainable(manifest)
-        classes, (training, held_out) = manifest["class_names"], manifest["splits"].values()
+        classes = manifest["class_names"]
+        (training, held_out) = manifest["splits"].values()
         _try_out(variants or [config], len(classes), terminal)
         if held_out < FEW_FOR_VALIDATION:
             terminal.warn(prepare.how_little_a_score_means(held_out))
@@ -108,7 +112,10 @@ class RunInputs:
 
 
 def _try_out(configs: Sequence[Config], classes: int, terminal: Terminal) -> None:
-    """In another process, since this one must stay free of TensorFlow and of the user's code."""
+    """Build and run the user's models once, and raise InputError if one can't be trained.
+
+    In another process, since this one must stay free of TensorFlow and of the user's code.
+    """
     own = [
         c.model_dump(mode="json") for c in configs if user_files(c) or "weights" in c.model_options
     ]

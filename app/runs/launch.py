@@ -57,7 +57,10 @@ class Launch:
         return self.size(capacity)
 
     def check_name(self) -> None:
-        """Runs, sweeps and profiles share their names, so that `stop` takes any of them."""
+        """Raise InputError if the name is taken.
+
+        Runs, sweeps and profiles share their names, so that `stop` takes any of them.
+        """
         Run.named(self.storage, self.name).check_free()
         Sweep.named(self.storage, self.name).run.check_free()
         if profile_run(self.storage, self.name).folder.exists():
@@ -74,14 +77,13 @@ class Launch:
 
 def start(launch: Launch, cluster: Cluster, terminal: Terminal) -> tuple[Run, Summary]:
     """Train to the end. The name is taken after every check, so bad input leaves no run behind."""
-    run, config = Run.named(launch.storage, launch.name), launch.config
+    run = Run.named(launch.storage, launch.name)
+    config = launch.config
     sizing = launch.check(cluster.capacity)
     inputs = RunInputs.gather(launch.data, config, launch.storage, cluster, terminal)
     grown = ""
-    if (
-        launch.may_grow_batch
-        and (times := batch_growth(config, sizing, inputs.training_drawings)) > 1
-    ):
+    times = batch_growth(config, sizing, inputs.training_drawings) if launch.may_grow_batch else 1
+    if times > 1:
         grown = f" With more workers the batch grows, to {times * config.batch_size:,}."
         config = config.model_copy(update={"batch_size": times * config.batch_size})
     inputs.create(run, config)
@@ -90,7 +92,9 @@ def start(launch: Launch, cluster: Cluster, terminal: Terminal) -> tuple[Run, Su
 
 
 def batch_growth(config: AnyConfig, sizing: Sizing, drawings: int) -> int:
-    """Against the clock, each worker keeps a lone worker's batch, and so takes as many steps.
+    """Return by how many times the global batch should grow.
+
+    Against the clock, each worker keeps a lone worker's batch, and so takes as many steps.
 
     A budget of steps or epochs keeps its batch, so that any workers give the same weights.
     """
@@ -123,8 +127,9 @@ def _progress_line(summary: Summary) -> str:
         parts.append(f"{summary.samples_per_s:,.0f}/s")
     if summary.seconds_left is not None:
         parts.append(f"{duration(summary.seconds_left)} left")
+    metrics = summary.metrics or {}
     for key, name in {"top1": "top-1", "val_loss": "val_loss"}.items():
-        if key in (metrics := summary.metrics or {}):
+        if key in metrics:
             parts.append(f"{name} {metrics[key]:.3f}")
     if summary.cost is not None:
         parts.append(dollars(summary.cost))

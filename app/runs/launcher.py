@@ -30,7 +30,10 @@ class RayLauncher:
         run_on_workers(worker, plan, self.accelerator_type)
 
     def kill(self, workers: Sequence[WorkerReport]) -> None:
-        """Ray ends a worker by asking it to, which a frozen one never hears."""
+        """Kill the workers' processes.
+
+        Ray ends a worker by asking it to, which a frozen one never hears.
+        """
         import ray
 
         up = {node["NodeID"] for node in self.cluster.nodes()}

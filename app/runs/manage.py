@@ -25,7 +25,7 @@ def run_or_sweep(storage: Location, name: str) -> Run:
 
 
 def driven_by(storage: Location, pid: int) -> Run | None:
-    """The run or sweep whose latest driver was that process of this machine."""
+    """Return the run or sweep whose latest driver was that process of this machine."""
     here = Process.this()
     for run in (
         *(s.run for s in Sweep.all(storage)),
@@ -39,7 +39,10 @@ def driven_by(storage: Location, pid: int) -> Run | None:
 
 
 def lost(storage: Location) -> list[Run]:
-    """The runs and sweeps whose driver has died, oldest first. A sweep stands for its trials."""
+    """Return the runs and sweeps whose driver has died, oldest first.
+
+    A sweep stands for its trials.
+    """
     both = (*(sweep.run for sweep in Sweep.all(storage)), *Run.all(storage))
     found = [run for run in both if run.summary().status == "lost" and not run.record.sweep]
     return sorted(found, key=lambda run: run.record.created)
@@ -49,8 +52,10 @@ def stop(run: Run) -> Summary:
     """Ask the run to save and end, and wait until it has."""
     asked = None
     while (summary := run.summary()).is_live:
-        if (attempt := run.last_attempt()) != asked and attempt.number:  # It may restart meanwhile.
-            (asked := attempt).request_stop()
+        attempt = run.last_attempt()
+        if attempt.number and attempt != asked:  # It may restart meanwhile.
+            attempt.request_stop()
+            asked = attempt
         time.sleep(0.5)
     return summary
 
@@ -74,7 +79,7 @@ def with_trials(run: Run) -> list[Run]:
 
 
 def delete_folders(doomed: Sequence[Run]) -> None:
-    """Either all go, or none."""
+    """Delete all of the runs, or raise InputError and delete none."""
     for run in doomed:
         if not run.is_ours():
             raise InputError(

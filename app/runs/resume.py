@@ -48,7 +48,10 @@ def resume(
 
 
 def check_resumable(run: Run, changes: Changes) -> tuple[int, AnyConfig]:
-    """The number of the attempt that has ended, and the config for the next."""
+    """Return the number of the attempt that has ended, and the next one's config.
+
+    Raises InputError.
+    """
     summary = run.summary()
     if summary.is_live:
         raise InputError(

@@ -38,11 +38,16 @@ def check(config: AnyConfig) -> None:
 
 @contextmanager
 def tracked(run: Run, config: AnyConfig, warn: Callable[[str], None]) -> Iterator[None]:
-    """On a thread, so that a slow or broken tracker never holds up the run."""
-    ended, tracker = threading.Event(), _Tracker(run, config)
+    """Copy the run to MLflow during the block, if the config asks for that.
+
+    On a thread, so that a slow or broken tracker never holds up the run.
+    """
+    ended = threading.Event()
+    tracker = _Tracker(run, config)
 
     def keep_up() -> None:
-        warned, is_last = False, False
+        warned = False
+        is_last = False
         while not is_last:
             is_last = ended.wait(EVERY_SECONDS)
             try:
@@ -64,7 +69,7 @@ def tracked(run: Run, config: AnyConfig, warn: Callable[[str], None]) -> Iterato
 
 
 def _connect() -> tuple[Any, str]:
-    """A client, and the experiment's id."""
+    """Return a client, and the experiment's id."""
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
     import mlflow
@@ -75,14 +80,17 @@ def _connect() -> tuple[Any, str]:
 
 class _Tracker:
     def __init__(self, run: Run, config: AnyConfig) -> None:
-        self._run, self._config, self._id = run, config, ""
+        self._run = run
+        self._config = config
+        self._id = ""
         self._sent: dict[str, int] = {}  # the last step of each series
 
     def update(self) -> None:
         from mlflow.entities import Metric
 
         self._id = self._id or self._open()
-        summary, now = self._run.summary(), int(1000 * time.time())
+        summary = self._run.summary()
+        now = int(1000 * time.time())
         for series, group in SERIES.items():
             rows = [row for row in self._run.history(series) if row["step"] > self._sent[group]]
             metrics = [
@@ -99,13 +107,18 @@ class _Tracker:
             self._client.set_terminated(self._id, ENDINGS.get(summary.status, "FAILED"))
 
     def _open(self) -> str:
-        """A resumed run goes on in the MLflow run that it had."""
+        """Return the id of the MLflow run to log to.
+
+        A resumed run goes on in the MLflow run that it had.
+        """
         from mlflow.entities import Param
 
         self._client, experiment = _connect()
-        client, created = self._client, repr(self._run.record.created)
+        client = self._client
+        created = repr(self._run.record.created)
         if found := client.search_runs([experiment], f"tags.`sketchray.created` = '{created}'"):
-            client.update_run(id := found[0].info.run_id, "RUNNING")
+            id = found[0].info.run_id
+            client.update_run(id, "RUNNING")
         else:
             tags = {"sketchray.created": created, "sketchray.folder": self._run.folder.uri}
             id = client.create_run(experiment, tags=tags, run_name=self._run.name).info.run_id

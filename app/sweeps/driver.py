@@ -85,7 +85,10 @@ def resume(
 
 
 def size_trials(config: AnyConfig, capacity: Capacity) -> tuple[Sizing, list[Node]]:
-    """By default a trial is one worker, with one GPU and its share of the CPUs, or with one CPU."""
+    """Return one trial's sizing, and the most nodes that there can be.
+
+    By default a trial is one worker, with one GPU and its share of the CPUs, or with one CPU.
+    """
     resources = config.resources
     everything = resources.model_copy(update={"workers": None})
     nodes = capacity(everything)
@@ -99,7 +102,7 @@ def _drive(attempt: Attempt, config: AnyConfig, cluster: Cluster, terminal: Term
     """Run Tune on a thread, and keep the sweep's summary up to date until that ends."""
     sweep = Sweep(attempt.run)
     search = sweep.search()
-    heart = Heartbeat(attempt, cluster.capture, terminal)
+    heartbeat = Heartbeat(attempt, cluster.capture, terminal)
     sizing, nodes = size_trials(config, cluster.capacity)
     room = max(1, sizing.room(nodes) // sizing.most)
     concurrency = min(room, search.concurrency or room, search.trials)
@@ -118,17 +121,17 @@ def _drive(attempt: Attempt, config: AnyConfig, cluster: Cluster, terminal: Term
         run_trials(SweepState(attempt, config, nodes), slots, sizing.most)
 
     announced = {standing.run.name for standing in sweep.standings() if standing.is_over}
-    summary = heart.summary
-    with noting_signals(heart.signals), terminal.progress("Sweeping") as update:
+    summary = heartbeat.summary
+    with noting_signals(heartbeat.signals), terminal.progress("Sweeping") as update:
         tuning = in_thread(tune)
         has_ended = False
-        while not has_ended and len(heart.signals) < 2:  # A second Ctrl-C won't wait.
-            has_ended = bool(wait([tuning], 2 * heart.pace.look).done)
+        while not has_ended and len(heartbeat.signals) < 2:  # A second Ctrl-C won't wait.
+            has_ended = bool(wait([tuning], 2 * heartbeat.pace.look).done)
             with suppress(StorageError):
-                if heart.stop_requested():
+                if heartbeat.stop_requested():
                     slots.close()
                 ranking = sweep.ranking()
-                over = _absorb(summary, ranking, search.trials)
+                over = _sum_up(summary, ranking, search.trials)
                 running = sum(each.summary.is_live and each.run.is_created() for each in ranking)
                 waiting = slots.update(search.trials - len(over), running)
                 summary.set_status("queued" if waiting else "running", waiting)
@@ -136,11 +139,11 @@ def _drive(attempt: Attempt, config: AnyConfig, cluster: Cluster, terminal: Term
                 _announce([each for each in over if each.run.name not in announced], terminal)
                 announced |= {standing.run.name for standing in over}
                 update(waiting or _progress_line(len(over), search, summary), summary.progress)
-            heart.publish()
+            heartbeat.publish()
         slots.close()
         error = tuning.exception() if tuning.done() else None
         failure = Failure("run_failed", f"Ray Tune failed: {error}") if error else slots.failure
-        _conclude(sweep, heart, failure)
+        _conclude(sweep, heartbeat, failure)
 
 
 def _progress_line(trials_over: int, search: Search, summary: Summary) -> str:
@@ -149,14 +152,15 @@ def _progress_line(trials_over: int, search: Search, summary: Summary) -> str:
     return count if best is None else f"{count}, best {search.label} {best:.3f}"
 
 
-def _absorb(summary: Summary, ranking: list[Standing], trials: int) -> list[Standing]:
-    """Returns the trials that are over."""
+def _sum_up(summary: Summary, ranking: list[Standing], trials: int) -> list[Standing]:
+    """Add the trials' figures up in the sweep's summary. Returns the trials that are over."""
     summary.progress = sum(1 if s.is_over else s.summary.progress for s in ranking) / trials
     summary.step = sum(standing.summary.step for standing in ranking)
     summary.worker_seconds = sum(standing.summary.worker_seconds for standing in ranking)
     costs = [s.summary.cost for s in ranking if s.summary.cost is not None]
     summary.cost = sum(costs) if costs else None
-    summary.metrics = best.summary.metrics if (best := best_of(ranking)) else None
+    best = best_of(ranking)
+    summary.metrics = best.summary.metrics if best else None
     return [standing for standing in ranking if standing.is_over]
 
 
@@ -171,9 +175,9 @@ def _announce(ended: list[Standing], terminal: Terminal) -> None:
             terminal.note(f"{summary.name} {summary.status} {at}.")
 
 
-def _conclude(sweep: Sweep, heart: Heartbeat, failure: Failure | None) -> None:
+def _conclude(sweep: Sweep, heartbeat: Heartbeat, failure: Failure | None) -> None:
     """Give the sweep its last status."""
-    summary = heart.summary
+    summary = heartbeat.summary
     ranking = sweep.ranking()
     is_fit = sweep.run.record.is_fit
     left = sweep.search().trials - sum(standing.is_over for standing in ranking)
@@ -183,7 +187,7 @@ def _conclude(sweep: Sweep, heart: Heartbeat, failure: Failure | None) -> None:
     summary.set_status("stopped" if left else "finished")
     if failure:
         summary.fail(failure)
-    elif heart.stop_requested():
+    elif heartbeat.stop_requested():
         pass
     elif left and sweep.run.config().max_cost and all(standing.is_over for standing in ranking):
         summary.status = "finished"
@@ -195,7 +199,7 @@ def _conclude(sweep: Sweep, heart: Heartbeat, failure: Failure | None) -> None:
         summary.fail(Failure("driver_died", f"The driver of {dead[0]} died.", remedy))
     elif not best and not left:
         summary.fail(_why_no_best(ranking))
-    heart.publish()
+    heartbeat.publish()
     is_complete = summary.status == "finished" and not left
     if is_fit and is_complete and (data := sweep.run.find_dataset()):
         data.delete()  # As after a `fit`, it was kept only for resuming.
@@ -212,7 +216,10 @@ def _why_no_best(ranking: list[Standing]) -> Failure:
 
 
 def write_recipe(sweep: Sweep, best: Standing) -> None:
-    """The recipe lies in the sweep's folder, beside the copy of any model file of the user's."""
+    """Write the best trial's config as a recipe.
+
+    The recipe lies in the sweep's folder, beside the copy of any model file of the user's.
+    """
     run = best.run
     folder = sweep.code_of(best.trial).uri.removeprefix(f"{sweep.run.folder}/")
     config = with_files_in(run.strokes_config(), folder)

@@ -26,7 +26,8 @@ class Slots:
 
     def update(self, trials_left: int, running: int) -> str | None:
         """Count the slots, and ask for the rest. With none at all, says what is waited for."""
-        cluster, sizing = self._cluster, self._sizing
+        cluster = self._cluster
+        sizing = self._sizing
         held = cluster.held()
         workers = held + cluster.room(sizing)
         self.count = min(self.most, max(workers // sizing.most, int(workers >= sizing.fewest)))

@@ -12,7 +12,8 @@ from trainers.storage import Location
 
 from ..config.build import build_config, parse_yaml
 
-LISTS, RANGES = ("choice", "grid"), ("uniform", "log-uniform", "integer")
+LISTS = ("choice", "grid")
+RANGES = ("uniform", "log-uniform", "integer")
 _SPELLINGS = {"loguniform": "log-uniform", "log_uniform": "log-uniform", "int": "integer"}
 _FIXED = {
     "data": "the data is prepared once",
@@ -31,8 +32,9 @@ class Space:
 
     @classmethod
     def around(cls, config: Config) -> Self:
-        """The settings that matter most, near the recipe's own."""
-        rate, batch = config.optimizer.learning_rate, config.batch_size
+        """Return the settings that matter most, near the recipe's own."""
+        rate = config.optimizer.learning_rate
+        batch = config.batch_size
         return cls(
             {
                 "optimizer.learning_rate": {"log-uniform": [rate / 4, rate * 4]},
@@ -45,11 +47,13 @@ class Space:
 
     @classmethod
     def read(cls, given: str | dict[str, Any]) -> Self:
-        """`given` is a YAML file, or what such a file holds."""
+        """Return the space in a YAML file, or in a dictionary of the same shape."""
         if isinstance(given, dict):
-            file, values = "The space", given
+            file = "The space"
+            values = given
         elif Location.of(given).is_file():
-            file, values = given, parse_yaml(Location.of(given).read(), given)
+            file = given
+            values = parse_yaml(Location.of(given).read(), given)
         else:
             raise InputError(
                 f"The space file {given} doesn't exist. Check the path.", code="not_found"
@@ -91,7 +95,7 @@ class Space:
         return asked or rounds * points
 
     def distributions(self) -> dict[str, Any]:
-        """What Optuna draws. For a choice it draws the position, so values may be anything."""
+        """Return what Optuna draws. For a choice that is a position, so values may be anything."""
         from optuna import distributions as kinds
 
         make = {
@@ -103,7 +107,7 @@ class Space:
         return {key: make[kind](*values) for key, kind, values in self._each(tuple(make))}
 
     def params(self, index: int, draw: dict[str, Any]) -> dict[str, Any]:
-        """Trials take the grid's points in turn."""
+        """Return a trial's values: the grid's next point, and Optuna's draw for the other keys."""
         grid = self._grid()
         chosen = grid[index % len(grid)]
         for key, kind, values in self._each(("choice", *RANGES)):
@@ -112,7 +116,7 @@ class Space:
         return {key: chosen[key] for key in self.keys}
 
     def variants_of_code(self, config: Config) -> list[Config]:
-        """The config, with each combination of the values that may name files of the user's."""
+        """Return the config with each combination of the values that may name the user's files."""
         axes = [
             [(key, value) for value in values]
             for key, _, values in self._each(LISTS)
@@ -138,10 +142,14 @@ def _try(config: Config, changes: list[tuple[str, Any]]) -> None:
 
 
 def _entries(values: dict[Any, Any], prefix: str = "") -> list[tuple[str, dict[str, list[Any]]]]:
-    """Keys may be dotted or nested. A bare list is a choice."""
+    """Return each key with its way of being chosen.
+
+    Keys may be dotted or nested. A bare list is a choice.
+    """
     entries = []
     for name, way in values.items():
-        key, way = f"{prefix}{name}", {"choice": way} if isinstance(way, list) else way
+        key = f"{prefix}{name}"
+        way = {"choice": way} if isinstance(way, list) else way
         if not way or not isinstance(way, dict):
             raise InputError(f"The space must say how to choose {key}, as in `{EXAMPLE}`.")
         kind, given = next(iter(way.items()))

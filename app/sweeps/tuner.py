@@ -103,7 +103,7 @@ class _Planner(Searcher):
             return None if self._running else Searcher.FINISHED
         if self._unfinished:
             standing = self._unfinished.pop(0)
-            trial = standing.trial.model_copy(update={"outrun": False})
+            trial = standing.trial.model_copy(update={"pruned": False})
             allowance = allowance and allowance + (standing.summary.cost or 0)
         else:
             draw = self._optuna.suggest(trial_id) if self._optuna else {}
@@ -132,7 +132,9 @@ class _Planner(Searcher):
             self._optuna.add_evaluated_point(standing.trial.draw, standing.score)
 
     def _allowance(self, starting: int) -> float | None:
-        """An even share of the money that no running trial may yet spend, or 0 if too little."""
+        """Return an even share of the money that no running trial may yet spend, or 0 if too
+        little.
+        """
         config = self._state.config
         if not (config.max_cost and config.price):
             return None
@@ -161,7 +163,7 @@ class GentleASHA(FIFOScheduler):
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         ours = Trial.model_validate_json(trial.config["trial"])
         if "stage" in result and not self.keeps(ours.index, result["stage"], result["score"]):
-            self._sweep.save(ours.model_copy(update={"outrun": True}))
+            self._sweep.save(ours.model_copy(update={"pruned": True}))
             self._sweep.trial_run(ours.index).last_attempt().request_stop()
         return self.CONTINUE
 

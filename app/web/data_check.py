@@ -25,7 +25,8 @@ from trainers.strokes.packed import Drawing, unpack
 from ..data import doodles
 from ..data.builtin import DOODLES, QUICKDRAW
 
-MOST_ROWS, EXAMPLES = 400_000, 6
+MOST_ROWS = 400_000
+EXAMPLES = 6
 
 
 @dataclass
@@ -39,7 +40,7 @@ class Look:
 
 
 def column_names(source: str, text_encoding: str | None = None) -> list[str]:
-    """Of the first file that has any."""
+    """Return the column names of the first file that has any."""
     with suppress(InputError, ValueError):
         for file in find_files([source])[:20]:
             try:
@@ -55,7 +56,8 @@ def column_names(source: str, text_encoding: str | None = None) -> list[str]:
 def look_at(source: str, options: ReadOptions) -> Look:
     if source in (DOODLES, QUICKDRAW):
         return _generated()
-    if is_dataset(location := Location.of(source)):
+    location = Location.of(source)
+    if is_dataset(location):
         return _prepared(location)
     look = Look()
     try:
@@ -73,8 +75,11 @@ def look_at(source: str, options: ReadOptions) -> Look:
 
 def _read(look: Look, source: str, options: ReadOptions) -> None:
     found = survey([source], options)
-    selection, rows, examples = Selection(found), 0, defaultdict[str, list[Drawing]](list)
-    look.skipped, look.bad_rows = found.skipped, selection.audit.bad_rows
+    selection = Selection(found)
+    rows = 0
+    examples = defaultdict[str, list[Drawing]](list)
+    look.skipped = found.skipped
+    look.bad_rows = selection.audit.bad_rows
 
     def chunks() -> Iterator[Chunk]:
         nonlocal rows
@@ -98,7 +103,8 @@ def _read(look: Look, source: str, options: ReadOptions) -> None:
 
 
 def _prepared(location: Location) -> Look:
-    manifest, index = read_manifest(location), peek.read_index(location, "train")
+    manifest = read_manifest(location)
+    index = peek.read_index(location, "train")
     entries = index[:: len(index) // EXAMPLES + 1]
     names = [manifest["class_names"][label] for label in entries["label"]]
     drawings = peek.read_drawings(location, manifest["shards"], entries)
@@ -106,9 +112,10 @@ def _prepared(location: Location) -> Look:
 
 
 def _generated() -> Look:
-    """They also stand in for a download that is yet to come."""
+    """Return generated examples. They also stand in for a download that is yet to come."""
     from trainers.inference.predictor import pack_raw
 
-    rng, names = np.random.default_rng(4), list(doodles.FIGURES)[::2][:EXAMPLES]
+    rng = np.random.default_rng(4)
+    names = list(doodles.FIGURES)[::2][:EXAMPLES]
     packed = pack_raw([doodles.draw(name, rng) for name in names])
     return Look(examples=[(name, packed.drawing(row)) for row, name in enumerate(names)])

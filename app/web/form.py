@@ -28,7 +28,8 @@ KINDS: dict[str, type[TrainRequest]] = {
     "Sweep": SweepRequest,
     "Profile": ProfileRequest,
 }
-AUTOMATIC, FROM_THE_RECIPE = "By data and budget", "The recipe's"
+AUTOMATIC = "By data and budget"
+FROM_THE_RECIPE = "The recipe's"
 UNITS = ["minutes", "epochs", "steps"]
 FIRST_CLASSES = [
     *("apple", "bicycle", "cat", "cloud", "fish", "flower"),
@@ -122,7 +123,10 @@ def request_of(fields: Mapping[str, Any], space: Location | None = None) -> Trai
 
 
 def resume_request(run: Run, fields: Mapping[str, Any]) -> ResumeRequest:
-    """A field that has been emptied undoes the run's setting."""
+    """Return the request to resume with these fields.
+
+    A field that has been emptied undoes the run's setting.
+    """
     before = hardware_of(run.config())
     undone = {
         CONFIG_KEYS[name]: "growth" if name == "gpu_memory" else None
@@ -147,7 +151,10 @@ def _reading(fields: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _own_code(fields: Mapping[str, Any]) -> dict[str, str]:
-    """An uploaded file may be given by its name alone."""
+    """Return the config keys that name the user's code.
+
+    An uploaded file may be given by its name alone.
+    """
     uploads = fields["uploaded_code"]
     code = {key: text for key in OWN_CODE if (text := fields[key].strip())}
     for key, text in code.items():
@@ -170,7 +177,7 @@ def _hardware(fields: Mapping[str, Any]) -> dict[str, str | None]:
 
 
 def typed(text: str) -> str:
-    """As people type it: a hint for no value, dollars with their sign, a decimal comma."""
+    """Return a field's text, cleared of a hint for no value, a dollar sign or a decimal comma."""
     text = re.sub(r"^(\d+),(\d\d?)$", r"\1.\2", text.replace("$", "").strip())
     return "" if text.lower() in _UNSET else text.lower()
 

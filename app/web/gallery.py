@@ -16,7 +16,8 @@ from trainers.strokes.packed import Drawing, pack
 from trainers.strokes.place import Distortion, place
 from trainers.strokes.settings import Encoding
 
-CELL, MARGIN = 128, 14
+CELL = 128
+MARGIN = 14
 INK = (124, 134, 156)  # It shows on light and on dark.
 _HUES = np.array([(255, 96, 96), (250, 204, 21), (52, 211, 153), (96, 165, 250)])
 
@@ -36,7 +37,7 @@ def contact_sheet(drawings: Sequence[Drawing], columns: int = 8) -> np.ndarray:
 
 
 def model_view(drawings: Sequence[Drawing], config: Config) -> np.ndarray:
-    """A row of RGBA cells for each view, augmented as in training."""
+    """Return a row of RGBA cells for each view, augmented as in training."""
     packed = pack(drawings)
     distortion = Distortion(config.augment, np.uint64(config.seed), np.arange(len(drawings)))
     rows = []
@@ -65,7 +66,7 @@ def _cell(levels: np.ndarray, view: Encoding) -> np.ndarray:
 
 
 def _as_picture(values: np.ndarray) -> np.ndarray:
-    """Any array that a user's function draws, spread over the levels from black to white."""
+    """Return any array that a user's function draws, spread over the levels from black to white."""
     values = np.atleast_3d(values.astype(np.float32))
     values = values.reshape(*values.shape[:2], -1)
     values = values if values.shape[2] == 3 else values.mean(axis=2, keepdims=True)
@@ -73,13 +74,17 @@ def _as_picture(values: np.ndarray) -> np.ndarray:
 
 
 def as_data_uri(picture: np.ndarray) -> str:
-    """Within the page, a picture has no address that someone could load without signing in."""
+    """Return the picture as a data URI.
+
+    Within the page, a picture has no address that someone could load without signing in.
+    """
     png = cv2.imencode(".png", cv2.cvtColor(picture, cv2.COLOR_RGBA2BGRA))[1]
     return f"data:image/png;base64,{base64.b64encode(png.tobytes()).decode()}"
 
 
 def of_class(location: Location, label: int, count: int) -> list[Drawing]:
-    shards, drawings = read_manifest(location)["shards"], list[Drawing]()
+    shards = read_manifest(location)["shards"]
+    drawings = list[Drawing]()
     for split in ("validation", "train"):  # The first is short, and has every class.
         if len(drawings) < count:
             index = peek.read_index(location, split)
@@ -90,8 +95,6 @@ def of_class(location: Location, label: int, count: int) -> list[Drawing]:
 
 def of_rows(location: Location, rows: Sequence[int]) -> list[Drawing]:
     """Rows of the validation split."""
-    shards, index = (
-        read_manifest(location)["shards"],
-        peek.read_index(location, "validation"),
-    )
+    shards = read_manifest(location)["shards"]
+    index = peek.read_index(location, "validation")
     return peek.read_drawings(location, shards, index[[row for row in rows if row < len(index)]])

@@ -15,7 +15,7 @@ MOST_POINTS = 300
 
 
 def table(run: Run, series: Series) -> pd.DataFrame:
-    """With `minutes`, and `dollars` if it has a price. Neighbouring steps are averaged."""
+    """Return the series with `minutes`, and `dollars` if priced. Nearby steps are averaged."""
     rows = pd.DataFrame(run.history(series))
     if rows.empty:
         return rows
@@ -27,27 +27,30 @@ def table(run: Run, series: Series) -> pd.DataFrame:
 
 
 def usage(run: Run) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Over all attempts: each worker's speed, and each GPU's use and memory."""
-    speeds, cards = [], []
+    """Return each worker's speed, and each GPU's use and memory, over all attempts."""
+    speeds = []
+    gpus = []
     for number in range(1, run.last_attempt().number + 1):
         attempt = Attempt(run, number)
-        for rank in range(plan.workers if (plan := attempt.plan()) else 0):
-            rows, worker = read_series(attempt.usage(rank)), f"Worker {rank}"
+        plan = attempt.plan()
+        for rank in range(plan.workers if plan else 0):
+            rows = read_series(attempt.usage(rank))
+            worker = f"Worker {rank}"
             rows = rows[:: len(rows) // MOST_POINTS + 1]
             for before, row in pairwise(rows):
                 minutes = (row["time"] - run.record.created) / 60
                 rate = (row["drawings"] - before["drawings"]) / (row["time"] - before["time"])
                 if before["drawings"]:
                     speeds.append({"minutes": minutes, "worker": worker, "speed": rate})
-                cards += [
-                    gpu | {"minutes": minutes, "card": f"{worker}, GPU {gpu['index']}"}
+                gpus += [
+                    gpu | {"minutes": minutes, "device": f"{worker}, GPU {gpu['index']}"}
                     for gpu in row["gpus"]
                 ]
-    return pd.DataFrame(speeds), pd.DataFrame(cards)
+    return pd.DataFrame(speeds), pd.DataFrame(gpus)
 
 
 def differences(runs: Sequence[Run]) -> pd.DataFrame:
-    """A row for each config key on which the runs differ."""
+    """Return a row for each config key on which the runs differ."""
     configs = {run.name: flattened(run.config().model_dump(mode="json")) for run in runs}
     keys = dict.fromkeys(key for config in configs.values() for key in config)
     rows = {key: {name: shown(c.get(key)) for name, c in configs.items()} for key in keys}

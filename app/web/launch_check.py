@@ -63,7 +63,7 @@ def check_resume(run: Run, request: ResumeRequest, workspace: Workspace) -> None
 
 
 def nodes_of(api: JobsApi | None) -> list[Node]:
-    """With no cluster up, what a local head would have."""
+    """Return the cluster's nodes, or with none up, what a local head would have."""
     if api:
         api.check()
     up = [node["raylet"]["resourcesTotal"] for node in api.nodes()] if api else []

@@ -34,7 +34,7 @@ LONGER = 4  # times a trial's budget, for its winner
 
 
 def fields_for(asked: Mapping[str, str], workspace: Workspace) -> Fields:
-    """`asked` is the page's query. With nothing in it, only the name is new."""
+    """Return the form's first values, for what the page's query has `asked` for."""
     if draft := workspace.draft(asked.get("draft", "")):
         return draft
     if name := asked.get("like"):
@@ -52,14 +52,18 @@ def fields_for(asked: Mapping[str, str], workspace: Workspace) -> Fields:
 
 
 def _like_the_best(sweep: Sweep, trial: str, workspace: Workspace) -> Fields:
-    """A trial's cap and hardware were its share of the sweep's."""
+    """Return the best trial's fields, with the sweep's own cap and hardware.
+
+    A trial's cap and hardware were its share of the sweep's.
+    """
     fields = fields_like_run(workspace.run(trial)) | hardware_of(sweep.run.config())
     about = f"These are the settings of {trial}, the best trial, with {LONGER} times its budget."
     return fields | {"amount": LONGER * fields["amount"], "about": about}
 
 
 def _like_a_setup(profile: Profile, which: str | None) -> Fields:
-    setup, record = profile.cheapest if which == "cheapest" else profile.fastest, profile.record
+    setup = profile.cheapest if which == "cheapest" else profile.fastest
+    record = profile.record
     fields = first_fields()
     if record and isinstance(record.config, Config):
         fields = fields_like(record, record.config)
@@ -79,7 +83,10 @@ def fields_like_run(run: Run) -> Fields:
 
 
 def fields_like(record: RunRecord, config: Config) -> Fields:
-    """What has no field of its own is listed under the config keys, against the nearest recipe."""
+    """Return the fields that give this config again.
+
+    What has no field of its own is listed under the config keys, against the nearest recipe.
+    """
     data, config = _data_fields(record, config)
     recipe, left = min(
         ((name, _differences(name, config)) for name in recipe_names()),
@@ -106,7 +113,7 @@ def fields_like(record: RunRecord, config: Config) -> Fields:
 
 
 def _data_fields(record: RunRecord, config: Config) -> tuple[Fields, Config]:
-    """The files with their options, while they still give that dataset. Else the dataset."""
+    """Return fields that name the files while they give that dataset, and else the dataset."""
     options = config.data
     with suppress(InputError):
         dataset = Location.of(record.dataset)
@@ -127,14 +134,18 @@ def _data_fields(record: RunRecord, config: Config) -> tuple[Fields, Config]:
 
 
 def _differences(recipe: str, config: Config) -> dict[str, Any]:
-    """Keys that only make sense together stay whole."""
+    """Return the config keys that differ from the recipe.
+
+    Keys that only make sense together stay whole.
+    """
     whole = ("model_options", "encoding", "checkpoint_every")
 
     def keys(each: Config) -> dict[str, Any]:
         values = each.model_dump(mode="json", exclude={"budget"})
         return {key: values.pop(key) for key in whole} | flattened(values)
 
-    ours, theirs = keys(config), keys(build_config(read_recipe(recipe), []))
+    ours = keys(config)
+    theirs = keys(build_config(read_recipe(recipe), []))
     changes_model = config.model != theirs["model"] or config.init_from
     always = ("model", "model_options", "encoding") if changes_model else ()
     return {key: value for key, value in ours.items() if value != theirs.get(key) or key in always}

@@ -53,7 +53,7 @@ class Workspace:
     _lock: Lock = field(default_factory=Lock)
 
     def api(self) -> JobsApi | None:
-        """None if it is the local head, and that isn't up."""
+        """Return the Jobs API, or None if it is the local head and that isn't up."""
         return remote_api(self.address) or local_head.find()
 
     def command_for(self, request: Request) -> str:
@@ -96,7 +96,7 @@ class Workspace:
             api.stop(id)
 
     def latest_job(self, prefix: str) -> str | None:
-        """Of those whose ids begin so. An id ends in the time of its click."""
+        """Return the newest id that begins so. An id ends in the time of its click."""
         ids = [*self._sending, *(job["submission_id"] for job in self._jobs())]
         return max((id for id in ids if id.startswith(prefix)), default=None)
 
@@ -112,11 +112,12 @@ class Workspace:
 
     def _jobs(self) -> list[dict[str, Any]]:
         with suppress(SketchrayError):
-            return api.jobs() if (api := self.api()) else []
+            api = self.api()
+            return api.jobs() if api else []
         return []
 
     def summaries(self, runs: Sequence[Run] | None = None) -> list[Summary]:
-        """Newest first. A folder that can't be read counts as a failed run."""
+        """Return them newest first. A folder that can't be read counts as a failed run."""
 
         def read(run: Run) -> Summary:
             try:
@@ -129,12 +130,12 @@ class Workspace:
         return sorted(found, key=lambda summary: -summary.created)
 
     def run(self, name: str) -> Run:
-        """Any folder that the listing shows, even one whose name we wouldn't give."""
+        """Return the run of any folder in the listing, even under a name we wouldn't give."""
         found = next((run for run in Run.all(self.storage) if run.name == name), None)
         return found or Run.open(self.storage, name)
 
     def datasets(self) -> dict[Location, Manifest]:
-        """The manifests of the cached datasets, and of those that runs use."""
+        """Return the manifests of the cached datasets, and of those that runs use."""
         places = (self.storage / "datasets").children()
         users = {}  # of each dataset, one
         for run in Run.all(self.storage):
@@ -148,7 +149,7 @@ class Workspace:
         return found
 
     def name_of(self, sources: Sequence[str]) -> str:
-        """As the user knows them: an upload by its files, and a download as such."""
+        """Return a name that the user knows the sources by: an upload's is that of its files."""
         first = Location.of(sources[0])
         if first.parent == self.storage / "downloads":
             return "Quick, Draw!"
@@ -178,7 +179,8 @@ class Workspace:
             }.items()
         )
         digest = hashlib.sha256(repr([key for key, _ in contents]).encode()).hexdigest()[:16]
-        folder, seen = self.storage / "uploads" / digest, Counter[str]()
+        folder = self.storage / "uploads" / digest
+        seen = Counter[str]()
         for (name, _), data in contents:
             seen[name] += 1
             if not (file := folder / f"upload-{seen[name]}/{name}").exists():
@@ -189,7 +191,7 @@ class Workspace:
         return self._drafts.get(id)
 
     def keep_draft(self, id: str, fields: dict[str, Any]) -> None:
-        """A form's fields, for as long as the server is up. They outlast a reload."""
+        """Keep a form's fields for as long as the server is up, so that they outlast a reload."""
         with self._lock:
             self._drafts.pop(id, None)
             self._drafts[id] = fields

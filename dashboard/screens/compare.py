@@ -25,7 +25,8 @@ def page() -> None:
         empty("Comparing takes two runs. Launch one, or open a run and clone it.")
         return
     left, right = st.columns([3, 1], vertical_alignment="bottom")
-    asked, axis = st.query_params.get_all("run"), st.query_params.get("against")
+    asked = st.query_params.get_all("run")
+    axis = st.query_params.get("against")
     for name in (name for name in asked if name not in summaries):
         notice(f"There is no run {name!r} that has taken a step.", "warning")
     first = [name for name in asked if name in summaries][:8] if asked else list(summaries)[:3]

@@ -68,7 +68,7 @@ def _review_and_launch(id: str, look: Look | None) -> None:
 
 
 def _fill_in(id: str) -> None:
-    """Once for each address: from its own draft after a reload, or else from what it names."""
+    """Fill the form once for each address: from its draft after a reload, or from what it names."""
     state = st.session_state
     if state.get("filled") != id:
         asked = workspace().draft(id) or prefill.fields_for(st.query_params.to_dict(), workspace())
@@ -82,7 +82,10 @@ def _fields() -> form.Fields:
 
 
 def _request(fields: form.Fields) -> TrainRequest | None:
-    """A space goes into storage, so that the command that is shown can name it."""
+    """Return the form's request.
+
+    A space goes into storage, so that the command that is shown can name it.
+    """
     space = fields["space"].strip().encode() if fields["kind"] == "Sweep" else b""
     file = workspace().stage({"space.yaml": space}) / "space.yaml" if space else None
     return form.request_of(fields, file)
@@ -129,7 +132,8 @@ def _preview(look: Look, config: Config, source: str) -> None:
     quiet(about)
     picture(gallery.contact_sheet(drawings, 6), about, names)
     views = " and ".join(view.name.rpartition("/")[2] for view in config.encoding.views)
-    quiet(about := f"What the model will see ({views})")
+    about = f"What the model will see ({views})"
+    quiet(about)
     picture(gallery.model_view(drawings, config), about)
 
 
@@ -139,7 +143,8 @@ def _nodes() -> list[Node]:
 
 
 def _follow(id: str) -> None:
-    state, storage = workspace().job(id), workspace().storage
+    state = workspace().job(id)
+    storage = workspace().storage
     if state.run and state.status != "failed":
         if Run.named(storage, state.run).last_attempt().number:
             go("runs", run=state.run)

@@ -37,7 +37,7 @@ def source() -> None:
 
 
 def reading(fields: form.Fields) -> Look | None:
-    """None if there is no data to look at yet."""
+    """Show how the data reads, and return what was found. None if there is no data yet."""
     if not (path := form.source_of(fields)):
         return None
     options = form.read_options(fields, path)

@@ -107,7 +107,8 @@ def _overview(run: Run, shown: Summary) -> None:
 
 
 def _curves(run: Run) -> None:
-    steps, checks = history.table(run, "steps"), history.table(run, "validations")
+    steps = history.table(run, "steps")
+    checks = history.table(run, "validations")
     if steps.empty:
         quiet("The curves appear a few seconds after the first step.")
         return
@@ -128,7 +129,7 @@ def _curves(run: Run) -> None:
 
 
 def _curves_by_epoch(checks: pd.DataFrame) -> None:
-    """Of a run of `fit`, whose metrics are its own."""
+    """Draw the curves of a `fit`, whose metrics are its own."""
     clocks = ("step", "stage", "drawings", "seconds", "worker_seconds", "minutes", "dollars")
     names = [name for name in checks if name not in clocks and not name.startswith("val_")]
     for number, name in enumerate(names):
@@ -147,7 +148,8 @@ def _curves_by_epoch(checks: pd.DataFrame) -> None:
 
 
 def _speed(run: Run) -> None:
-    summary, (speeds, cards) = run.summary(), history.usage(run)
+    summary = run.summary()
+    speeds, gpus = history.usage(run)
     if not summary.per_worker:
         quiet("Speeds appear after the first steps.")
         return
@@ -157,16 +159,16 @@ def _speed(run: Run) -> None:
         charts.lines(
             speeds, "Drawings a second", "minutes", "speed", "worker", zero=True, height=240
         )
-    if cards.empty:
+    if gpus.empty:
         quiet("This run has recorded no GPU.")
         return
     left, right = st.columns(2)
     with left:
         charts.lines(
-            cards.assign(use=cards["use"] * 100), "GPU use, %", "minutes", "use", "card", zero=True
+            gpus.assign(use=gpus["use"] * 100), "GPU use, %", "minutes", "use", "device", zero=True
         )
     with right:
-        charts.lines(cards, "GPU memory, MiB", "minutes", "used_mib", "card", zero=True)
+        charts.lines(gpus, "GPU memory, MiB", "minutes", "used_mib", "device", zero=True)
 
 
 def logs(run: Run) -> None:

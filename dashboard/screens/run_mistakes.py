@@ -6,7 +6,8 @@ from app.web import gallery
 from dashboard.frame import notice, picture, quiet
 from trainers.runs.run import Run
 
-ROWS, DRAWINGS = 6, 6
+ROWS = 6
+DRAWINGS = 6
 
 
 def show(run: Run) -> None:
@@ -19,7 +20,8 @@ def show(run: Run) -> None:
     if not report.confusions:
         notice(f"It gets all {report.drawings:,} validation drawings right.", "good")
         return
-    classes, dataset = run.record.classes, run.find_dataset()
+    classes = run.record.classes
+    dataset = run.find_dataset()
     wrong = [(row, classes[label], classes[guess]) for row, label, guess in report.mistakes]
     if not dataset:
         notice(

@@ -58,7 +58,7 @@ def row(summary: Summary) -> dict[str, object]:
 
 
 def table(rows: pd.DataFrame) -> None:
-    """A click on a name opens its run."""
+    """Show a table in which a click on a name opens its run."""
     width = 40 + 8 * int(rows["Run"].str.len().max())  # Long names differ at their ends.
     name = st.column_config.ButtonColumn(
         width=width, type="tertiary", alignment="left", pinned=width < 260, key="opened"

@@ -35,12 +35,14 @@ def page() -> None:
     left, right = st.columns(2, vertical_alignment="bottom")
     with left:
         name = pick("Sweep", list(summaries), "sweep")
-    sweep, summary = sweeps[name], summaries[name]
+    sweep = sweeps[name]
+    summary = summaries[name]
     with right, st.container(horizontal=True, horizontal_alignment="right"):
         guarded(_buttons)(sweep, summary)
     guarded(controls.resuming)(sweep.run, summary)
     live(_trials, sweep, summary)
-    if (log := st.expander("Log", key="log", on_change="rerun")).open:
+    log = st.expander("Log", key="log", on_change="rerun")
+    if log.open:
         with log:
             live(run.logs, sweep.run, when=summary.is_live)
 

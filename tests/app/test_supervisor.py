@@ -7,7 +7,6 @@ import threading
 import pytest
 
 from app.cluster.worker_group import NoRoom, WorkersFailed
-from app.runs import supervisor
 from app.runs.heartbeat import Superseded
 from tests.app.scripted import Nodes, Workers, die, supervise
 from tests.helpers import wait_until, write
@@ -20,7 +19,7 @@ from trainers.runs.sweep import Standing, Trial
 
 @pytest.fixture(autouse=True)
 def hurried(monkeypatch):
-    monkeypatch.setattr(supervisor, "SETTLE_SECONDS", 0.05)
+    monkeypatch.setattr("app.runs.monitor.SETTLE_SECONDS", 0.05)
     monkeypatch.setattr("app.cluster.queue.SETTLE_SECONDS", 0.05)
     monkeypatch.setattr(pace, "ON_DISK", pace.ON_DISK._replace(look=0.01))
 

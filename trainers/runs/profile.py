@@ -49,7 +49,10 @@ def profile_file(storage: Location, name: str) -> Location:
 
 
 def profile_run(storage: Location, name: str) -> Run:
-    """Until a profile is saved, it has a folder like a run's, by which it is listed and stopped."""
+    """Return the folder of a profile that is still measuring.
+
+    Until a profile is saved, it has a folder like a run's, by which it is listed and stopped.
+    """
     return Run(storage / "profiles" / Run.named(storage, name).name)
 
 
@@ -58,7 +61,7 @@ def unsaved_profiles(storage: Location) -> list[Run]:
 
 
 def saved_profiles(storage: Location) -> list[Profile]:
-    """Newest first."""
+    """Return them newest first."""
     found = filter(
         None, map(Profile.find, filter(Location.is_file, (storage / "profiles").children()))
     )

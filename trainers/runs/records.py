@@ -51,7 +51,7 @@ class Record(BaseModel):
 
     @classmethod
     def find(cls, location: Location) -> Self | None:
-        """None if the file is missing or damaged."""
+        """Read the file, or return None if it is missing or damaged."""
         with suppress(FileNotFoundError, Damaged):
             return cls.read(location)
         return None
@@ -75,7 +75,7 @@ class Process(BaseModel):
         return cls(host=socket.gethostname(), pid=os.getpid(), started=started, namespace=_here())
 
     def is_alive(self) -> bool | None:
-        """None for a process elsewhere."""
+        """Return whether it is, or None for a process on another machine."""
         if self.namespace != _here():
             return None
         try:

@@ -130,7 +130,7 @@ class Run:
         return self.folder / "exports/predictions"
 
     def exports(self, card: ModelCard) -> Location:
-        """Where the dashboard has `export` write this model."""
+        """Return where the dashboard has `export` write this model."""
         return self.folder / f"exports/{card.file_sha256[:12]}"
 
     @cached_property
@@ -192,7 +192,7 @@ class Run:
         )
 
     def last_attempt(self) -> "Attempt":
-        """Numbered 0 if there has been none."""
+        """Return the latest attempt, which has the number 0 if there has been none."""
         for folder in reversed((self.folder / "attempts").children()):
             if folder.name.isdigit() and (folder / "claim.json").is_file():
                 return Attempt(self, int(folder.name))
@@ -201,7 +201,10 @@ class Run:
     def claim_attempt(
         self, after: int, config: AnyConfig, dataset: Location | None = None
     ) -> "Attempt":
-        """Of two commands that both saw attempt `after` end, only one gets the next."""
+        """Take the lock of the next attempt, and return that attempt.
+
+        Of two commands that both saw attempt `after` end, only one gets the next.
+        """
         attempt = Attempt(self, after + 1)
         where = dataset or self.dataset
         claim = Claim(config=config, dataset=where.uri, origin=Origin.this())
@@ -233,8 +236,12 @@ class Run:
         return Location.of((claim and claim.dataset) or self.record.dataset)
 
     def find_dataset(self) -> Location | None:
-        """By its id, since the storage may have been moved or copied. Its own copy comes first."""
-        cached, first = self.storage / "datasets", Location.of(self.record.dataset)
+        """Return where the run's dataset is now, or None.
+
+        By its id, since the storage may have been moved or copied. Its own copy comes first.
+        """
+        cached = self.storage / "datasets"
+        first = Location.of(self.record.dataset)
         likeliest = [cached / first.name, self.dataset, first]
         for location in dict.fromkeys([*likeliest, *cached.children()]):
             with suppress(StorageError):
@@ -275,13 +282,17 @@ class Run:
         choice.write(self.folder / "sync.json")
 
     def validation_subset(self, proposed: int) -> int:
-        """The first size that is proposed holds: for the run, or for all trials of its sweep."""
+        """Return how many drawings a quick validation takes.
+
+        The first size that is proposed holds: for the run, or for all trials of its sweep.
+        """
         sweep = self.record.sweep
         owner = Run(self.storage / f"sweeps/{sweep}") if sweep else self
         file = owner.folder / "subset.json"
         with suppress(FileExistsError):
             file.create(ValidationSubset(drawings=proposed).encode())
-        return settled.drawings if (settled := ValidationSubset.find(file)) else proposed
+        settled = ValidationSubset.find(file)
+        return settled.drawings if settled else proposed
 
     def validation_report(self) -> ValidationReport | None:
         return ValidationReport.find(self.folder / "validation.json")
@@ -306,9 +317,11 @@ class Run:
         return card if card and card.weights_sha256 in finished else None
 
     def read_model(self) -> bytes:
-        """The model's file, checked against its card."""
-        expected, file = self.model_card().file_sha256, self.model.file
-        if not file.exists() or hashlib.sha256(data := file.read()).hexdigest() != expected:
+        """Return the model's file, checked against the checksum in its metadata."""
+        expected = self.model_card().file_sha256
+        file = self.model.file
+        data = file.read() if file.exists() else b""
+        if hashlib.sha256(data).hexdigest() != expected:
             raise InputError(
                 f"The model of {self.name!r} is damaged. `sketchray resume {self.name}` writes it "
                 "again from the latest checkpoint."
@@ -324,8 +337,9 @@ class Run:
             )
 
     def history(self, series: Series = "steps") -> list[dict[str, Any]]:
-        """The rows of the steps that count: those that the latest weights descend from."""
-        attempt, rows = self.last_attempt(), list[dict[str, Any]]()
+        """Return the rows of the steps that count: those that the latest weights descend from."""
+        attempt = self.last_attempt()
+        rows = list[dict[str, Any]]()
         while attempt.number and not attempt.plan():
             attempt = Attempt(self, attempt.number - 1)
         last_step = float("inf")

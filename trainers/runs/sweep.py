@@ -4,6 +4,8 @@ import hashlib
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
+from pydantic import AliasChoices, Field
+
 from trainers.errors import InputError
 from trainers.runs.records import Record, Summary
 from trainers.runs.run import Run
@@ -38,7 +40,8 @@ class Trial(Record):
     index: int
     params: dict[str, Any]  # changes to the sweep's config, or the arguments of `build`
     draw: dict[str, Any]  # the same, as Optuna chose them
-    outrun: bool = False  # ASHA has asked it to stop.
+    # ASHA has asked it to stop. Older sweeps store that as `outrun`.
+    pruned: bool = Field(False, validation_alias=AliasChoices("pruned", "outrun"))
     error: str | None = None  # why it has no run
 
 
@@ -54,7 +57,7 @@ class Standing:
         status = self.summary.status
         if self.summary.timed_out_in_queue:  # Its settings have yet to be tried.
             return False
-        return status in ("finished", "failed") or (self.trial.outrun and status == "stopped")
+        return status in ("finished", "failed") or (self.trial.pruned and status == "stopped")
 
     @property
     def score(self) -> float | None:
@@ -62,7 +65,7 @@ class Standing:
 
     @property
     def stopped_early(self) -> bool:
-        return self.trial.outrun and self.summary.status == "stopped"
+        return self.trial.pruned and self.summary.status == "stopped"
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,10 @@ class Sweep:
         return self.run.folder / "best.yaml"
 
     def code_for(self, model: str) -> Location:
-        """Each model of the space has a folder, since their files may have the same names."""
+        """Return where the user's files for that model are kept.
+
+        Each model of the space has a folder, since their files may have the same names.
+        """
         return self.run.code / hashlib.sha256(model.encode()).hexdigest()[:12]
 
     def code_of(self, trial: Trial) -> Location:
@@ -114,14 +120,17 @@ class Sweep:
         trial.write(self.run.folder / f"trials/{trial.index:05}.json")
 
     def standings(self) -> list[Standing]:
-        """In the order of their start."""
+        """Return how each trial stands, in the order of their start."""
         trials = filter(None, map(Trial.find, (self.run.folder / "trials").children()))
         goal = self.goal()
         runs = ((trial, self.trial_run(trial.index)) for trial in trials)
         return [Standing(trial, run, _summary_of(trial, run), goal) for trial, run in runs]
 
     def ranking(self) -> list[Standing]:
-        """Finished trials first, since the others' scores are from part of their budget."""
+        """Return the standings, the best first.
+
+        Finished trials first, since the others' scores are from part of their budget.
+        """
         return sorted(self.standings(), key=_rank)
 
     def best(self) -> Standing | None:
