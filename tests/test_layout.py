@@ -45,3 +45,16 @@ def test_the_app_never_imports_itself_by_the_name_that_a_user_may_have():
         )
     }
     assert "trainers" in imported and "app" not in imported
+
+
+def test_only_the_command_line_builds_flags():
+    """A message may name a flag. A text that is only a flag is part of a command."""
+    ours = re.compile(
+        r"--(set|workers|name|recipe|batch-size|storage|address|out|data|json)( |=|$)$"
+    )
+    building = {
+        str(file)
+        for file, node in nodes_in("app", "dashboard", "trainers")
+        if isinstance(node, ast.Constant) and ours.match(str(node.value))
+    }
+    assert building and all(file.startswith("app/cli/") for file in building)

@@ -29,8 +29,10 @@ Code = Literal[
     "queue_timeout",
     "cluster_unreachable",
     "cluster_mismatch",
+    "wrong_token",
     "not_shared",
     # The run
+    "still_running",
     "diverged",
     "too_many_restarts",
     "workers_never_met",

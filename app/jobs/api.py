@@ -125,7 +125,8 @@ class JobsApi:
         if response.status_code in (401, 403):
             raise InputError(
                 f"The cluster at {self.url} {'refuses this' if self.token else 'needs its'} token. "
-                "Put the right one in RAY_AUTH_TOKEN or in ~/.ray/auth_token."
+                "Put the right one in RAY_AUTH_TOKEN or in ~/.ray/auth_token.",
+                code="wrong_token",
             )
         return response
 

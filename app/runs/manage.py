@@ -88,7 +88,9 @@ def delete_folders(doomed: Sequence[Run]) -> None:
             )
         if (summary := run.summary()).is_live:
             raise InputError(
-                f"{run.name!r} is {summary.status}. End it first with `sketchray stop {run.name}`."
+                f"{run.name!r} is {summary.status}.",
+                remedy=f"End it first with `sketchray stop {run.name}`.",
+                code="still_running",
             )
     for run in reversed(doomed):
         run.delete()

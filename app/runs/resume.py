@@ -55,8 +55,9 @@ def check_resumable(run: Run, changes: Changes) -> tuple[int, AnyConfig]:
     summary = run.summary()
     if summary.is_live:
         raise InputError(
-            f"{run.name!r} is still {summary.status}. End it first with "
-            f"`sketchray stop {run.name}`."
+            f"{run.name!r} is still {summary.status}.",
+            remedy=f"End it first with `sketchray stop {run.name}`.",
+            code="still_running",
         )
     if run.record.is_fit and not run.find_dataset():
         raise InputError(
@@ -67,7 +68,8 @@ def check_resumable(run: Run, changes: Changes) -> tuple[int, AnyConfig]:
         changed_config(run.config(), changes)  # A misspelt key gets its own message.
         raise InputError(
             f"{listed(fixed)} can't change within a run. `resume` takes changes to "
-            f"{listed(CHANGEABLE, most=len(CHANGEABLE))}."
+            f"{listed(CHANGEABLE, most=len(CHANGEABLE))}.",
+            code="bad_value",
         )
     config = changed_config(run.config(), changes)
     if config.max_cost and (summary.cost or 0) >= config.max_cost:
@@ -98,7 +100,8 @@ def reach_dataset(run: Run, data: Sequence[str], cluster: Cluster, terminal: Ter
     else:
         raise InputError(
             f"{run.dataset} is no longer the dataset that {run.name!r} was trained on, and the "
-            f"storage has no copy. {run.how_to_restore_the_dataset}"
+            f"storage has no copy. {run.how_to_restore_the_dataset}",
+            code="not_found",
         )
     cluster.connect()
     require_shared_storage(cluster, run.storage)

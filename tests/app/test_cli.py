@@ -38,34 +38,33 @@ def test_with_one_card_doctor_claims_no_all_reduce():
 
 
 @pytest.mark.parametrize(
-    ("arguments", "message"),
+    ("arguments", "code", "named"),  # The message must name what is wrong, or the remedy.
     [
-        ("train {tmp}/absent", "doesn't exist"),
-        ("train {tmp}/empty", "no stroke files"),
-        ("train {tmp}/columns.csv", "no column 'drawing'"),
-        ("train {tmp}/test_simplified.csv", "looks like a test file"),
-        ("train {tmp}/cats", "training needs two"),
-        ("train {data} --name taken", "exists"),
-        ("train {data} --workers 5000", "can never fit"),
-        ("train {data} --steps 1 --epochs 1", "only one of"),
-        ("train {data} --recipe quik", "Did you mean 'quick'?"),
-        ("train {data} --per-class 5", "already prepared"),
-        ("train {data} --set model={tmp}/net.py:biuld", "Did you mean 'build'?"),
-        ("train {data} --set model_options.dens=1", "Did you mean 'dense'?"),
-        ("train {data} --set model_options.dense=-1", "model_options.dense"),
-        ("train {data} --set model_options.filters=[1,2]", "model_options.filters"),
-        ("train {data} --recipe quick --set model_options.filters=[8,16]", "at least 3 items"),
-        ("sweep {data} --set model_options.dropout=half", "model_options.dropout"),
-        ("profile {data} --set model=resnet50 --set model_options.alpha=1", "model_options.alpha"),
-        ("train {data} --gpus 0 --address 127.0.0.1:1", "--accelerator-type"),
-        ("train {data} --address 127.0.0.1:1", "No Ray cluster answers"),
-        ("prepare {tmp}/columns.csv --out {tmp}", "holds something else"),
-        ("resume taken --set seed=1", "can't change"),
-        ("resume taken", "no longer the dataset"),
-        ("predict taken --data {tmp} --out {tmp}/out.csv", "no model yet"),
+        ("train {tmp}/absent", "bad_input", "/absent"),
+        ("train {tmp}/empty", "bad_input", "/empty"),
+        ("train {tmp}/columns.csv", "bad_input", "--column drawing="),
+        ("train {tmp}/test_simplified.csv", "bad_input", "test file"),
+        ("train {tmp}/cats", "bad_input", "'cat'"),
+        ("train {data} --name taken", "name_taken", "'taken'"),
+        ("train {data} --workers 5000", "never_fits", "5,000"),
+        ("train {data} --steps 1 --epochs 1", "bad_value", "--steps"),
+        ("train {data} --recipe quik", "not_found", "'quick'"),
+        ("train {data} --per-class 5", "bad_input", "'per_class'"),
+        ("train {data} --set model={tmp}/net.py:biuld", "bad_input", "'build'"),
+        ("train {data} --set model_options.dens=1", "unknown_key", "'dense'"),
+        ("train {data} --set model_options.dense=-1", "bad_value", "model_options.dense"),
+        ("train {data} --set model_options.filters=[1,2]", "bad_value", "model_options.filters"),
+        ("sweep {data} --set model_options.dropout=half", "bad_value", "model_options.dropout"),
+        ("profile {data} --set model=resnet50 --set model_options.alpha=1", "unknown_key", "alpha"),
+        ("train {data} --gpus 0 --address 127.0.0.1:1", "bad_input", "--accelerator-type"),
+        ("train {data} --address 127.0.0.1:1", "cluster_unreachable", "127.0.0.1:1"),
+        ("prepare {tmp}/columns.csv --out {tmp}", "bad_input", "--out"),
+        ("resume taken --set seed=1", "bad_value", "'seed'"),
+        ("resume taken", "not_found", "--data"),
+        ("predict taken --data {tmp} --out {tmp}/out.csv", "bad_input", "no model"),
     ],
 )
-def test_mistake(arguments, message, tmp_path, storage, doodles):
+def test_mistake(arguments, code, named, tmp_path, storage, doodles):
     (tmp_path / "empty").mkdir()
     write(tmp_path / "columns.csv", as_csv(kaggle_rows(), ["countrycode", "key_id", "word"]))
     write(tmp_path / "test_simplified.csv", as_csv(kaggle_rows(), ["key_id", "drawing"]))
@@ -76,6 +75,6 @@ def test_mistake(arguments, message, tmp_path, storage, doodles):
 
     arguments = arguments.format(tmp=tmp_path, data=doodles.location).split()
     result = call(*arguments)
-    assert result.status == 2
-    assert message in result.json["error"] and result.said == f"Error: {result.json['error']}\n"
+    assert (result.status, result.json["code"]) == (2, code)
+    assert named in result.json["error"] and result.said == f"Error: {result.json['error']}\n"
     assert storage.files() == before

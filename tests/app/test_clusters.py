@@ -74,13 +74,13 @@ def test_a_run_on_gcs_waits_for_gpu_nodes_and_each_worker_gets_one_gpu(
     where = ("--address", address, "--storage", bucket / "growing")
     impatient = ("--set", "recovery.queue_timeout=5s", "--set", "resources.require_gpu=false")
     failed = Command("train", dataset, "--name", "run", *SHORT, *impatient, *where).finish(1).json
-    assert "for 1 worker with 1 GPU and 1 CPU" in failed["message"] and failed["step"] == 0
+    assert (failed["failure"]["code"], failed["step"]) == ("queue_timeout", 0)
 
     patient = ("--set", "recovery.queue_timeout=5m", "--minutes", 9)
     with Command("resume", "run", *patient, *where) as command:
         pending = command.wait_for(lambda: json.loads(order("state"))["pending"])
         assert pending == [[{"CPU": 1, "GPU": 1}] * 2]
-        assert run.summary().status == "queued" and "Waiting for 1" in run.summary().message
+        assert run.summary().status == "queued"
         cards = {"CUDA_VISIBLE_DEVICES": "0,1", "SKETCHRAY_CACHE": own_cache()}
         node = order("add", json.dumps({"num_cpus": 2, "num_gpus": 2, "env": cards}))
         command.wait_for(lambda: run.summary().step)

@@ -5,7 +5,6 @@ import json
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 from importlib.metadata import version
@@ -148,7 +147,6 @@ def test_plain_keras_loads_the_model(demo, tmp_path):
     assert card["classes"][:2] == ["arrow", "balloon"] and card["encoding"]["name"] == "directions"
 
 
-@pytest.mark.slow
 def test_predict_and_evaluate_at_the_same_time(demo, doodles_csv, tmp_path):
     rows = list(csv.DictReader(doodles_csv.open())) * 40  # Several chunks, and all are duplicates.
     rows[3] = rows[3] | {"drawing": "[[[1, 2], [3]]]"}
@@ -182,25 +180,6 @@ def test_a_class_unknown_to_the_model(demo, tmp_path):
     source = write(tmp_path / "a.csv", as_csv(kaggle_rows(words=["sun", "walrus"])))
     data = prepare(source, tmp_path / "data").location
     assert "'walrus'" in refusal("evaluate", "demo", "--data", data, *demo.storage)
-
-
-@pytest.mark.slow
-def test_fine_tuning_until_ctrl_c_which_saves_and_leaves_no_process(
-    solo, new_run, doodles, storage
-):
-    solo.train(parent := new_run(budget__steps=100))
-    run, flags = Run.named(storage, "run"), ("--minutes", 9, "--set", f"init_from={parent.name}")
-    mild = ("--recipe", "quick", "--batch-size", 32)  # `few` distorts more than the parent saw.
-    with Command("train", doodles.location, "--name", "run", *mild, *flags) as command:
-        command.wait_for(lambda: run.folder.exists() and run.summary().step > 5)
-        assert "still running" in refusal("resume", "run")
-        os.killpg(command.process.pid, signal.SIGINT)  # to the whole group, as a terminal does
-        summary = command.finish().json
-    assert (summary["status"], summary["workers"]) == ("stopped", 1)
-    assert run.checkpoints.origin(run.checkpoints.latest()) == (1, summary["step"])
-    assert (run.folder / "model/model.json").read_json()["step"] == summary["step"]
-    assert (run.config().model, run.config().encoding) == ("small_cnn", parent.config().encoding)
-    assert run.history()[0]["top1"] > 0.8
 
 
 @pytest.mark.slow

@@ -9,11 +9,13 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 from app.console.signals import handling_signals, interrupt, noting_signals
 from app.console.terminal import Terminal
-from tests.helpers import ROOT, Command, call, wait_until, write
+from tests.helpers import ROOT, Command, call, refusal_code, wait_until, write
+from tests.processes import running
 from trainers.runs.run import Run
 
 PROGRAM = [sys.executable, "-m", "sketchray"]
@@ -36,7 +38,8 @@ def test_a_fault_of_ours_is_one_message_with_the_details_in_a_file(monkeypatch, 
     monkeypatch.setenv("SKETCHRAY_CACHE", str(tmp_path))
     monkeypatch.setattr(Run, "all", lambda _: 1 / 0)
     result = call("runs")
-    assert result.status == 1 and result.said == f"Error: {result.json['error']}\n"
+    assert (result.status, result.json["code"]) == (1, "internal")
+    assert result.said == f"Error: {result.json['error']}\n"
     assert "ZeroDivisionError" in result.said and str(tmp_path / "last-error.txt") in result.said
     assert "Traceback" in (tmp_path / "last-error.txt").read_text()
 
@@ -94,19 +97,31 @@ def test_ctrl_c_while_starting(moment, doodles, storage, temporary):
 
 
 @pytest.mark.slow
-def test_a_run_outlives_its_reader_and_saves_when_its_terminal_closes(doodles, storage, temporary):
-    run, flags = Run.named(storage, "run"), ["--recipe", "demo", "--minutes", "9", "--json"]
+def test_fine_tuning_outlives_its_reader_and_saves_when_its_terminal_closes(
+    solo, new_run, doodles, storage, temporary
+):
+    parent = new_run(budget__steps=100)
+    solo.train(parent)
+    run = Run.named(storage, "run")
+    flags = ["--name", "run", "--minutes", "9", "--set", f"init_from={parent.name}", "--json"]
+    mild = ["--recipe", "quick", "--batch-size", "32"]  # `few` distorts more than the parent saw.
     with subprocess.Popen(
-        [*PROGRAM, "train", doodles.location.uri, "--name", "run", *flags],
+        [*PROGRAM, "train", doodles.location.uri, *flags, *mild],
         cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True,
     ) as process:  # fmt: skip
         assert any(line.startswith(b"Run run") for line in process.stdout)
         process.stdout.close()
-        wait_until(lambda: process.poll() is not None or run.summary().step, 120)
-        os.killpg(process.pid, signal.SIGHUP)
+        wait_until(lambda: process.poll() is not None or run.summary().step > 5, 120)
+        assert refusal_code("resume", "run") == "still_running"
+        descendants = psutil.Process(process.pid).children(recursive=True)
+        os.killpg(process.pid, signal.SIGHUP)  # to the whole group, as a terminal does
     summary = run.summary()
-    assert (process.returncode, summary.status) == (0, "stopped")
-    assert run.model_card().step == summary.step > 0 and not temporary()
+    assert (process.returncode, summary.status, summary.workers) == (0, "stopped", 1)
+    assert run.checkpoints.origin(run.checkpoints.latest()) == (1, summary.step)
+    assert run.model_card().step == summary.step
+    assert not temporary() and not running(among=descendants)
+    assert (run.config().model, run.config().encoding) == ("small_cnn", parent.config().encoding)
+    assert run.history()[0]["top1"] > 0.8
 
 
 @pytest.mark.slow
@@ -117,7 +132,8 @@ def test_the_death_of_a_daemon_is_reported(daemon, doodles, storage, temporary):
         command.wait_for(lambda: run.is_created() and run.last_attempt().plan())
         command.named(daemon)[0].kill()
         result = command.finish(1)
-    assert "sketchray resume" in result.json["error"] and result.said.count("Error: ") == 1
+    assert result.json["code"] == "driver_died" and "sketchray resume run" in result.said
+    assert result.said.count("Error: ") == 1
     assert run.summary().status == "lost" and not temporary()
 
 

@@ -74,7 +74,8 @@ def test_an_idle_head_leaves_its_cards_free_and_its_jobs_wait_for_them(
         command.finish(leaves_a_head=True)
         wait_until(lambda: gpu_locks.lock_all([gpu], held), 10)
         call("submit", "--json", "--detach", "--", "train", doodles.location, "--name", "run")
-        wait_until(lambda: run.is_created() and "Waiting for" in (run.summary().message or ""), 90)
+        wait_until(lambda: run.is_created() and run.summary().message, 90)
+        assert run.summary().status == "queued"
         held.close()
         wait_until(lambda: run.last_attempt().plan())
         assert gpu_locks.is_reserved(gpu)
@@ -89,8 +90,9 @@ def test_takes_only_the_cards_it_needs_and_never_anothers(machine):
         with pytest.raises(InputError, match="another Sketchray command"):
             take(gpus="1")
         assert take(held) == [2]
-        with pytest.raises(InputError, match="No GPU is free"):
+        with pytest.raises(InputError) as refused:
             take()
+        assert refused.value.code == "no_free_gpu"
     assert take() == [0, 1, 2]
 
 

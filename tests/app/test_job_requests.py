@@ -6,7 +6,6 @@ import os
 import subprocess
 import sys
 import zipfile
-from importlib.metadata import version
 from types import SimpleNamespace
 
 import pytest
@@ -17,7 +16,7 @@ from app.jobs import api, spec
 from app.jobs.follow import JobReport, follow
 from app.jobs.job import ENTRY, Job
 from app.jobs.transcript import Transcript
-from tests.helpers import ROOT, free_port, parse, refusal, serving, write
+from tests.helpers import ROOT, free_port, parse, refusal, refusal_code, serving, write
 
 
 def run_entry(job_spec):
@@ -50,13 +49,13 @@ def test_a_bad_command_is_refused_before_any_head_starts(words, cause):
 
 def test_a_cluster_that_is_down_or_of_another_version_or_no_ray():
     def refused(url):
-        return refusal("train", "@doodles", "--address", url)
+        return refusal_code("train", "@doodles", "--address", url)
 
-    assert "No Ray cluster answers" in refused(f"http://127.0.0.1:{free_port()}")
+    assert refused(f"http://127.0.0.1:{free_port()}") == "cluster_unreachable"
     with serving(lambda _: (200, '{"ray_version": "2.9.0"}')) as url:
-        assert f"runs Ray 2.9.0, and this Sketchray needs {version('ray')}" in refused(url)
+        assert refused(url) == "cluster_mismatch"
     with serving(lambda _: (200, "<html>")) as url:
-        assert "isn't Ray" in refused(url)
+        assert refused(url) == "cluster_unreachable"
 
 
 def test_a_request_whose_answer_is_lost_starts_one_job(monkeypatch):

@@ -8,7 +8,6 @@ import signal
 import socket
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -17,7 +16,7 @@ import requests
 
 from app.jobs import local_head
 from app.jobs.follow import JobReport
-from tests.helpers import ROOT, Command, call, refusal, serving, wait_until, write
+from tests.helpers import ROOT, Command, call, refusal_code, serving, wait_until, write
 from trainers.runs.run import Run
 from trainers.storage import Location
 
@@ -28,25 +27,41 @@ MODELS = ROOT / "tests/trainers/training/user_models.py"
 
 @pytest.fixture(scope="module")
 def head(tmp_path_factory, own_cache, doodles_csv):
-    """The head that a first `submit` has started, and the run that it trained."""
+    """The head that a first `submit` has started, and the run that it trained.
+
+    It is traced, it is offered a proxy, and its agent's usual port is taken, as by another Ray.
+    """
     folder = tmp_path_factory.mktemp("project")
     write(folder / "parts.py", MODELS.read_text())
     write(folder / "net.py", "from parts import dense as build\n")
     write(folder / "mine.yaml", "model: net.py\nencoding: directions\nbatch_size: 32\n")
     shutil.copy(doodles_csv, folder / "my doodles; $HOME.csv")
-    with pytest.MonkeyPatch.context() as patch:
+    trace = folder / "trace"
+    strace = ["strace", "-DDfqq", "--seccomp-bpf", "-e", "trace=connect", "-o", trace]
+    proxied = []
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        socket.create_server(("127.0.0.1", USUAL_AGENT_PORT)),
+        serving(proxied.append) as proxy,
+    ):
         patch.setenv("SKETCHRAY_CACHE", own_cache())
         patch.setenv("SKETCHRAY_STORAGE", str(folder / "storage"))
-        patch.setenv("PYTHONPATH", str(ROOT))
         words = ("train", "my doodles; $HOME.csv", "--recipe", "mine.yaml", "--steps", 150)
-        with Command("submit", "--id", "first", "--", *words, cwd=folder) as command:
+        env = {"PYTHONPATH": str(ROOT), "http_proxy": proxy}
+        with Command(
+            "submit", "--id", "first", "--", *words, cwd=folder, prefix=strace, env=env
+        ) as command:
             first = command.finish(leaves_a_head=True)
-            patch.delenv("PYTHONPATH")
             api = local_head.find()
             patch.setenv("RAY_AUTH_TOKEN", api.token)
-            storage = Location.of(folder / "storage")
             yield SimpleNamespace(
-                api=api, first=first, command=command, folder=folder, storage=storage
+                api=api,
+                first=first,
+                command=command,
+                folder=folder,
+                storage=Location.of(folder / "storage"),
+                trace=trace,
+                proxied=proxied,
             )
 
 
@@ -84,7 +99,7 @@ def test_the_head_needs_its_token(head, monkeypatch):
         requests.post(f"{head.api.url}/api/jobs/", json={"entrypoint": "true"}).status_code == 401
     )
     monkeypatch.setenv("RAY_AUTH_TOKEN", "wrong")
-    assert "refuses this token" in refusal("train", "@doodles", "--address", head.api.url)
+    assert refusal_code("train", "@doodles", "--address", head.api.url) == "wrong_token"
 
 
 def test_plain_ray_job_submit_then_stop(head, doodles):
@@ -135,14 +150,17 @@ def test_outputs_come_back_from_a_cluster_that_shares_no_disk(head, doodles_csv,
 
     # With no way to the storage either, the client fetches the file from the Jobs API.
     hidden = [*prefix, "sh", "-c", f'mount -t tmpfs none {head.folder} && "$@"', "sh"]
-    export = ("export", "first", "--format", "keras", "--out", private / "m.keras")
-    exported = Command("submit", "--address", head.api.url, "--", *export, prefix=hidden)
-    assert exported.finish().json["out"] == str(private / "m.keras")
-    assert zipfile.ZipFile(copies / "m.keras").testzip() is None
+    convert = ("convert", doodles_csv, "--out", private / "m.csv")
+    converted = Command("submit", "--address", head.api.url, "--", *convert, prefix=hidden)
+    assert converted.finish().json["drawings"] == 640
+    assert len((copies / "m.csv").read_text().splitlines()) == 641
 
-    assert "can't see" in remote(*words, "--data", private / "in.csv").finish(2).json["error"]
-    unshared = remote("train", "@doodles", "--storage", private).finish(2)
-    assert "doesn't share the storage" in unshared.json["error"]
+    for refused in (
+        remote(*words, "--data", private / "in.csv"),
+        remote("train", "@doodles", "--storage", private),
+    ):
+        error = refused.finish(2).json
+        assert error["code"] == "not_shared" and str(private) in error["error"]
 
 
 def endless(doodles, name):
@@ -165,37 +183,25 @@ def test_stop_reaches_a_job_whose_run_has_yet_to_begin(head):
     assert head.api.job(job["job"])["status"] == "STOPPED"
 
 
-def test_a_head_keeps_to_loopback_and_its_end_saves_a_detached_run(
-    own_cache, doodles, storage, tmp_path, monkeypatch
-):
-    """Another Ray on the machine would hold the agent's usual port, as the test does."""
-    monkeypatch.setenv("SKETCHRAY_CACHE", own_cache())
-    run, trace = Run.named(storage, "run"), tmp_path / "trace"
-    proxied = []
-    strace = ["strace", "-DDfqq", "--seccomp-bpf", "-e", "trace=connect", "-o", trace]
-    with (
-        socket.create_server(("127.0.0.1", USUAL_AGENT_PORT)),
-        serving(proxied.append) as proxy,
-        Command(
-            "submit", "--detach", *endless(doodles, "run"), prefix=strace, env={"http_proxy": proxy}
-        ) as command,
-    ):
-        job = command.finish(leaves_a_head=True).json["job"]
-        assert local_head.find().job(job)["status"] == "RUNNING"
-        wait_until(lambda: run.is_created() and run.summary().step, 180)
-        pids = {f"pid={process.pid}," for process in command.processes()}
-        sockets = [s.split()[4] for s in os.popen("ss -ltunpH") if any(p in s for p in pids)]
-        (gcs,) = command.named("gcs_server")
-        (port,) = {c.laddr.port for c in gcs.net_connections() if c.status == "LISTEN"}
-        temp_dir = Path(re.search(r"--log_dir=(\S+)", " ".join(gcs.cmdline()))[1]).parents[1]
-        assert (temp_dir / "ray_current_cluster").read_text() == f"127.0.0.1:{port}"
+def test_a_head_keeps_to_loopback_and_its_end_saves_a_detached_run(head, doodles):
+    """This ends the head, so it comes last."""
+    run = Run.named(head.storage, "detached")
+    job = call("submit", "--json", "--detach", *endless(doodles, run.name)).json["job"]
+    assert head.api.job(job)["status"] == "RUNNING"
+    wait_until(lambda: run.is_created() and run.summary().step, 180)
+    pids = {f"pid={process.pid}," for process in head.command.processes()}
+    sockets = [s.split()[4] for s in os.popen("ss -ltunpH") if any(p in s for p in pids)]
+    (gcs,) = head.command.named("gcs_server")
+    (port,) = {c.laddr.port for c in gcs.net_connections() if c.status == "LISTEN"}
+    temp_dir = Path(re.search(r"--log_dir=(\S+)", " ".join(gcs.cmdline()))[1]).parents[1]
+    assert (temp_dir / "ray_current_cluster").read_text() == f"127.0.0.1:{port}"
 
-        assert call("cluster", "down").json == {"ended": True}
-        assert run.summary().status == "stopped" and run.checkpoints.latest()
-        wait_until(lambda: not command.processes(), 10)
+    assert call("cluster", "down").json == {"ended": True}
+    assert run.summary().status == "stopped" and run.checkpoints.latest()
+    wait_until(lambda: not head.command.processes())
     assert call("cluster", "down").json == {"ended": False}
-    assert not proxied
+    assert not head.proxied
     assert len(sockets) > 5 and [s for s in sockets if "127.0.0.1" not in s] == []
-    connects = [line for line in trace.open() if "AF_INET" in line]
+    connects = [line for line in head.trace.open() if "AF_INET" in line]
     assert len(connects) > 10
     assert [line for line in connects if not re.search(r'127\.0\.0\.1"|"::1"', line)] == []

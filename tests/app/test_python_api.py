@@ -67,7 +67,7 @@ def test_fit_survives_a_killed_worker_and_is_a_run_like_any_other(storage, capfd
             threading.Event().wait(0.05)
             return X[:32], Y[:32]
 
-    assert "input" in sketchray.profile(ours, Slow(), workers=1, verbose=False).verdict.lower()
+    assert sketchray.profile(ours, Slow(), workers=1, seconds=1).verdict == "input"
 
 
 @pytest.mark.slow

@@ -63,15 +63,15 @@ def test_it_gives_up_at_max_restarts_in_a_row_without_a_new_checkpoint(new_run, 
     script = dict.fromkeys([(1, 2), (2, 2), (3, 7), (4, 7), (5, 7), (6, 7)], die)
     summary = supervise(run := new_run(recovery__max_restarts=2), Workers(nodes, script), nodes)
     assert (summary.status, summary.attempt, summary.restarts) == ("failed", 5, 4)
-    assert "Gave up after 2 restart(s)" in summary.message and "worker 1 died" in summary.message
+    assert summary.failure.code == "too_many_restarts" and "worker 1" in summary.message
     assert supervise(run, Workers(nodes, {}), nodes).status == "finished"
 
 
 def test_a_fault_that_would_recur_fails_once(new_run, nodes):
-    script = {(1, 3): lambda: die(RunFailed("The loss is not finite."))}
+    script = {(1, 3): lambda: die(RunFailed("It is NaN.", code="diverged"))}
     summary = supervise(new_run(), Workers(nodes, script), nodes)
     assert (summary.status, summary.attempt) == ("failed", 1)
-    assert summary.message == "The loss is not finite."
+    assert summary.message == "It is NaN." and summary.has_diverged
 
 
 def test_a_hung_worker_is_named_and_killed(new_run, nodes):
@@ -115,11 +115,11 @@ def test_nodes_that_are_drained_come_and_die(new_run, nodes):
 def test_it_queues_for_room_and_fails_if_none_comes(new_run):
     nodes, run = Nodes("a"), new_run(recovery__queue_timeout=0.2)
     summary = supervise(run, Workers(nodes, {}), nodes)
-    assert summary.status == "failed" and "there is room for 1" in summary.message
+    assert (summary.status, summary.failure.code) == ("failed", "queue_timeout")
     assert not Standing(Trial(index=0, params={}, draw={}), run, summary).is_over  # in a sweep
 
     run = new_run()
-    waiting = lambda: "Waiting for 2" in (run.summary().message or "")  # noqa: E731
+    waiting = lambda: run.summary().status == "queued" and run.summary().message  # noqa: E731
     threading.Thread(target=lambda: (wait_until(waiting), nodes.up.append("b"))).start()
     assert supervise(run, Workers(nodes, {}), nodes).status == "finished"
 
@@ -138,7 +138,7 @@ def test_losing_the_room_to_another_run_is_no_restart(new_run, nodes):
 def test_a_superseded_driver_writes_nothing_more(new_run, nodes):
     run = new_run()
     script = {(1, 7): lambda: run.claim_attempt(1, run.config())}
-    with pytest.raises(Superseded, match="Another command has resumed"):
+    with pytest.raises(Superseded):
         supervise(run, Workers(nodes, script), nodes)
     assert (run.summary().attempt, run.summary().status) == (2, "queued")
     assert run.last_attempt().plan() is None
@@ -149,10 +149,10 @@ def test_out_of_memory_halves_the_micro_batch_and_goes_on(new_run, nodes):
     summary = supervise(run := new_run(recovery__max_restarts=0), Workers(nodes, script), nodes)
     assert (summary.status, summary.restarts, run.config().micro_batch_size) == ("finished", 0, 5)
     assert [Attempt(run, n).plan().micro_batch_size for n in (1, 2, 3)] == [17, 9, 5]
-    assert "Going on with 9 at a time" in summary.events[0]
+    assert len(summary.events) == 2
 
     summary = supervise(new_run(), Workers(nodes, {(1, 1): lambda: die(OutOfMemory(1))}), nodes)
-    assert summary.status == "failed" and "smaller model" in summary.message
+    assert (summary.status, summary.failure.code) == ("failed", "out_of_memory")
 
 
 def test_a_first_all_reduce_that_hangs_fails_once_with_the_remedies(new_run, nodes):
@@ -164,4 +164,4 @@ def test_a_first_all_reduce_that_hangs_fails_once_with_the_remedies(new_run, nod
 
     summary = supervise(new_run(recovery__meet_timeout=0.2), workers := Apart(nodes, {}), nodes)
     assert (summary.status, summary.attempt, workers.killed) == ("failed", 1, [[0, 1]])
-    assert "first all-reduce" in summary.message and "NCCL_SOCKET_IFNAME" in summary.message
+    assert summary.failure.code == "workers_never_met" and "NCCL_SOCKET_IFNAME" in summary.message

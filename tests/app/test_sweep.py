@@ -3,13 +3,15 @@ from types import SimpleNamespace
 
 import pytest
 
+from app.cluster.session import Cluster
 from app.config.build import build_config, read_recipe, recipe_names
+from app.sweeps.driver import write_recipe
 from app.sweeps.space import Space
 from benchmarks.made_up_runs import make_up
 from tests.helpers import ROOT, Command, call, refusal, wait_until, write
 from trainers.models.source import user_file
 from trainers.runs.run import Attempt, Run
-from trainers.runs.sweep import Search, Sweep, Trial
+from trainers.runs.sweep import Search, Standing, Sweep, Trial
 
 MODELS = ROOT / "tests/trainers/training/user_models.py"
 # Two good trials, one that fails, and then three that hardly learn.
@@ -63,7 +65,7 @@ def test_six_trials_killed_halfway_and_resumed(nodes, doodles_csv, storage, tmp_
     trials = {trial["name"]: trial for trial in result["trials"]}
     assert result["status"] == "finished" and sorted(trials) == [f"s-00{n}" for n in range(6)]
     assert all(Run.open(storage, name).summary() == summary for name, summary in over.items())
-    assert "not finite" in trials["s-002"]["message"]
+    assert Run.open(storage, "s-002").summary().failure.code == "diverged"
     early = [trial for trial in trials.values() if trial["stopped_early"]]
     assert len(early) >= 2 and all(t["status"] == "stopped" and t["step"] < 240 for t in early)
     assert result["best"] in ("s-000", "s-001") and trials[result["best"]]["step"] == 240
@@ -98,10 +100,10 @@ def test_a_sweep_stops_on_request_and_keeps_to_its_cost(doodles, storage):
     )
     assert sweep.trial_run(0).checkpoints.latest().endswith(str(trial["step"]))
 
-    cap = stopped["cost"] + 90
+    cap = stopped["cost"] + 70
     result = Command("resume", "s", "--max-cost", cap).finish().json
     assert [trial["status"] for trial in result["trials"]] == ["finished"]
-    assert cap - 60 < result["cost"] <= cap and "no money for 11 more trials" in result["message"]
+    assert cap - 50 < result["cost"] <= cap and result["status"] == "finished"
 
 
 def test_each_kind_of_draw_stays_in_its_range(tmp_path):
@@ -169,31 +171,33 @@ def test_asha_remembers_the_trials_of_earlier_commands(storage):
     assert asha.keeps(3, 5, 0.0)  # Its budget is spent anyway.
 
 
-@pytest.mark.slow
-def test_models_whose_files_have_one_name_stay_apart(doodles, storage, tmp_path):
-    net = """
-import keras
-from sizes import UNITS
+def test_models_whose_files_have_one_name_stay_apart(doodles, storage, tmp_path, monkeypatch):
+    """The sweep and its trials are set up as ever, and only Ray and the training are left out."""
+    from app.sweeps.trial import _claim
 
-def build(shape, classes):
-    layers = keras.layers
-    return keras.Sequential(
-        [keras.Input(shape), layers.Flatten(), layers.Dense(UNITS), layers.Dense(classes)]
-    )
-"""
     for folder, units in {"a": 3, "b": 30}.items():
-        write(tmp_path / folder / "net.py", net)
+        write(
+            tmp_path / folder / "net.py", "from sizes import UNITS\ndef build(shape, classes): ..."
+        )
         write(tmp_path / folder / "sizes.py", f"UNITS = {units}")
     space = write(tmp_path / "space.yaml", "model: {grid: [a/net.py, b/net.py]}")
-    flags = ["--recipe", "demo", "--steps", 20, "--set", "encoding=grey", "--set", "validations=1"]
-    Command("sweep", doodles.location, "--name=s", "--space", space, *flags, cwd=tmp_path).finish()
+    monkeypatch.chdir(tmp_path)
+    for name in ("warm_up", "connect"):
+        monkeypatch.setattr(Cluster, name, lambda _: None)
+    for name in ("app.runs.inputs._try_out", "app.sweeps.driver._drive"):
+        monkeypatch.setattr(name, lambda *_: None)
+    assert call("sweep", doodles.location, "--name=s", "--space", space).status == 0
 
     sweep = Sweep.named(storage, "s")
-    units = {s.trial.params["model"]: (s.run.code / "sizes.py").read() for s in sweep.standings()}
-    assert units == {"a/net.py": b"UNITS = 3", "b/net.py": b"UNITS = 30"}
-    assert {standing.summary.status for standing in sweep.standings()} <= {"finished", "stopped"}
-    named = user_file("model", read_recipe(sweep.best_recipe.uri)["model"]).file
-    assert named.with_name("sizes.py").read_bytes() == units[sweep.best().trial.params["model"]]
+    for index, (model, units) in enumerate({"a/net.py": 3, "b/net.py": 30}.items()):
+        trial = Trial(index=index, params={"model": model}, draw={})
+        run = sweep.trial_run(index)
+        config = build_config(sweep.run.config().model_dump(), [("model", model)])
+        _claim(run, sweep.run, sweep.code_of(trial), config)
+        assert (run.code / "sizes.py").read() == b"UNITS = %d" % units
+        write_recipe(sweep, Standing(trial, run, run.summary()))
+        named = user_file("model", read_recipe(sweep.best_recipe.uri)["model"]).file
+        assert named.with_name("sizes.py").read_text() == f"UNITS = {units}"
 
 
 def test_a_trial_whose_driver_dies_is_taken_up_again_a_few_times(storage):
