@@ -39,7 +39,7 @@ class Nodes:
     def why_no_nodes(self):
         return ""
 
-    def ask_for(self, *_):
+    def ask_for(self, sizing, workers, running=0):
         pass
 
 
