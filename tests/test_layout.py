@@ -55,6 +55,8 @@ def test_only_the_command_line_builds_flags():
     building = {
         str(file)
         for file, node in nodes_in("app", "dashboard", "trainers")
-        if isinstance(node, ast.Constant) and ours.match(str(node.value))
+        if isinstance(node, ast.Constant)
+        and ours.match(str(node.value))
+        and file.parts[1] != "cloud"  # It writes commands for other programs.
     }
     assert building and all(file.startswith("app/cli/") for file in building)

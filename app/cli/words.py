@@ -5,14 +5,14 @@ import io
 import json
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import typer
 
 from trainers.errors import InputError, did_you_mean
 
-from ..requests.kinds import KINDS, Request
+from ..requests.kinds import KINDS, Request, WithSettings
 from ..requests.settings import COLUMNS, CONFIG_KEYS, is_given
 from .catalogue import flags_of
 from .options import is_argument
@@ -49,18 +49,20 @@ def with_command(request: Request) -> Request:
 def command_line(request: Request) -> str:
     """Return the command that a shell would turn into this request."""
     flags = flags_of(request.kind())
-    fields = request.model_dump(exclude_defaults=True, exclude_none=True, exclude={"command"})
-    settings = fields.pop("settings", {})
+    fields = request.model_dump(exclude_defaults=True, exclude_none=True, include=set(flags))
+    settings = request.settings if isinstance(request, WithSettings) else {}
+    reading = {key: value for key, value in settings.items() if key.startswith("data.")}
+    others = {key: value for key, value in settings.items() if key not in reading}
     where = {name: fields.pop(name) for name in ("storage", "address") if name in fields}
 
     arguments = []
-    options = []
+    options = _setting_words(reading, flags)
     for name, value in fields.items():
         if is_argument(flags[name]):
             arguments += value if isinstance(value, list) else [value]
         else:
             options += _option(name, value)
-    options += _setting_words(settings, flags)
+    options += _setting_words(others, flags)
     for name, value in where.items():
         options += _option(name, value)
     if any(argument.startswith("-") for argument in arguments):
@@ -73,16 +75,20 @@ def setting_flags(settings: Mapping[str, Any]) -> str:
     return shlex.join(_setting_words(settings, flags_of("train")))
 
 
-def _setting_words(settings: Mapping[str, Any], flags: Mapping[str, object]) -> Iterator[str]:
+def _setting_words(settings: Mapping[str, Any], flags: Mapping[str, object]) -> list[str]:
+    """Return a flag for each setting that has one, and then `--set` for the rest."""
+    own_flags = []
+    assignments = []
     for key, value in settings.items():
         name = _SHORT_NAMES.get(key, "")
         fits_a_flag = is_given(value) and not isinstance(value, dict)
         if name in flags and fits_a_flag:
-            yield from _option(name, value)
+            own_flags += _option(name, value)
         elif key.startswith(COLUMNS) and "column" in flags and fits_a_flag:
-            yield from _option("column", f"{key.removeprefix(COLUMNS)}={value}")
+            own_flags += _option("column", f"{key.removeprefix(COLUMNS)}={value}")
         else:
-            yield from _option("set", assignment(key, value))
+            assignments += _option("set", assignment(key, value))
+    return own_flags + assignments
 
 
 def assignment(key: str, value: Any) -> str:

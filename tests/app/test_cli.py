@@ -30,8 +30,8 @@ def test_looking_at_runs_loads_no_compiler(storage, words):
     assert "trainers.runs.run" in imported and not {"ray", "tensorflow", "numba"} & imported
 
 
-def test_with_one_card_doctor_claims_no_all_reduce():
-    found = Findings(1, 1, "NCCL", True, 9e9, "float16", True, [])
+def test_with_one_gpu_doctor_claims_no_all_reduce():
+    found = Findings(1, 1, "NCCL", {"float32": True}, 9e9, "float16", True, [])
     assert "NCCL" not in str(report(found, "1 worker")) and "NCCL" in str(
         report(found._replace(replicas=2), "")
     )

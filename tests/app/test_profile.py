@@ -64,7 +64,7 @@ def test_the_answer_and_the_estimates_follow_the_measurements():
     assert found.answer == "2 workers are 1.8× as fast and cost 1.1× as much."
     assert (
         with_flags(found).fastest.flags
-        == "--workers 2 --cpus-per-worker 1 --set sync=8 --batch-size 512"
+        == "--workers 2 --cpus-per-worker 1 --batch-size 512 --set sync=8"
     )
     estimates = [
         (s.workers, s.batch_size, round(s.samples_per_s)) for s in found.setups if s.estimated
@@ -113,7 +113,7 @@ def test_a_tiny_batch_on_two_workers_is_limited_by_synchronisation(doodles, stor
         assert setup["epoch_dollars"] == pytest.approx(
             setup["epoch_seconds"] * setup["workers"] / 2000
         )
-    assert found["fastest"]["flags"].endswith("--batch-size 256")
+    assert "--batch-size 256" in found["fastest"]["flags"]
     assert [with_flags(each).model_dump() for each in saved_profiles(storage)] == [found]
     assert len(storage.files()) == 1
 

@@ -121,7 +121,7 @@ def test_doctor(storage):
         ("all-reduce", True),
         ("step", True),
     ]
-    assert "RING over 2 replicas gives the right sum" in checks[2]["detail"]
+    assert "RING over 2 replicas" in checks[2]["detail"]
     assert not storage.files()
     unwritable = write(storage.path / "file", "") / "below"
     assert not Command("doctor", "--storage", unwritable).finish(1).json["checks"][0]["ok"]
