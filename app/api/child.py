@@ -5,7 +5,8 @@ caller may have done both already, so no cluster is ever started or joined in it
 
 Each line of standard input is an order: a request, the caller's current folder, and whether to stay
 for another. All else leaves as notices, on standard error. A child that stays keeps its private
-cluster up, so that the next request starts on warm workers. It ends when its input closes.
+cluster up, so that the next request starts on warm workers. It ends at an empty line, or when its
+input closes.
 """
 
 import json
@@ -48,7 +49,7 @@ def _serve(terminal: Terminal, under_way: IO[bytes]) -> int:
     with PrivateRay() as private:
         while True:
             line = failure_or(sys.stdin.readline)
-            if isinstance(line, Failure) or not line:  # A signal has come, or the caller has gone.
+            if isinstance(line, Failure) or not line.strip():  # a signal, or the caller's end
                 break
             order = json.loads(line)
             os.pwrite(under_way.fileno(), order["request"].encode(), 0)

@@ -22,7 +22,8 @@ class Child:
 
     def __init__(self, stays: bool) -> None:
         self._stays = stays
-        self._origin = _origin()
+        self._caller = os.getpid()
+        self._environment = dict(os.environ)
         # A file and no pipe, so that the child goes on while nobody reads.
         self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self._bytes_read = 0
@@ -68,7 +69,8 @@ class Child:
     def is_reusable(self) -> bool:
         """Libraries read the environment when they are imported, so it must be what it was."""
         assert self._process.stdin
-        return self._origin == _origin() and not self._process.stdin.closed and self.read()
+        is_ours = self._caller == os.getpid() and not self._process.stdin.closed
+        return is_ours and self._environment == dict(os.environ) and self.read()
 
     def interrupt(self) -> None:
         """Have it save and stop, and then end."""
@@ -77,22 +79,18 @@ class Child:
 
     def dismiss(self) -> None:
         """Have it end, once it has finished the request at hand."""
-        assert self._process.stdin
-        self._process.stdin.close()
+        pipe = self._process.stdin
+        assert pipe
+        if not pipe.closed and self._caller == os.getpid():
+            with suppress(BrokenPipeError):
+                pipe.write(b"\n")  # Closing isn't enough while a fork of ours has the pipe open.
+        pipe.close()
 
     def end_if_idle(self) -> None:
         """Dismiss it. Wait for its end too, unless it is still at work."""
         self.dismiss()
         if not self.is_busy:
             self._process.wait()
-
-
-def _origin() -> tuple[int, dict[str, str]]:
-    """Return what a child inherits and can't be told later.
-
-    The process id is there because a forked caller must not share its parent's child.
-    """
-    return os.getpid(), dict(os.environ)
 
 
 _warm: Child | None = None

@@ -1,11 +1,14 @@
 """A private cluster's processes: Ray, and the fork server that its workers come from."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Self
+
+import psutil
 
 from trainers.errors import Code, SketchrayError
 
 from ..console.capture import Capture
+from ..console.signals import kill_all
 from . import local
 
 
@@ -54,3 +57,12 @@ class PrivateRay:
         self.warm_up()
         self._stack.enter_context(local.private_ray(cpus, uuids))
         self._gpus = uuids
+
+    def end_workers(self) -> None:
+        """Return once no worker is left. Until its process has gone, its GPU reads as busy."""
+        workers = []
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                if process.name().startswith("ray::RayTrainW"):  # Linux cuts a name short.
+                    workers.append(process)
+        kill_all(workers)

@@ -71,6 +71,8 @@ class Cluster:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if self._gpus:
+            self._private.end_workers()
         self._stack.close()
         if type(error).__module__.partition(".")[0] == "ray":
             raise SketchrayError(

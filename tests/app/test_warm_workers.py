@@ -55,10 +55,13 @@ def test_each_call_has_the_callers_folder_and_environment(tmp_path, monkeypatch)
     assert refusal_code(recipe="mine.yaml") == "bad_value"
 
 
-def test_the_child_ends_with_a_caller_that_is_killed():
+@pytest.mark.parametrize("is_killed", [True, False])
+def test_the_child_ends_with_its_caller(is_killed):
+    """A caller that ends by itself has a fork too, which keeps the child's input open."""
     script = (
-        "import contextlib, sketchray\n"
+        "import contextlib, multiprocessing.pool, sketchray\n"
         "with contextlib.suppress(sketchray.InputError): sketchray.train('/nowhere')\n"
+        f"pool = {not is_killed} and multiprocessing.get_context('fork').Pool(1)\n"
         "print(flush=True); input()"
     )
     pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
@@ -66,7 +69,9 @@ def test_the_child_ends_with_a_caller_that_is_killed():
         caller.stdout.readline()
         assert children(caller)
         descendants = caller.children(recursive=True)
-        caller.kill()
+        if is_killed:
+            caller.kill()
+        caller.communicate(b"\n", timeout=60)
     wait_until(lambda: not running(among=descendants))
 
 
@@ -88,6 +93,7 @@ def test_a_second_call_uses_the_same_cluster_and_gpus_are_held_only_within_calls
         return running("raylet", among=psutil.Process().children(recursive=True))
 
     assert gpu_of(train(steps=3)) == uuids[0]
+    assert not running("ray::RayTrainW", among=psutil.Process().children(recursive=True))
     (raylet,) = raylets()
     assert not gpu_locks.is_reserved(first_gpu)
 
