@@ -115,7 +115,7 @@ def _sweep(result: results.SweepResult) -> RenderableType:
         ]
         for trial in result.trials
     ]
-    headers = ["Trial", "Status", ">Budget", ">MAP@3"]
+    headers = ["Trial", "Status", ">Budget", f">{result.metric}"]
     headers += [f">{key.rpartition('.')[2]}" for key in result.varied]
     unfinished = summary.status in ("stopped", "lost")
     notes = {

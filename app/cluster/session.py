@@ -83,7 +83,7 @@ class Cluster:
         """Stay within `context` for as long as the command works on the cluster."""
         return self._stack.enter_context(context)
 
-    def fit(self, resources: Resources) -> Sizing:
+    def size(self, resources: Resources) -> Sizing:
         return size_workers(resources, self.capacity(resources))
 
     def as_they_come(self, sizing: Sizing, resources: Resources) -> Sizing:

@@ -51,7 +51,7 @@ def list_nodes(cluster: Cluster) -> list[dict[str, Any]]:
 def diagnose(
     resources: Resources, storage: Location, cluster: Cluster, terminal: Terminal
 ) -> list[Check]:
-    sizing = cluster.as_they_come(cluster.fit(resources).for_a_comparison(resources), resources)
+    sizing = cluster.as_they_come(cluster.size(resources).for_a_comparison(resources), resources)
     checks = _check_storage(storage, cluster)
     workers = min(sizing.most, cluster.await_room(sizing, Recovery().queue_timeout))
     if workers < sizing.fewest:

@@ -56,7 +56,7 @@ class Scorer:
                     f"{runs[0].name!r} and {run.name!r} know different classes, so they can't make "
                     "an ensemble."
                 )
-        self._sizing = cluster.fit(resources)
+        self._sizing = cluster.size(resources)
         require_visible(cluster, [run.folder for run in runs])
 
     def evaluate(

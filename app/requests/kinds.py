@@ -56,10 +56,7 @@ class Request(BaseModel):
     @classmethod
     def of(cls, **keywords: Any) -> Self:
         """Build it from its fields, and from what `settings_from` takes. Raises InputError."""
-        try:
-            keywords = json.loads(json.dumps(keywords, default=_plain))
-        except (TypeError, ValueError) as error:
-            raise InputError(f"A value can't be a setting: {error}.", code="bad_value") from None
+        keywords = as_plain_json(keywords)
         fields = {name: keywords.pop(name) for name in keywords.keys() & cls.model_fields.keys()}
         if keywords:
             fields["settings"] = settings_from(**keywords)
@@ -82,12 +79,22 @@ class Request(BaseModel):
         return None
 
 
+def as_plain_json(values: Any) -> Any:
+    """Return a copy of nothing but JSON's types. Raises InputError."""
+    try:
+        return json.loads(json.dumps(values, default=_plain))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"A value can't be a setting: {error}.", code="bad_value") from None
+
+
 def _plain(value: Any) -> Any:
-    """Return a path, a location or a NumPy value as JSON can hold it."""
+    """Return a path, a location, a range or a NumPy value as JSON can hold it."""
     if isinstance(value, Location):
         return value.uri
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if isinstance(value, range):
+        return list(value)
     if hasattr(value, "tolist"):
         return value.tolist()
     raise TypeError(f"it is a {type(value).__name__}")
@@ -152,6 +159,8 @@ class SweepRequest(TrainRequest):
     space: str | dict[str, Any] | None = None  # a file, or what it holds
     trials: int | None = Field(None, ge=1)
     concurrency: int | None = Field(None, ge=1)
+    metric: str = "map3"  # Only a sweep of a Keras model has another, so these two are no flags.
+    mode: Literal["min", "max"] = "max"
 
 
 class ProfileRequest(TrainRequest):

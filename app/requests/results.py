@@ -76,6 +76,7 @@ class TrialResult(Result):
 
 class SweepResult(Result):
     summary: Summary
+    metric: str  # that ranks its trials, as a table names it
     varied: list[str]  # the keys of its space
     trials: list[TrialResult]  # the best first
     best: str | None
@@ -97,6 +98,7 @@ class SweepResult(Result):
         ]
         return cls(
             summary=summary,
+            metric=sweep.goal().label,
             varied=list(sweep.search().space),
             trials=trials,
             best=best.run.name if best else None,

@@ -42,7 +42,7 @@ def resume(
 ) -> Summary:
     after, config = check_resumable(run, changes)
     tracking.check(config)
-    sizing = cluster.fit(config.resources)
+    sizing = cluster.size(config.resources)
     dataset = reach_dataset(run, data, cluster, terminal)
     return supervise(run.claim_attempt(after, config, dataset), config, cluster, sizing, terminal)
 

@@ -195,7 +195,7 @@ def test_a_sweep_says_what_became_of_each_trial(storage):
     sweep.save_search(Search(space={}, trials=3))
     lost.save_summary(lost.summary().model_copy(update={"status": "stopped"}))
     for index in range(3):
-        sweep.save(Trial(index=index, params={"seed": index}, draw={}, outrun=index == 1))
+        sweep.save(Trial(index=index, params={"seed": index}, draw={}, pruned=index == 1))
     app = visit("sweeps", {"log": True})
     statuses = ["✓ finished", "■ stopped early, behind the others", "deleted, or never begun"]
     assert list(app.dataframe[0].value["Status"]) == statuses
