@@ -3,9 +3,6 @@
 add [JSON]   a node with one CPU, or with these options; `env` adds to its environment
 kill ID
 state        the free and the total resources, and the pending requests
-
-All nodes fork their workers from one server, which spares each the import of TensorFlow. Workers
-that start in Ray's usual way are in test_ray_up.py and test_autoscaler.py.
 """
 
 import json
@@ -17,7 +14,7 @@ import psutil
 import ray
 from ray.cluster_utils import Cluster
 
-from app.cluster import local, ray_compat
+from app.cluster import ray_compat
 from tests.processes import kill_tree
 
 
@@ -33,7 +30,7 @@ def main(folder):
     os.dup2(2, 1)
     small, nodes = {"object_store_memory": 100_000_000, "temp_dir": folder}, {}
     # The address would go to a file that every Ray on the machine reads.
-    with local.warm_workers(), ray_compat.services(), patch("ray._private.utils.write_ray_address"):
+    with ray_compat.services(), patch("ray._private.utils.write_ray_address"):
         cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, **small})
         print(cluster.address, file=replies)
         for line in sys.stdin:
