@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import tensorflow as tf
+from tensorflow.python.eager import context
 
 from trainers.config import Resources
 from trainers.errors import RunFailed
@@ -34,7 +35,15 @@ def set_up_devices(
         tf.config.threading.set_intra_op_parallelism_threads(max(1, int(cpus)))
         # Even on one core, it takes a second thread to send a bucket during the backward pass.
         tf.config.threading.set_inter_op_parallelism_threads(2 if cpus >= 2 or has_peers else 1)
+        if has_peers:
+            _stop_idle_threads_spinning()
     return len(gpus)
+
+
+def _stop_idle_threads_spinning() -> None:
+    """They would take the core from the threads that carry an all-reduce."""
+    config = tf.compat.v1.ConfigProto(experimental={"disable_thread_spinning": True})
+    context.context()._config = config
 
 
 def limit_memory(

@@ -104,4 +104,4 @@ def _in_the_users_folder(claim: Claim, attempt: Attempt, rank: int) -> AbstractC
     """Callbacks name their files from where the user launched the run."""
     if not claim.config.has_callbacks:
         return nullcontext()
-    return working_folder(claim, attempt.run.folder / "files" if rank == 0 else None)
+    return working_folder(claim, attempt.run.callback_files if rank == 0 else None)
