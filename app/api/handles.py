@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 from collections.abc import Mapping, Sequence
 from html import escape
 from pathlib import Path
@@ -153,18 +154,30 @@ class Run(_Controlled):
     def predict(
         self, data: Paths, probabilities: bool = False, **options: Unpack[PredictOptions]
     ) -> pd.DataFrame:
-        """Return `key_id` and three guesses in `word`. `probabilities` adds each class's column."""
+        """Return `key_id` and three guesses in `word`. `probabilities` adds each class's column.
+
+        A row that can't be read gets a made-up guess, with a warning. `attrs["bad_rows"]` lists
+        those, each with its `row` in the table, and its `key`, `file`, `line` and `reason`.
+        """
         with scratch.folder("predict") as folder:
             files = {"out": folder / "guesses.csv"}
             files |= {"probabilities": folder / "all.csv"} if probabilities else {}
             request = PredictRequest.of(names=self.name, data=data, **files, **self._where(options))
-            Call(request, self._verbose).result(results.Prediction)
+            result = Call(request, self._verbose).result(results.Prediction)
             guesses, *more = map(_table, files.values())
-        return pd.concat([guesses, *(each.iloc[:, 1:] for each in more)], axis=1)
+        table = pd.concat([guesses, *(each.iloc[:, 1:] for each in more)], axis=1)
+        table.attrs["bad_rows"] = result.bad_rows
+        if result.unreadable:
+            warnings.warn(
+                f"{result.unreadable:,} of {result.drawings:,} rows couldn't be read, so their "
+                'guesses are made up. The table\'s attrs["bad_rows"] lists them.',
+                stacklevel=3,
+            )
+        return table
 
     @spelled_out
     def evaluate(self, data: Paths, **options: Unpack[EvaluateOptions]) -> dict[str, Any]:
-        """Return `drawings`, `metrics`, `per_class` and `confusions`."""
+        """Return `drawings`, `metrics`, `per_class`, `confusions` and `trained_on`."""
         request = EvaluateRequest.of(names=self.name, data=data, **self._where(options))
         return Call(request, self._verbose).result(results.Evaluation).as_json()
 

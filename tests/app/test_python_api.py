@@ -105,8 +105,11 @@ def test_a_run_with_own_code_on_a_remote_cluster(
     assert run.resume(steps=stopped_at + 50).status == "finished"
     assert list(run.history["step"]) == list(range(1, stopped_at + 51))
     assert sketchray.runs().set_index("name").loc["own", "top1"] == run.metrics["top1"]
-    guesses = sketchray.open("own").predict(doodles_csv, probabilities=True)
-    assert guesses.shape == (640, 18) and np.allclose(guesses.iloc[:, 2:].sum(axis=1), 1, atol=0.01)
+    with_bad_row = write(tmp_path / "bad.csv", doodles_csv.read_text() + "last,sun,[[\n")
+    with pytest.warns(UserWarning):
+        guesses = sketchray.open("own").predict(with_bad_row, probabilities=True)
+    assert [(row["row"], row["key"]) for row in guesses.attrs["bad_rows"]] == [(640, "last")]
+    assert guesses.shape == (641, 18) and np.allclose(guesses.iloc[:, 2:].sum(axis=1), 1, atol=0.01)
 
     client = mlflow.MlflowClient()
     (tracked,) = client.search_runs([client.get_experiment_by_name("sketchray").experiment_id])
