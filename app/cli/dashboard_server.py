@@ -2,9 +2,11 @@
 
 import os
 import secrets
+import signal
 import socket
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from importlib.util import find_spec
 from typing import Literal
 
@@ -102,13 +104,17 @@ def serve(
     if kind == "none":  # A web page could reach it by pointing a name of its own at loopback.
         flags += [f"--server.allowedHosts={name}" for name in {host, "localhost"}]
 
+    from click import Abort
     from streamlit.web import cli
 
     keep_streamlit_off_the_network()
     keep_the_keras_session()
     sys.path.insert(0, str(own_code.ROOT))  # The pages import `app`, and a user may have one too.
     terminal.note(f"The dashboard is at this address. Ending it stops no run.\n{url}", "bold")
-    cli.main(["run", str(own_code.ROOT / "dashboard/asgi.py"), *flags], standalone_mode=False)
+    # The server shuts down on Ctrl-C or SIGTERM, and then raises that signal again.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(Abort):
+        cli.main(["run", str(own_code.ROOT / "dashboard/asgi.py"), *flags], standalone_mode=False)
 
 
 def keep_streamlit_off_the_network() -> None:

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import signal
 
 import pytest
 import requests
@@ -56,6 +57,8 @@ def test_the_printed_token_lets_in_and_a_double_click_deletes_one_sweep(storage)
         expect(page.get_by_text("Trials over")).to_be_visible()
         expect(confirm).to_have_count(0)  # So even a slow second click hits nothing.
         assert [sweep.run.name for sweep in Sweep.all(storage)] == ["b", "c"]
+        server.process.send_signal(signal.SIGINT)
+        assert server.process.wait(30) == 0
 
 
 def test_a_password_guards_every_page_and_every_download(storage):
@@ -78,3 +81,5 @@ def test_a_password_guards_every_page_and_every_download(storage):
         assert download.value.path().read_bytes().startswith(b"private")
         assert page.request.get(download.value.url).status == 200
         assert [requests.get(download.value.url).status_code, socket_status(url)] == [403, 403]
+        server.process.terminate()
+        assert server.process.wait(30) == 0
