@@ -32,7 +32,8 @@ def stop_or_resume(run: Run, summary: Summary, can_go_on: bool = True) -> None:
 @st.fragment
 @guarded
 def _resume_form(run: Run, summary: Summary) -> None:
-    prefix, config = f"resume-{run.name}-{summary.attempt}-", run.config()
+    prefix = f"resume-{run.name}-{summary.attempt}-"
+    config = run.config()
     for key, value in (form.budget_of(config) | form.hardware_of(config)).items():
         st.session_state.setdefault(prefix + key, value)
     quiet(f"The budget counts from the first step, and {summary.progress:.0%} of it is spent.")

@@ -221,7 +221,8 @@ def data_facts(report: Mapping[str, Any], **more: str) -> Text:
     counts = report["class_counts"]
     classes = "none: the drawings have no labels"
     if len(counts) > 12:
-        low, high = min(counts.values()), max(counts.values())
+        low = min(counts.values())
+        high = max(counts.values())
         classes = f"{len(counts):,}, with {f'{low:,} to ' * (low < high)}{high:,} drawings each"
     elif counts:
         classes = f"{len(counts)}: " + ", ".join(f"{name} ({n:,})" for name, n in counts.items())

@@ -8,7 +8,8 @@ from trainers.runs.records import Record
 from trainers.runs.run import Run
 from trainers.storage import Location
 
-ABOUT, SUBMISSION = "about.json", "submission.csv"
+ABOUT = "about.json"
+SUBMISSION = "submission.csv"
 
 
 class Prediction(Record):
@@ -20,7 +21,8 @@ class Prediction(Record):
 
 def new_prediction(run: Run, input: str) -> Location:
     """Where `predict` is to write."""
-    card, folder = run.model_card(), run.predictions / str(time.time_ns())
+    card = run.model_card()
+    folder = run.predictions / str(time.time_ns())
     Prediction(input=input, step=card.step, file_sha256=card.file_sha256).write(folder / ABOUT)
     (folder / SUBMISSION).record()  # A job writes it, and knows only its path.
     return folder / SUBMISSION
@@ -28,7 +30,8 @@ def new_prediction(run: Run, input: str) -> Location:
 
 def submissions(run: Run) -> list[tuple[str, Location]]:
     """Newest first, each with a sentence about it."""
-    card, found = run.model.card(), []
+    card = run.model.card()
+    found = []
     for folder in reversed(run.predictions.children()):
         if not folder.name.isdigit():  # A file of the user's may lie here.
             continue

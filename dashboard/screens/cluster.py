@@ -52,7 +52,8 @@ def _state(api: JobsApi) -> None:
             raise
         quiet("The head doesn't answer. It may be ending.")
         return
-    nodes, jobs = api.nodes(), sorted(api.jobs(), key=lambda job: -(job["start_time"] or 0))
+    nodes = api.nodes()
+    jobs = sorted(api.jobs(), key=lambda job: -(job["start_time"] or 0))
     totals = [node["raylet"]["resourcesTotal"] for node in nodes]
     figures(
         {
@@ -62,9 +63,9 @@ def _state(api: JobsApi) -> None:
             "Jobs at work": str(sum(job["status"] not in ENDED for job in jobs)),
         }
     )
-    cards = [_card(node, gpu) for node in nodes for gpu in node.get("gpus") or []]
+    gpus = [_gpu(node, gpu) for node in nodes for gpu in node.get("gpus") or []]
     _table("Nodes", list(map(_node, nodes)), "The nodes haven't reported yet.")
-    _table("GPUs", cards, "No node that is up has a GPU.")
+    _table("GPUs", gpus, "No node that is up has a GPU.")
     st.subheader("Jobs at work", anchor=False)
     for job in (at_work := [job for job in jobs if job["status"] not in ENDED]):
         _job_at_work(job)
@@ -74,7 +75,8 @@ def _state(api: JobsApi) -> None:
 
 
 def _job_at_work(job: dict[str, Any]) -> None:
-    id, name = job["submission_id"], (job.get("metadata") or {}).get("run")
+    id = job["submission_id"]
+    name = (job.get("metadata") or {}).get("run")
     with st.container(border=True, horizontal=True, vertical_alignment="center"):
         quiet(_title(job))
         if name and (run := manage.find(workspace().storage, name)):
@@ -101,7 +103,8 @@ def _table(title: str, rows: list[dict[str, Any]], otherwise: str) -> None:
 
 
 def _node(node: dict[str, Any]) -> dict[str, Any]:
-    raylet, (memory, _, used, *_) = node["raylet"], node.get("mem") or (0, 0, 0)
+    raylet = node["raylet"]
+    (memory, _, used, *_) = node.get("mem") or (0, 0, 0)
     return {
         "Host": raylet["nodeManagerHostname"],
         "Role": "head" if raylet.get("isHeadNode") else "worker",
@@ -113,7 +116,7 @@ def _node(node: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _card(node: dict[str, Any], gpu: dict[str, Any]) -> dict[str, Any]:
+def _gpu(node: dict[str, Any], gpu: dict[str, Any]) -> dict[str, Any]:
     return {
         "Host": node["raylet"]["nodeManagerHostname"],
         "GPU": gpu["index"],

@@ -62,7 +62,8 @@ def _export(run: Run, card: ModelCard) -> None:
 
 def _predict(run: Run) -> None:
     st.subheader("Predict a submission", anchor=False)
-    path, upload = "", None
+    path = ""
+    upload = None
     if (
         st.segmented_control("Drawings", ["Upload", "Path or URI"], default="Upload", required=True)
         == "Upload"

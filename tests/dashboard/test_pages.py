@@ -40,33 +40,38 @@ def test_a_cluster_that_is_down_is_named_and_past_runs_still_open(storage, monke
     assert "Up to step 50" in html(visit("runs", run="old"))
 
 
-@pytest.mark.parametrize(
-    "damage", [b"", b'{"version": 1, "columns": {"x": [1]}}', b'{"version": 9}']
-)
 @pytest.mark.slow
-def test_a_damaged_file_breaks_no_page(storage, damage):
+def test_a_damaged_file_breaks_no_page(storage):
     make_up(storage, "good", 20)
-    files = [
-        "run.json",
-        "summary.json",
-        "attempts/0001/claim.json",
-        "attempts/0001/steps/000000.json",
-    ]
-    for number, file in enumerate(files):
-        (make_up(storage, f"bad{number}", 20).folder / file).write(damage)
+    damages = {
+        "empty": b"",
+        "odd": b'{"version": 1, "columns": {"x": [1]}}',
+        "new": b'{"version": 9}',
+    }
+    files = {
+        "record": "run.json",
+        "summary": "summary.json",
+        "claim": "attempts/0001/claim.json",
+        "steps": "attempts/0001/steps/000000.json",
+    }
+    for how, damage in damages.items():
+        for what, file in files.items():
+            (make_up(storage, f"{how}-{what}", 20).folder / file).write(damage)
+        (storage / f"sweeps/{how}/run.json").write(damage)
     (storage / "runs/odd name!/run.json").write(b"")
     (storage / "runs/not ours/events").write(b"")
-    (storage / "sweeps/s/run.json").write(damage)
-    assert len(visit("runs").dataframe[0].value) == 6
+    assert len(visit("runs").dataframe[0].value) == 14
     for page in PAGES[2:]:
         visit(page, errors=True)
-    names = ["good", *(f"bad{number}" for number in (0, 2, 3))]
-    assert len(visit("compare", {"compared": names}).get("vega_lite_chart")) == 4
-    for name in ("bad0", "bad1", "bad3", "odd name!"):
+    for how in damages:
+        visit("sweeps", errors=True, sweep=how)
+        names = ["good", f"{how}-record", f"{how}-claim", f"{how}-steps"]
+        assert len(visit("compare", {"compared": names}).get("vega_lite_chart")) == 4
+    opened = [f"{how}-{what}" for how in damages for what in ("record", "summary", "steps")]
+    for name in (*opened, "odd name!"):
         app = visit("runs", errors=True, run=name)
-        assert f"<h1>{name}</h1>" in html(app) and "Delete for good" in [
-            b.label for b in app.button
-        ]
+        assert f"<h1>{name}</h1>" in html(app)
+        assert "Delete for good" in [button.label for button in app.button]
 
 
 def test_a_failed_run_leads_with_its_cause_and_hostile_text_stays_text(storage, tmp_path):

@@ -310,7 +310,7 @@ class Run:
             ) from None
 
     def finished_model(self) -> ModelCard | None:
-        """Return the card of the run's model, if an attempt that finished has written it."""
+        """Return the model's metadata, if an attempt that finished has written it."""
         card = self.model.card()
         results = (Attempt(self, n).result() for n in range(1, self.last_attempt().number + 1))
         finished = {each.weights_sha256 for each in results if each and each.ending == "finished"}
