@@ -3,6 +3,9 @@
 add [JSON]   a node with one CPU, or with these options; `env` adds to its environment
 kill ID
 state        the free and the total resources, and the pending requests
+
+All nodes fork their workers from one server, which spares each the import of TensorFlow. Workers
+that start in Ray's usual way are in test_ray_up.py and test_autoscaler.py.
 """
 
 import json
@@ -14,7 +17,7 @@ import psutil
 import ray
 from ray.cluster_utils import Cluster
 
-from app.cluster import ray_compat
+from app.cluster import local, ray_compat
 from tests.processes import kill_tree
 
 
@@ -30,13 +33,15 @@ def main(folder):
     os.dup2(2, 1)
     small, nodes = {"object_store_memory": 100_000_000, "temp_dir": folder}, {}
     # The address would go to a file that every Ray on the machine reads.
-    with ray_compat.services(), patch("ray._private.utils.write_ray_address"):
+    with local.warm_workers(), ray_compat.services(), patch("ray._private.utils.write_ray_address"):
         cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, **small})
         print(cluster.address, file=replies)
         for line in sys.stdin:
             order, _, name = line.strip().partition(" ")
             if order == "add":
                 options = {"num_cpus": 1, **small} | json.loads(name or "{}")
+                # Nodes that shared a folder for a job's code would delete it under each other.
+                options["runtime_env_dir_name"] = f"node-{len(nodes)}/runtime_resources"
                 with patch.dict(os.environ, options.pop("env", {})):
                     node = cluster.add_node(**options)
                 name = node.node_id

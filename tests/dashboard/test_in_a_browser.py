@@ -68,9 +68,9 @@ def test_from_no_data_to_a_guess(storage, own_cache, monkeypatch, doodles_csv):
         expect(page.get_by_text("can never fit")).to_be_visible()
         page.get_by_label("Workers").fill("1")
         page.get_by_label("Name", exact=True).fill("mine")
-        page.get_by_label("How many").fill("0.7")
+        page.get_by_label("How many").fill("9")
         page.get_by_label("How many").press("Enter")
-        expect(page.locator("pre code")).to_contain_text("--name mine --minutes 0.7 --workers 1")
+        expect(page.locator("pre code")).to_contain_text("--name mine --minutes 9 --workers 1")
         page.get_by_role("button", name="Launch run").dblclick()
         expect(page.get_by_role("heading", name="Launching")).to_be_visible()
         page.reload()
@@ -87,6 +87,9 @@ def test_from_no_data_to_a_guess(storage, own_cache, monkeypatch, doodles_csv):
         run = Run.open(storage, "mine")
         stopped_at = run.summary().step
         click(page, "Resume")
+        five_seconds_more = (run.history()[-1]["seconds"] + 5) / 60
+        page.get_by_label("How many").fill(f"{five_seconds_more:.2f}")
+        page.get_by_label("Most dollars in all").click()
         click(page, "Resume now")
         expect(page.locator(".badge")).to_have_text("running")
         server.process.kill()  # The run goes on without its dashboard.
@@ -164,7 +167,7 @@ def test_an_upload_with_other_columns_a_clone_while_it_runs_and_a_longer_budget(
         page.get_by_label("Name", exact=True).fill("two")
         page.get_by_label("Config keys").fill("seed=5")
         page.get_by_label("Config keys").blur()
-        expect(page.locator("pre code")).to_contain_text("seed=5")
+        expect(page.locator("pre code")).to_contain_text("--seed 5")
         click(page, "Launch run")
         expect(page.get_by_role("heading", name="two")).to_be_visible()
         assert list(history.differences([first, second]).index) == ["seed"]
