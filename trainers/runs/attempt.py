@@ -17,6 +17,11 @@ class AttemptFolder:
         return self.folder / "steps"
 
     @property
+    def errors(self) -> Location:
+        """What the user's own code raised under `fit`, in a file for each rank."""
+        return self.folder / "errors"
+
+    @property
     def validations(self) -> Location:
         return self.folder / "validations"
 

@@ -13,6 +13,7 @@ from unittest.mock import patch
 import keras
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager import context
 from tensorflow.python.framework import op_callbacks
 
 from tests.trainers.training.user_models import loopback_bytes
@@ -235,6 +236,10 @@ def save_keras_file(replicas, path, shape, classes):
     model = keras.Sequential([keras.Input(shape), *layers])
     model.save(path)
     return flat(model)
+
+
+def spins(replicas):
+    return {"spins": not context.context().config.experimental.disable_thread_spinning}
 
 
 def main():

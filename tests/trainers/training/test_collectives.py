@@ -80,3 +80,11 @@ def test_doctor_tries_each_type_between_workers_and_within_one(pair, solo):
         assert all(tried["results"].values())
         assert {dtype for _, dtype, *_ in tried["collectives"]} == ACCEPTED_BY_GPUS
     assert "within a worker" in within["results"]
+
+
+def test_idle_threads_spin_only_in_a_lone_worker(pair, solo):
+    assert [rank["spins"] for rank in pair.call("spins") + solo.call("spins")] == [
+        False,
+        False,
+        True,
+    ]

@@ -26,13 +26,13 @@ def saving_errors(attempt: Attempt, rank: int) -> Iterator[None]:
         places = [(frame.filename, frame.lineno, frame.name, None) for frame in frames]
         with suppress(Exception):  # It may hold what has no pickle. The run's message remains.
             stored = pickle.dumps((callback_state.dumps(error), places))
-            (attempt.folder / f"errors/{rank:04}.pkl").write(stored)
+            (attempt.errors / f"{rank:04}.pkl").write(stored)
         raise
 
 
 def saved_error(attempt: Attempt, classes: Mapping[str, type]) -> Exception | None:
     """Return the error of the lowest rank that had one. `classes` are the user's, by name."""
-    for file in (attempt.folder / "errors").children():
+    for file in attempt.errors.children():
         with suppress(Exception):  # Its class may take other arguments than it stores.
             pickled, places = pickle.loads(file.read())
             error = callback_state.loads(pickled, classes)
