@@ -55,7 +55,8 @@ class Supervisor:
     def supervise(self) -> Summary:
         """Return the summary of the run once it has finished, stopped or failed.
 
-        Raises only Superseded, if another command takes the run over.
+        A SketchrayError is recorded in the summary. Any other error passes through, and so does
+        Superseded, which means that another command has taken the run over.
         """
         with (
             noting_signals(self._heartbeat.signals),
@@ -103,10 +104,10 @@ class Supervisor:
         return wait_for_room(self._cluster, self._sizing, timeout, keeps_waiting, poll_seconds)
 
     def _run_attempt(self, workers: int) -> Ending:
-        """Return how the attempt ended. `paused` means that another should follow."""
-        spec = self._begin_attempt(workers)
+        """Return how the attempt ended. `paused` means to try again, also after a crash."""
+        plan = self._begin_attempt(workers)
         monitor = AttemptMonitor(
-            spec,
+            plan,
             self._config.recovery,
             self._heartbeat,
             self._cluster,
@@ -116,21 +117,21 @@ class Supervisor:
         )
         try:
             return monitor.run()
-        except NoRoom:  # Another run took the room first, so this one queues again, for free.
+        except NoRoom:  # Another run took the room first. That is no restart, and costs nothing.
             self._meter.refund()
         except OutOfMemory as error:
             self._halve_the_micro_batch(error)
         except Restartable as cause:
-            self._count_restart(cause, spec.checkpoint)
+            self._count_restart(cause, plan.checkpoint)
         return "paused"
 
     def _begin_attempt(self, workers: int) -> Plan:
-        """Choose the checkpoint to start from, and store the spec that the workers will read."""
+        """Choose the checkpoint to start from, and store the plan that the workers will read."""
         attempt = self._heartbeat.attempt
         checkpoints = self._run.checkpoints
         checkpoint = checkpoints.latest(self._report_damaged_checkpoint)
         checkpoints.discard_after(checkpoint)
-        spec = self._sizing.plan(
+        plan = self._sizing.plan(
             workers,
             self._config,
             checkpoint=checkpoint,
@@ -139,11 +140,11 @@ class Supervisor:
         )
         # The first attempt's local batch stays the limit, so that fewer workers never need more
         # memory each. They accumulate gradients over micro-batches instead.
-        first = self._first_spec()
+        first = self._first_plan()
         if first and not self._config.micro_batch_size:
-            spec.micro_batch_size = first.micro_batch_size
+            plan.micro_batch_size = first.micro_batch_size
         self._meter.start(workers)
-        attempt.save_plan(spec)
+        attempt.save_plan(plan)
 
         summary = self._summary
         summary.set_status("running", f"Starting {self._sizing.describe(workers)}.")
@@ -152,13 +153,13 @@ class Supervisor:
         self._cluster.capture.note(
             f"Attempt {attempt.number}: {summary.message} From step {summary.step}."
         )
-        return spec
+        return plan
 
-    def _first_spec(self) -> Plan | None:
+    def _first_plan(self) -> Plan | None:
         """Return that of the earliest attempt that got past the queue, if one has."""
         for number in range(1, self._heartbeat.attempt.number):
-            if spec := Attempt(self._run, number).plan():
-                return spec
+            if plan := Attempt(self._run, number).plan():
+                return plan
         return None
 
     def _report_damaged_checkpoint(self, why: str) -> None:
@@ -167,7 +168,7 @@ class Supervisor:
     def _halve_the_micro_batch(self, error: OutOfMemory) -> None:
         """Have later attempts take half as many samples at a time.
 
-        The next attempt's lock stores the new size, so `resume` keeps it.
+        The next attempt's claim stores the new size, so `resume` keeps it.
         """
         if error.drawings == 1:
             raise RunFailed(

@@ -24,6 +24,7 @@ class TrainState(Record):
     epoch: int = 0  # as callbacks count it
     epoch_step: int = 0  # steps within that epoch
     epoch_has_begun: bool = False  # whether callbacks have been told of it
+    stop_training: bool = False  # whether one of them has asked to end here
     loss_scale: float = 2.0**15
     steps_at_scale: int = 0
     rate: float | None = None  # a classifier's peak learning rate, if a callback has set it

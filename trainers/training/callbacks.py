@@ -28,6 +28,7 @@ class Effects(NamedTuple):
 
     stop_training: bool
     assigned: dict[int, np.ndarray]  # the new values, by the index of their variable
+    stop_evaluating: bool = False
     has_failed: bool = False
 
 
@@ -54,6 +55,7 @@ class Callbacks:
         `classes` are the user's own, by name.
         """
         self.stop_training = False
+        self.stop_evaluating = False
         self._replicas = replicas
         self._output = reporter.output
         self._model = model
@@ -103,6 +105,10 @@ class Callbacks:
         self.epoch_logs = dict(logs)
         self.call("on_epoch_end", epoch, self.epoch_logs)
 
+    def begin_evaluation(self) -> None:
+        self._model.stop_evaluating = self.stop_evaluating = False
+        self.call("on_test_begin", {})
+
     def end(self) -> None:
         self.call("on_train_end", dict(self._last_logs))
 
@@ -124,6 +130,7 @@ class Callbacks:
         if effects.has_failed:
             raise WorkerLost("A callback failed on worker 0.")
         self.stop_training = effects.stop_training
+        self.stop_evaluating = effects.stop_evaluating
         self.assign(effects.assigned)
 
     def assign(self, values: Mapping[int, np.ndarray]) -> None:
@@ -150,7 +157,8 @@ class Callbacks:
             )
         own = self._variables[0]
         assigned = {index: own[index].numpy() for index in written | self._set_by_graphs}
-        return Effects(bool(self._model.stop_training), assigned)
+        stop_evaluating = bool(getattr(self._model, "stop_evaluating", False))
+        return Effects(bool(self._model.stop_training), assigned, stop_evaluating)
 
     def _compiled_parts(self) -> list[int]:
         return [id(getattr(self._model, name, None)) for name in ("optimizer", "train_function")]

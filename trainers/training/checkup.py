@@ -69,7 +69,7 @@ def try_collectives(replicas: Replicas) -> dict[str, bool]:
     everyone = Link(replicas.all_devices)
     compressed = Link(replicas.all_devices, Float16Compressor())
     results = {dtype.name: is_right(everyone, in_type(dtype)) for dtype in DTYPES}
-    results["scaled float16"] = is_right(compressed, lambda r, v: r.sum_gradients([_fixed(v)])[0])
+    results["scaled float16"] = is_right(compressed, lambda r, v: r.sum_buckets([_fixed(v)])[0])
     results["any length"] = is_right(everyone, Replica.all_reduce)
     if len(replicas.devices) > 1:
         results["within a worker"] = is_right(Link(replicas.own_devices), in_type(tf.float32))

@@ -26,13 +26,13 @@ class Float16Compressor:
         values: tf.Tensor,
         all_reduce: Callable[[tf.Tensor], tf.Tensor],
         device: str,
-        name: tuple[int, int],
+        key: tuple[int, int],
     ) -> tf.Tensor:
-        """Return the sum of a float32 vector. `name` says whose residual goes with it.
+        """Return the sum of a float32 vector. `key` says whose residual goes with it.
 
         If any replica's values aren't finite, the sum is NaN and nothing is carried over.
         """
-        residual = self._residual(name, values.shape, device)
+        residual = self._residual(key, values.shape, device)
         values += residual
         bound = all_reduce(tf.reduce_max(tf.abs(values)))
         scale = LARGEST_SUM / tf.maximum(bound, SMALLEST_BOUND)
@@ -45,11 +45,11 @@ class Float16Compressor:
         """Return this worker's residuals, for a checkpoint."""
         return [variable.numpy() for variable in self._residuals.values()] or self._saved
 
-    def _residual(self, name: tuple[int, int], shape: tf.TensorShape, device: str) -> tf.Variable:
-        if name not in self._residuals:
+    def _residual(self, key: tuple[int, int], shape: tf.TensorShape, device: str) -> tf.Variable:
+        if key not in self._residuals:
             index = len(self._residuals)
             was_saved = index < len(self._saved) and self._saved[index].shape == tuple(shape)
             start = self._saved[index] if was_saved else np.zeros(shape, np.float32)
             with tf.init_scope(), tf.device(device or None):
-                self._residuals[name] = tf.Variable(start, trainable=False)
-        return self._residuals[name]
+                self._residuals[key] = tf.Variable(start, trainable=False)
+        return self._residuals[key]

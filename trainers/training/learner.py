@@ -81,7 +81,7 @@ class Learner:
             own = accumulate(backward, micro_batches, _add)
 
         update = self._update_graph if self.uses_xla else self._update
-        has_diverged = update(replica.sum_gradients(own.buckets), learning_rate)
+        has_diverged = update(replica.sum_buckets(own.buckets), learning_rate)
         return tf.where(has_diverged, np.nan, own.metric_sums)
 
     def _backward(self, micro_batch: MicroBatch) -> Gradients:

@@ -88,7 +88,7 @@ class Loop:
 
     def _control_flags(self) -> ControlFlags:
         """Return rank 0's decision, on every rank."""
-        stops_early = self.task.callbacks.stop_training
+        stops_early = self.task.callbacks.stop_training or self.state.stop_training
         requested = "finished" if stops_early else self._reporter.requested_ending
         with self._reporter.phase("sync"):
             flags = self._replicas.broadcast(self._schedule.decide(requested))
@@ -177,6 +177,9 @@ class Loop:
             return state, []
         rank = self._replicas.rank
         state, arrays = self._run.checkpoints.load(self._plan.checkpoint, rank, self.is_local_sgd)
+        finished = state.stop_training and self._run.finished_model()
+        if finished and finished.step == state.step:  # It did stop here, and the user wants more.
+            state.stop_training = False
         self.task.restore(state, arrays)
         return state, list(arrays.residuals)
 
@@ -194,7 +197,8 @@ class Loop:
             arrays = self.task.arrays()._replace(residuals=residuals)
             if rank == 0:
                 writers = self._replicas.workers if all_ranks_write else 1
-                state = self.state.model_copy()
+                stops = self.task.callbacks.stop_training
+                state = self.state.model_copy(update={"stop_training": stops})
                 self._reporter.save(partial(checkpoints.save, attempt, state, arrays, writers))
             elif all_ranks_write:
                 own = Arrays([], arrays.optimizer if self.is_local_sgd else [], (), residuals)

@@ -34,12 +34,12 @@ class SyncTimer:
     def __init__(self, host: str) -> None:
         self._host = host
         with tf.device(host):
-            self._arrived = tf.Variable(0.0)
+            self._arrived = tf.Variable(0.0)  # written only to force a copy to the host
             self._ready_at = tf.Variable(0.0, dtype=tf.float64)
             self._waited = tf.Variable(0.0, dtype=tf.float64)
 
     def measure(self, own: tf.Tensor, summed: tf.Tensor) -> None:
-        """Add the ops that time the wait between two vectors being computed."""
+        """Add the ops that time the wait from our last bucket being ready until its sum arrives."""
         ready_at = self._time_of_arrival(own)
         with tf.device(self._host):
             self._ready_at.assign(ready_at, read_value=False)
@@ -68,7 +68,9 @@ class Link:
     group: Group
     compressor: Float16Compressor | None = None  # for gradients. Without one they go in float32.
     timer: SyncTimer | None = None
-    is_dry_run: bool = False  # Nothing is sent, so a failure on one rank leaves no other waiting.
+    # In a dry run an all-reduce returns its input, so a failure on one rank leaves none waiting.
+    # The weights still change, and the caller restores them.
+    is_dry_run: bool = False
 
 
 @dataclass
@@ -78,6 +80,7 @@ class Replica:
     link: Link
     local_index: int  # among this worker's replicas
     index: int  # among the link's
+    # Numbers this trace's all-reduces. All replicas must make the same ones in the same order.
     _slots: "itertools.count[int]" = field(default_factory=itertools.count)
 
     @property
@@ -86,12 +89,12 @@ class Replica:
         return self.link.group.size
 
     def all_reduce(self, values: tf.Tensor) -> tf.Tensor:
-        """Return the exact sum of `values` over the replicas."""
+        """Return the sum of `values` over the replicas, uncompressed."""
         if self.link.is_dry_run:
             return values
         return self.link.group.all_reduce(values, self.local_index, next(self._slots))
 
-    def sum_gradients(self, buckets: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    def sum_buckets(self, buckets: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         """Return each float32 bucket's sum over the replicas. Each is sent once it is ready."""
         if self.count == 1:
             return list(buckets)
@@ -104,16 +107,16 @@ class Replica:
         if not self.link.compressor:
             return self.all_reduce(bucket)
         device = self.link.group.devices[self.local_index]
-        name = (self.local_index, next(self._slots))
-        return self.link.compressor.all_reduce(bucket, self.all_reduce, device, name)
+        residual_key = (self.local_index, next(self._slots))
+        return self.link.compressor.all_reduce(bucket, self.all_reduce, device, residual_key)
 
 
 class Step:
     """Runs `function(replica, inputs)` for each of this worker's replicas, in one graph.
 
-    The graph is traced again for each new batch size. Other dimensions may have any length once
-    they have been seen to vary, as in Keras. Values in `inputs` that aren't tensors are constants
-    of the graph.
+    Values in `inputs` that aren't tensors are constants of the graph. It is traced again for each
+    new batch size, type, rank or constant. Other dimensions may have any length once they have been
+    seen to vary, as in Keras.
     """
 
     def __init__(
@@ -122,8 +125,8 @@ class Step:
         self._replicas = replicas
         self._link = link
         self._function = function
-        self._graphs: dict[Hashable, Any] = {}  # by the `_family` of each input
-        self._shapes: dict[Hashable, list[tf.TensorShape]] = {}  # that each family's graph takes
+        self._graphs: dict[Hashable, Any] = {}  # by the `_graph_key` of each input
+        self._shapes: dict[Hashable, list[tf.TensorShape]] = {}  # that each graph takes
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
         """Return each replica's outputs, without waiting for its device."""
@@ -137,19 +140,19 @@ class Step:
         return self._graph(inputs, tf.nest.flatten(inputs))
 
     def _graph(self, inputs: Sequence[Any], leaves: Sequence[Any]) -> Any:
-        family = tuple(map(_family, leaves))
+        key = tuple(map(_graph_key, leaves))
         tensors = [leaf for leaf in leaves if isinstance(leaf, tf.Tensor)]
         shapes = [tensor.shape for tensor in tensors]
-        known = self._shapes.get(family)
+        known = self._shapes.get(key)
         if known == shapes or (known and all(map(_is_compatible, known, shapes))):
-            return self._graphs[family]
+            return self._graphs[key]
 
         if known:
             shapes = list(map(tf.TensorShape.most_specific_compatible_shape, known, shapes))
         specs = [tf.TensorSpec(shape, t.dtype) for shape, t in zip(shapes, tensors, strict=True)]
-        self._graphs[family] = self._trace(inputs, specs)
-        self._shapes[family] = shapes
-        return self._graphs[family]
+        self._graphs[key] = self._trace(inputs, specs)
+        self._shapes[key] = shapes
+        return self._graphs[key]
 
     def _trace(self, example: Sequence[Any], specs: Sequence[tf.TensorSpec]) -> Any:
         def step(*tensors: tf.Tensor) -> list[Any]:
@@ -169,7 +172,7 @@ class Step:
         return Replica(self._link, local_index, index)
 
 
-def _family(leaf: Any) -> Hashable:
+def _graph_key(leaf: Any) -> Hashable:
     """Return what one graph must have in common: a tensor's type, rank and rows, or a constant."""
     if not isinstance(leaf, tf.Tensor):
         return leaf

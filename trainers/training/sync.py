@@ -15,7 +15,7 @@ from trainers.training.step import Link, Replica, Step, SyncTimer
 class EveryStep:
     """All replicas sum their gradients in every step, and so train as one device would.
 
-    They all apply the same sum. So they also skip an overflowed step together.
+    They all apply the same sum. So they also skip together a step whose float16 gradients overflow.
     """
 
     sync_every: int | None = None  # steps between two averagings of the weights
@@ -36,7 +36,8 @@ class EveryStep:
 class LocalSGD:
     """Each worker takes a round of steps alone, and then all average their weights.
 
-    Within a round, only a worker's own GPUs sum their gradients, and each worker has its own
+    A round has at most `sync_every` steps: the end of an epoch or of the budget cuts it short.
+    Within it, only a worker's own GPUs sum their gradients, and each worker has its own
     optimizer state. Only the change since the last round is sent, since it is small and so loses
     little in 16 bits. If a worker dies, the run goes back to a checkpoint, which is always taken at
     the end of a round.
@@ -68,7 +69,7 @@ class LocalSGD:
         self._average([()] * len(self._weights))
 
     def combine(self, metric_sums: np.ndarray) -> np.ndarray:
-        """Return rank 0's sums, or NaN where any worker's aren't finite."""
+        """Return rank 0's sums for the history, or NaN where any worker's aren't finite."""
         if not self._replicas.is_chief:
             metric_sums = np.where(np.isfinite(metric_sums), 0, np.nan)
         return self._replicas.sum(metric_sums)
@@ -83,8 +84,8 @@ class LocalSGD:
         current = self._buckets.pack(weights)
         changes = [now - before for now, before in zip(current, last_average, strict=True)]
 
-        for before, total in zip(last_average, replica.sum_gradients(changes), strict=True):
-            before.assign_add(total / replica.count, read_value=False)
+        for average, total in zip(last_average, replica.sum_buckets(changes), strict=True):
+            average.assign_add(total / replica.count, read_value=False)
         for weight, mean in zip(weights, self._buckets.unpack(last_average), strict=True):
             weight.assign(mean, read_value=False)
 

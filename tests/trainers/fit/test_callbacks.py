@@ -92,6 +92,37 @@ def test_a_batch_hook_may_stop_the_training(pair, storage):
     assert compare(pair, program).step == 3
 
 
+def test_a_callback_may_evaluate_the_model_and_cut_a_validation_short(pair, storage):
+    class Evaluate(callbacks.Callback):
+        def on_epoch_end(self, epoch, logs):
+            logs["again"] = self.model.evaluate(X[:8], Y[:8], verbose=0)[0]
+
+        def on_test_batch_end(self, batch, logs):
+            self.model.stop_evaluating = batch == 1
+
+    def program():
+        model = classifier()
+        model.compile("sgd", "mse", metrics=["mae"])
+        keywords = {
+            "callbacks": [Evaluate(), callbacks.TerminateOnNaN()],
+            "validation_data": (X, Y),
+        }
+        return model, (X, Y, 8, 3), IN_ORDER | keywords
+
+    assert compare(pair, program).separable
+
+
+def test_an_early_stop_outlasts_a_pause_at_the_same_step(pair, storage):
+    def program():
+        stop = callbacks.EarlyStopping("loss", 100, patience=1)
+        return regression(), (X, Y, 29, 9), IN_ORDER | {"callbacks": [stop]}
+
+    result = compare(pair, program, interrupt={"pause_after": 4})
+    assert result.step == 4
+    (result.run.folder / "model").delete()  # as if the workers had died before they wrote it
+    assert pair.train(result.run)[0]["step"] == 4
+
+
 def test_what_a_closure_collects_and_prints_reaches_the_caller(pair, storage):
     losses = []
 

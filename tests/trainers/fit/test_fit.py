@@ -113,6 +113,14 @@ def test_batch_norm_takes_the_whole_batch_or_the_run_says_so(
         assert LOCAL_STATISTICS_NOTE not in compare(pair, program).notes
 
 
+def test_micro_batches_that_would_change_the_statistics_are_refused(pair, storage):
+    norm = layers.BatchNormalization(synchronized=True)
+    model = keras.Sequential([keras.Input((5,)), norm, layers.Dense(1)])
+    model.compile("sgd", "mse")
+    x, y = (np.tile(each, (3, 1)) for each in (X, Y))
+    assert "micro-batches" in fit_on(pair, model, x, y, 129, set=[("micro_batch_size", 64)]).failed
+
+
 def test_the_order_follows_keras_seed_and_is_otherwise_new(pair, storage):
     def weights(seed=None, **keywords):
         model = regression()

@@ -161,7 +161,7 @@ def overlap(replicas, folder):
 def sum_in_16_bits(replicas, values, rounds):
     """Each rank sends its own `values` so many times. Returns what has arrived in all."""
     link = Link(replicas.all_devices, Float16Compressor())
-    step = Step(replicas, link, lambda replica, own: replica.sum_gradients([own])[0])
+    step = Step(replicas, link, lambda replica, own: replica.sum_buckets([own])[0])
     own = tf.constant(values[replicas.rank], tf.float32)
     sums = [step([own])[0].numpy().astype(float) for _ in range(rounds)]
     return {"total": np.sum(sums, axis=0).tolist()}

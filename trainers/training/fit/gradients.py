@@ -45,7 +45,7 @@ def sum_over_replicas(
     dense = [index for index, each in enumerate(gradients) if isinstance(each, tf.Tensor)]
     if dense:
         buckets = Buckets([variables[index] for index in dense])
-        summed = replica.sum_gradients(buckets.pack([gradients[index] for index in dense]))
+        summed = replica.sum_buckets(buckets.pack([gradients[index] for index in dense]))
         for index, total in zip(dense, buckets.unpack(summed), strict=True):
             sums[index] = total
     for index, gradient in enumerate(gradients):

@@ -8,11 +8,13 @@ There are two ways to share that step, and both give Keras's result:
   the gradients as the tape returns them, so the user's code sees the true ones.
 """
 
+import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 from keras.src.backend.common import global_state
 
@@ -233,9 +235,12 @@ class Learner:
         graph = tf.compat.v1.get_default_graph()
         graph.seed = self.trace_seed
         graph._auto_random_seed = 0  # This worker's other replicas have drawn from the same graph.
-        seed_globally(self.trace_seed)
         global_state.set_global_attribute(SEED_GENERATOR, self._program.seed_generator)
-        yield
+        with ExitStack() as stack:  # Afterwards each rank's dataset augments in its own way again.
+            stack.callback(random.setstate, random.getstate())
+            stack.callback(np.random.set_state, np.random.get_state())
+            seed_globally(self.trace_seed)
+            yield
 
 
 def _loss_in(logs: Any) -> tf.Tensor:

@@ -14,6 +14,7 @@ from trainers.config import FitConfig
 from trainers.runs.checkpoints import Arrays, TrainState
 from trainers.runs.records import Plan, Result
 from trainers.strokes.keyed import derive_key
+from trainers.training.batch_norm import batch_norm_layers
 from trainers.training.callbacks import Callbacks
 from trainers.training.faster_layers import speed_up
 from trainers.training.faults import in_brief
@@ -21,6 +22,7 @@ from trainers.training.fit.batch_server import EpochRequest, Split
 from trainers.training.fit.feed import Feed
 from trainers.training.fit.learner import Learner
 from trainers.training.fit.loading import load_fit, migrate_checkpoint, save_model
+from trainers.training.fit.program import Program
 from trainers.training.fit.row_wise import ShardingPlan, plan_sharding
 from trainers.training.fit.separable import is_separable
 from trainers.training.fit.sharding import FEWEST_ROWS_FOR_STATISTICS
@@ -222,8 +224,9 @@ class FitTask:
     def _can_accumulate(self, plan: ShardingPlan) -> bool:
         """Return whether micro-batches, one after another, give the gradient of the whole batch."""
         has_enough_rows = (self._config.micro_batch_size or 0) >= FEWEST_ROWS_FOR_STATISTICS
-        norms = self.variables[0].statistics
-        return self.is_separable and not plan.whole_batch and (has_enough_rows or not norms)
+        norms = batch_norm_layers(self.model)
+        needs_all_rows = any(norm.synchronized or not has_enough_rows for norm in norms)
+        return self.is_separable and not plan.whole_batch and not needs_all_rows
 
     def _step(self, link: Link, method: Any) -> Step:
         def on_replica(replica: Any, micro_batches: Any) -> Any:
@@ -247,7 +250,7 @@ class FitTask:
     def _evaluate(self) -> tuple[dict[str, Any], int]:
         """Return the validation logs, and the number of samples that they are from."""
         callbacks = self.callbacks
-        callbacks.call("on_test_begin", {})
+        callbacks.begin_evaluation()
         self._reset_metrics()
         step_logs: dict[str, Any] = {}
         samples = 0
@@ -259,6 +262,8 @@ class FitTask:
                     callbacks.call("on_test_batch_end", index, self._logs(step_logs))
                 samples += batch.global_samples
                 self._reporter.beat()
+                if callbacks.stop_evaluating:
+                    break
         logs = self._epoch_logs(step_logs)
         callbacks.call("on_test_end", dict(logs))
         return logs, samples
@@ -295,7 +300,7 @@ class FitTask:
         epochs = data.initial_epoch + math.ceil(self._config.budget.epochs or 1)
         steps = self._feed.batches_per_epoch("training")
         params = {"verbose": data.verbose, "epochs": epochs, "steps": steps}
-        variables = [program.inventory.variables for program in self._fit.programs]
+        variables = [self._shared_variables(program) for program in self._fit.programs]
         variables[0] = variables[0] + self._fit.extra_variables
         self.callbacks = Callbacks(
             self._replicas,
@@ -314,6 +319,12 @@ class FitTask:
             self._progress_bar = keras.callbacks.ProgbarLogger()
             self._progress_bar.set_params(params)
             self._progress_bar.on_train_begin()
+
+    def _shared_variables(self, program: Program) -> list[tf.Variable]:
+        """Return those that all replicas have alike, which a separable model's metrics aren't."""
+        metrics = tf_variables(program.model.metrics_variables) if self.is_separable else []
+        partial_sums = set(map(id, metrics))
+        return [each for each in program.inventory.variables if id(each) not in partial_sums]
 
     def _show(self, hook: str, *arguments: Any) -> None:
         """Call Keras's progress bar. It hears of a round's last step only, so it costs no step."""
