@@ -64,7 +64,7 @@ def measure(contender: str, epochs: int = EPOCHS) -> tuple[float, float]:
         else:
             history = model.fit(*arguments).history
     seconds = np.median(np.diff(history["clock"][WARM_UP_EPOCHS - 1 :]))
-    memory = history["memory"][WARM_UP_EPOCHS:]
+    memory = history["memory"][epochs // 2 :]  # In the first half, buffers still find their size.
     growth = np.polyfit(range(len(memory)), memory, 1)[0]
     return 1000 * float(seconds) / STEPS, 1000 * float(growth) / STEPS
 
@@ -76,7 +76,7 @@ def main(rounds: int = 3) -> None:
         print(
             f"{ours}: {our_ms:.2f} ms, {theirs}: {their_ms:.2f} ms, {our_ms / their_ms:.2f} times"
         )
-    growth = in_a_process(measure, "two workers", 24)[1]
+    growth = in_a_process(measure, "two workers", 40)[1]
     print(f"Worker 0 of two grows by {growth:.3f} MB in 1,000 steps.")
 
 

@@ -131,9 +131,10 @@ class Step:
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
         """Return each replica's outputs, without waiting for its device."""
         leaves = tf.nest.flatten(inputs)
-        return self._graph(inputs, leaves)(
-            *(leaf for leaf in leaves if isinstance(leaf, tf.Tensor))
-        )
+        graph = self._graph(inputs, leaves)
+        tensors = [leaf for leaf in leaves if isinstance(leaf, tf.Tensor)]
+        # The public call would check the inputs again, which takes a tenth of a small step.
+        return graph._call_flat(tensors, graph.captured_inputs)
 
     def graph_for(self, inputs: Sequence[Any]) -> Any:
         """Return the concrete function for these inputs, which takes their tensors in order."""
