@@ -34,7 +34,7 @@ class Highest(keras.metrics.Metric):
         self.value.assign(ops.maximum(self.value, ops.max(guess)))
 
     def result(self):
-        return self.value
+        return self.value + 0  # Given the variable itself, Keras would read it after validating.
 
 
 class Centre(layers.Layer):
