@@ -27,6 +27,7 @@ Code = Literal[
     "no_free_gpu",
     "other_gpus",
     "queue_timeout",
+    "setup_failed",
     "cluster_unreachable",
     "cluster_mismatch",
     "wrong_token",

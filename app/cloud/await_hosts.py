@@ -7,7 +7,7 @@ import argparse
 import sys
 import time
 
-from ..cluster.autoscaler import LaunchFailures
+from ..cluster.autoscaler import AutoscalerLog
 
 
 def main() -> None:
@@ -16,7 +16,7 @@ def main() -> None:
     parser.add_argument("machines", type=int, help="how many to wait for, with the head")
     given = parser.parse_args()
 
-    log = LaunchFailures(given.address, from_the_start=True)
+    log = AutoscalerLog(given.address, from_the_start=True)
 
     import ray
 

@@ -63,7 +63,7 @@ def worker_nodes(cluster_file: Any, origin: str) -> list[Node]:
     return sorted(nodes, key=lambda node: -node.get("GPU", 0))[:limit]
 
 
-class LaunchFailures:
+class AutoscalerLog:
     """Why nodes don't come, by what has happened since this was made, or `from_the_start`."""
 
     def __init__(self, gcs_address: str, from_the_start: bool = False) -> None:
@@ -75,7 +75,7 @@ class LaunchFailures:
         self._refusal: str | None = None
         self._setup_failure: str | None = None
 
-    def latest(self) -> str | None:
+    def refusal(self) -> str | None:
         """Return the cloud's reason for refusing a node, or None once a launch has worked again."""
         self._read_new_lines()
         return self._refusal

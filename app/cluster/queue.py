@@ -23,6 +23,7 @@ class Nodes(Protocol):
     def room(self, sizing: Sizing) -> int: ...
     def ask_for(self, sizing: Sizing, workers: int, running: int = 0) -> None: ...
     def why_no_nodes(self) -> str: ...
+    def has_given_up(self, sizing: Sizing) -> bool: ...
 
 
 class Wait:
@@ -39,9 +40,15 @@ class Wait:
         return time.monotonic() - self._began
 
     def status(self, room: int) -> str:
-        """Return what is being waited for. Raises QueueTimeout once the time is up."""
+        """Return what is being waited for. Raises QueueTimeout once waiting is of no use."""
         need = f"{self._sizing.describe(self._sizing.fewest)}, and there is room for {room}."
         refusal = self._cluster.why_no_nodes()
+        if refusal and self._cluster.has_given_up(self._sizing):
+            raise QueueTimeout(
+                f"It needs {need}{refusal}",
+                remedy="Fix the cluster's file, run `ray up` again, and resume.",
+                code="setup_failed",
+            )
         if self.seconds > self._timeout:
             raise QueueTimeout(
                 f"Waited {self.seconds:.0f} s for {need}{refusal} Resume it when there is more."

@@ -30,6 +30,7 @@ _ENVIRONMENT = {
     "KERAS_BACKEND": "tensorflow",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_DEDUP_LOGS": "0",
+    **autoscaler.NO_SCALING_BY_RAY_DATA,
 }
 
 
@@ -96,12 +97,20 @@ class Cluster:
         return replace(sizing, fewest=1) if self.can_grow and not resources.workers else sizing
 
     def why_no_nodes(self) -> str:
-        """Return a sentence to append, if the cloud has refused the autoscaler.
-
-        Ask before waiting too.
-        """
-        cause = self.can_grow and self._launch_failures.latest()
+        """Return a sentence to append, if new nodes fail. Ask before waiting too."""
+        if failure := self._setup_failure():
+            return f" {failure} No more nodes are asked for."
+        cause = self.can_grow and self._autoscaler_log.refusal()
         return f" The cloud refused a node: {cause}" if cause else ""
+
+    def has_given_up(self, sizing: Sizing) -> bool:
+        """Return whether new nodes fail to set up, and those that are up are too few."""
+        if not self._setup_failure():
+            return False
+        return sizing.room([node["Resources"] for node in self.nodes()]) < sizing.fewest
+
+    def _setup_failure(self) -> str | None:
+        return self._autoscaler_log.setup_failure() if self.can_grow else None
 
     def capacity(self, resources: Resources) -> list[Node]:
         """Return the most nodes that there can be.
@@ -182,6 +191,8 @@ class Cluster:
         """
         import ray.util
 
+        if workers and self._setup_failure():  # Ray would replace that node for ever, and bill.
+            workers = 0
         if workers and self.can_grow:  # A request that can never be met in full starts no node.
             workers = min(workers, sizing.room(self._possible_nodes()) - running)
         group = self._asking_group
@@ -224,10 +235,10 @@ class Cluster:
         return autoscaler.possible_workers(ray.get_runtime_context().gcs_address)
 
     @cached_property
-    def _launch_failures(self) -> autoscaler.LaunchFailures:
+    def _autoscaler_log(self) -> autoscaler.AutoscalerLog:
         import ray
 
-        return autoscaler.LaunchFailures(ray.get_runtime_context().gcs_address)
+        return autoscaler.AutoscalerLog(ray.get_runtime_context().gcs_address)
 
     def _possible_nodes(self) -> list[Node]:
         up = [node["Resources"] for node in self.nodes()]

@@ -2,18 +2,30 @@
 
 import json
 import os
+import subprocess
 import uuid
 from contextlib import contextmanager
+from functools import partialmethod
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
+import ray.util
 from ray._private import ray_constants
 from ray.autoscaler._private.fake_multi_node.node_provider import (
     FAKE_HEAD_NODE_ID,
     FakeMultiNodeProvider,
 )
+from ray.autoscaler._private.subprocess_output_util import ProcessRunnerError
+from ray.autoscaler.v2.instance_manager.subscribers.threaded_ray_installer import (
+    ThreadedRayInstaller,
+)
 
-from app.cluster import local
+from app.cluster import autoscaler, local
+from app.cluster.address import Address
+from app.cluster.session import Cluster
+from app.cluster.sizing import Sizing
+from app.console.terminal import Terminal
 from tests.app.namespaces import run_apart, shell
 from tests.fake_gcs import serving_gcs
 from tests.helpers import ROOT, Command, wait_until, write
@@ -28,7 +40,8 @@ class Cloud(FakeMultiNodeProvider):
     """It starts no more nodes than the file ~/quota says, and notes each request in ~/asked."""
 
     def create_node_with_resources_and_labels(self, config, tags, count, resources, labels):
-        write(Path.home() / "asked", "")
+        with (Path.home() / "asked").open("a") as asked:
+            asked.write("node\n" * count)
         for _ in range(count):
             if len(self.non_terminated_nodes({})) > int((Path.home() / "quota").read_text()):
                 raise RuntimeError("Quota 'GPUS_ALL_REGIONS' exceeded")
@@ -37,14 +50,42 @@ class Cloud(FakeMultiNodeProvider):
             super().create_node_with_resources_and_labels(config, tags, 1, resources, labels)
 
 
+class BrokenImage(FakeMultiNodeProvider):
+    """Its nodes are only records, whose commands run here."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        # Ray would wait 70 s between its three tries on a node.
+        init = ThreadedRayInstaller.__init__
+        ThreadedRayInstaller.__init__ = partialmethod(init, install_retry_interval=0)
+
+    def create_node_with_resources_and_labels(self, config, tags, count, resources, labels):
+        with self.lock:
+            for _ in range(count):
+                self._nodes[self._next_hex_node_id()] = {"tags": dict(tags)}
+
+    def set_node_tags(self, node_id, tags):
+        self._nodes[node_id]["tags"].update(tags)
+
+    def _terminate_node(self, node):
+        pass
+
+    def get_command_runner(self, *arguments, **options):
+        def run(command, **_):
+            if status := subprocess.run(["bash", "-c", command]).returncode:
+                raise ProcessRunnerError("Command failed", "ssh_command_failed", status, command)
+
+        return Mock(run=run)
+
+
 def gpu_nodes():
     return running("raylet", "GPU,1")
 
 
-def start_the_head(home):
+def start_the_head(home, cloud="Cloud", worker_setup=()):
     gpu = {"CPU": 1, "GPU": 1, "object_store_memory": 100_000_000}
-    provider = {"type": "external", "module": "tests.app.test_autoscaler.Cloud"}
-    provider |= {"use_node_id_as_ip": True, "disable_node_updaters": True}
+    provider = {"type": "external", "module": f"tests.app.test_autoscaler.{cloud}"}
+    provider |= {"use_node_id_as_ip": True, "disable_node_updaters": not worker_setup}
     provider |= {"disable_launch_config_check": True, "head_node_id": FAKE_HEAD_NODE_ID}
     config = {
         "cluster_name": "fake",
@@ -60,6 +101,7 @@ def start_the_head(home):
     }
     for kind in ("setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray"):
         config[f"{kind}_commands"] = []
+    config["worker_setup_commands"] = list(worker_setup)
     config |= {"initialization_commands": [], "cluster_synced_files": [], "file_mounts": {}}
     provider["launch_multiple"] = True
     write(home / "ray_bootstrap_config.yaml", json.dumps(config))
@@ -128,3 +170,48 @@ def sweep_from_zero(home, drawings):
 @pytest.mark.alone
 def test_a_sweep_scales_from_zero_loses_a_node_and_returns_to_zero(tmp_path, doodles_csv):
     run_apart(sweep_from_zero, tmp_path, doodles_csv)
+
+
+def train_on_nodes_that_fail_to_set_up(home, drawings):
+    home = Path(home)
+    with serving_gcs() as gcs:
+        os.environ.update(local.ENVIRONMENT, RAY_AUTH_TOKEN="t" * 32, STORAGE_EMULATOR_HOST=gcs.url)
+        start_the_head(home, "BrokenImage", ["echo 'error: no wheel of numpy fits'; false"])
+        (source := Location.of("gs://doodles/doodles.csv")).upload(Path(drawings))
+        where = ("--address", "127.0.0.1:6379", "--storage", "gs://doodles/storage")
+        failed = Command("train", source, "--recipe=demo", "--workers=1", *where).finish(1).json
+        assert failed["failure"]["code"] == "setup_failed"
+
+
+@pytest.mark.slow
+def test_a_failed_set_up_ends_a_run_that_has_no_other_nodes(tmp_path, doodles_csv):
+    run_apart(train_on_nodes_that_fail_to_set_up, tmp_path, doodles_csv)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "Update instance RAY_INSTALLING->RAY_INSTALL_FAILED (id=1, cloud_instance_id=i-7, ray_id=)",
+        "StandardAutoscaler: Terminating the node with id i-7 and ip 10.0.0.7. (launch failed)",
+    ],
+)
+def test_a_failed_set_up_withdraws_the_request_for_good(line, tmp_path, monkeypatch):
+    """As for a run that goes on with the one node that it has."""
+    pending = []
+    group = Mock(wait=lambda _: False)
+    monkeypatch.setattr(ray.util, "placement_group", lambda _: pending.append(group) or group)
+    monkeypatch.setattr(ray.util, "remove_placement_group", pending.remove)
+    monkeypatch.setattr(autoscaler, "_path_in_flag", lambda *_: tmp_path)
+    cluster = Cluster(Address("127.0.0.1:6379"), Terminal())
+    cluster._autoscaled = [{"CPU": 1, "GPU": 1}] * 2
+    cluster._autoscaler_log = autoscaler.AutoscalerLog("127.0.0.1:6379")
+    cluster.nodes = lambda: [{"Resources": {"CPU": 1, "GPU": 1}}]
+    sizing = Sizing(fewest=1, most=2, cpus=1, gpus=1)
+
+    cluster.ask_for(sizing, 1, running=1)
+    assert len(pending) == 1
+    write(tmp_path / "monitor.log", f"{line}\n")
+    for _ in range(2):
+        cluster.ask_for(sizing, 1, running=1)
+        assert not pending
+    assert "i-7" in cluster.why_no_nodes() and not cluster.has_given_up(sizing)
