@@ -94,7 +94,9 @@ def test_its_runs_sweep_and_profile_open(release):
     (profile,) = saved_profiles(release.storage)
     stored = json.loads((release.home / "storage/profiles/profile.json").read_text())
     if "record" in stored:
-        stored["record"]["config"]["kind"] = "strokes"
+        config = stored["record"]["config"]
+        config["kind"] = "strokes"
+        config["data"] |= {"split_by_name": False, "split_by_writer": False}
     assert keeps_keys("profile", profile.model_dump(exclude_unset=True)) == stored
 
 

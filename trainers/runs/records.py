@@ -147,7 +147,9 @@ def _migrate_config(config: Any) -> Any:
         return {key: config[key] for key in config.keys() & FitConfig.model_fields} | {
             "kind": "fit"
         }
-    return config | {"kind": "strokes"}
+    # With these, `resume --data` makes the very dataset again.
+    data = {"split_by_name": False, "split_by_writer": False} | config.get("data", {})
+    return config | {"kind": "strokes", "data": data}
 
 
 StoredConfig = Annotated[AnyConfig, Field(discriminator="kind"), BeforeValidator(_migrate_config)]
