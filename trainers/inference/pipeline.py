@@ -33,7 +33,8 @@ def _in_actors(work: Guesser | Judge, dataset: ray.data.Dataset, workers: int) -
         _Actor,
         fn_constructor_args=(work,),
         batch_format="pyarrow",
-        batch_size=None,
+        # A row is a whole chunk. With GPUs, Ray refuses to go without a size.
+        batch_size=1 if work.models.gpus else None,
         compute=ray.data.ActorPoolStrategy(size=workers),
         num_cpus=0,  # On a cluster that is full, they share a CPU rather than wait.
         num_gpus=work.models.gpus,
