@@ -33,7 +33,8 @@ _SETUP_FAILED = re.compile(
     r"|Terminating the node with id (?P<node_in_v1>\S+) .*\(launch failed\)"
 )
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_SSH_NOISE = ("Shared connection to", "Connection to", "Warning: Permanently added")
+_RAYS_OWN_LINE = re.compile(r"^\d{4}-\d\d-\d\d \d\d:.*", re.MULTILINE)
+_SSH_NOISE = re.compile(r"^((Shared c|C)onnection to |Warning: Permanently).*", re.MULTILINE)
 OUTPUT_LINES = 6  # how many of a failed set-up's last lines to quote
 
 
@@ -107,12 +108,14 @@ class AutoscalerLog:
 
 
 def _describe_setup_failure(node: str, logs: Path) -> str:
-    """The set-up commands write to the autoscaler's standard output."""
+    """Quote the last command's output, which is among the autoscaler's own."""
     output = logs / "monitor.out"
     text = output.read_text(errors="replace") if output.exists() else ""
-    lines = [line.strip() for line in _COLOURS.sub("", text).splitlines()]
-    telling = [line for line in lines if line and not line.startswith(_SSH_NOISE)]
-    quoted = " ".join(telling[-OUTPUT_LINES:])[-600:]
+    # Ray's own traceback follows its last change of the node's status.
+    text = _COLOURS.sub("", text).rsplit("New status: update-failed", 1)[0]
+    outputs = [_SSH_NOISE.sub("", each).strip() for each in _RAYS_OWN_LINE.split(text)]
+    last_output = next(filter(None, reversed(outputs)), "")
+    quoted = " ".join(last_output.splitlines()[-OUTPUT_LINES:])[-600:]
     ending = f" Its output ends: {one_line(quoted, 600)}" if quoted else ""
     return f"The set-up of the node {node} failed.{ending} See {logs}/monitor.* on the head."
 

@@ -34,6 +34,15 @@ from trainers.runs.sweep import Sweep
 from trainers.storage import Location
 
 MODEL = f"{ROOT}/tests/trainers/training/user_models.py:unhurried"
+# In the form of Ray's NodeUpdater.
+FAILED_SETUP_OUTPUT = """
+ 15:12:21 up  1:48,  0 user,  load average: 1.74, 2.06, 2.52
+2026-12-29 15:12:21,323\tINFO updater.py:498 -- \x1b[2m(0/1)\x1b[22m uv pip install
+error: no wheel of numpy fits
+2026-12-29 15:12:21,325\tERR updater.py:507 -- \x1b[31mFailed.\x1b[39m
+2026-12-29 15:12:21,326\tERR updater.py:185 -- \x1b[31mNew status: \x1b[1mupdate-failed\x1b[22m
+Traceback (most recent call last):
+"""
 
 
 class Cloud(FakeMultiNodeProvider):
@@ -210,8 +219,11 @@ def test_a_failed_set_up_withdraws_the_request_for_good(line, tmp_path, monkeypa
 
     cluster.ask_for(sizing, 1, running=1)
     assert len(pending) == 1
+    write(tmp_path / "monitor.out", FAILED_SETUP_OUTPUT)
     write(tmp_path / "monitor.log", f"{line}\n")
     for _ in range(2):
         cluster.ask_for(sizing, 1, running=1)
         assert not pending
-    assert "i-7" in cluster.why_no_nodes() and not cluster.has_given_up(sizing)
+    why = cluster.why_no_nodes()
+    assert "i-7" in why and "no wheel of numpy" in why and "load average" not in why
+    assert not cluster.has_given_up(sizing)
