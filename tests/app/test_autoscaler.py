@@ -174,6 +174,12 @@ def sweep_from_zero(home, drawings):
         assert "runs on a CPU" in said and len(out.read_text().splitlines()) == 641
         assert not (home / "asked").exists()
 
+        # A pool of one GPU actor is no reason for a second node.
+        on_a_gpu = ("--workers=1", "--set=resources.require_gpu=false", "--out", home / "gpu.csv")
+        eagerly = {"RAY_DATA_MIN_GAP_BETWEEN_AUTOSCALING_REQUESTS": "0"}
+        Command("predict", "s-000", "--data", source, *on_a_gpu, *where, env=eagerly).finish()
+        assert (home / "asked").read_text() == "node\n"
+
 
 @pytest.mark.slow
 @pytest.mark.alone
@@ -190,6 +196,7 @@ def train_on_nodes_that_fail_to_set_up(home, drawings):
         where = ("--address", "127.0.0.1:6379", "--storage", "gs://doodles/storage")
         failed = Command("train", source, "--recipe=demo", "--workers=1", *where).finish(1).json
         assert failed["failure"]["code"] == "setup_failed"
+        assert "no wheel of numpy fits" in failed["message"]
 
 
 @pytest.mark.slow
