@@ -76,7 +76,7 @@ def main(rounds: int = 3) -> None:
         print(
             f"{ours}: {our_ms:.2f} ms, {theirs}: {their_ms:.2f} ms, {our_ms / their_ms:.2f} times"
         )
-    growth = in_a_process(measure, "two workers", 40)[1]
+    growth = in_a_process(measure, "two workers", 30)[1]
     print(f"Worker 0 of two grows by {growth:.3f} MB in 1,000 steps.")
 
 
