@@ -149,3 +149,12 @@ def test_a_callback_may_predict_and_set_weights_under_local_sgd(pair, storage):
     result = fit_on(pair, model, X, LABELS, 10, 2, callbacks=[Meddle()], set=[("sync", 4)])
     assert result.history.history["guessed"] == [58, 58]
     assert model.layers[0].bias.numpy().tolist() == [1] * 6
+
+
+def test_a_callback_that_compiles_the_model_ends_the_run(pair, storage):
+    class Recompile(callbacks.Callback):
+        def on_epoch_end(self, epoch, logs):
+            self.model.compile("adam", "mse")
+
+    result = fit_on(pair, regression(), X, Y, epochs=2, callbacks=[Recompile()])
+    assert "on_epoch_end" in result.failed

@@ -307,3 +307,25 @@ def test_what_cannot_be_honoured_is_refused_by_name(storage):
     assert "early_stopping" in refusal(set={"early_stopping.patience": 2})
     assert "budget" in refusal(set={"budget.steps": 2})
     assert not [path for path in storage.path.rglob("*") if path.is_file()]
+
+
+def test_what_only_the_workers_can_tell_is_refused_before_the_first_step(pair, storage):
+    class WithoutATape(keras.Sequential):
+        def train_step(self, data):
+            loss = self.compute_loss(y=data[1], y_pred=self(data[0]))
+            if not tf.executing_eagerly():
+                self.optimizer.apply(tf.gradients(loss, [v.value for v in self.trainable_weights]))
+            return {"loss": loss}
+
+    model = WithoutATape([keras.Input((5,)), layers.Dense(1)])
+    model.compile("sgd", "mse")
+    model.optimizer.build(model.trainable_weights)
+    result = fit_on(pair, model, X, Y)
+    assert "tf.gradients" in result.failed and not result.run.history()
+
+
+def test_a_stream_is_refused_where_the_workers_are_in_a_job():
+    with pytest.raises(InputError, match="job"):
+        StagedFit(
+            classifier(), FitArguments(iter([(X, LABELS)])), {"address": "http://127.0.0.1:1"}
+        )
