@@ -13,6 +13,9 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+from app.cli.reports import REAL_DATA, printout_of
+from app.requests.kinds import DemoRequest
+from app.requests.results import RunResult
 from tests.helpers import Command, as_csv, call, kaggle_rows, prepare, refusal, write
 from trainers.runs.run import Attempt, Run
 from trainers.storage import Location
@@ -78,7 +81,8 @@ def test_the_demo_learns_on_two_workers(demo):
     assert [row["step"] for row in history["steps"]] == list(range(1, summary["step"] + 1))
     assert history["steps"][0]["loss"] > 5 * history["steps"][-1]["loss"]
     assert call("runs", "demo", *demo.storage).json == summary
-    assert "sketchray download" in demo.said
+    shown = printout_of(DemoRequest.of(), RunResult.of(demo.run)).view
+    assert REAL_DATA in shown.renderables
     assert summary["sync"] == "step" and demo.said.count("(sync=step): sending the model") == 1
 
 

@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 from keras import callbacks, layers
 
-from app.api.fit import fit
+import sketchray
 from app.api.staging import StagedFit
 from tests.trainers.fit.against_keras import compare, fit_on
 from tests.trainers.fit.tables import EXTRA, LABELS, WEIGHTS, X, Y, classifier, regression
@@ -291,7 +291,7 @@ def test_what_cannot_be_honoured_is_refused_by_name(storage):
         model = keras.Sequential([keras.Input((5,)), layers.Dense(1)])
         model.compile(**{"loss": "mse"} | (compiled or {}))
         with pytest.raises(InputError) as caught:
-            fit(model, x, y, **keywords)
+            sketchray.fit(model, x, y, **keywords)
         return str(caught.value)
 
     batch_hook = callbacks.LambdaCallback(on_train_batch_end=print)
