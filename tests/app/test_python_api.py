@@ -2,6 +2,7 @@
 
 import _thread
 import json
+import signal
 import threading
 
 import keras
@@ -94,6 +95,7 @@ def test_a_run_with_own_code_on_a_remote_cluster(
         xs, ys = np.concatenate(strokes, axis=1)
         return np.histogram2d(xs, ys, 8, [[0, 256]] * 2)[0].clip(0, 1)
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
     stored = Run.named(storage, "own")
     on_a_thread(lambda: stored.is_created() and stored.summary().step, _thread.interrupt_main)
     flags = {"recipe": "demo", "name": "own", "workers": 1, "address": address, "track": "mlflow"}
