@@ -133,4 +133,4 @@ def test_the_example_notebook_in_a_real_kernel(storage, tmp_path, monkeypatch):
     outputs = json.dumps([cell.get("outputs") for cell in notebook.cells])
     assert "Epoch 2/2" in outputs and "val_top_3_accuracy" in outputs and "Traceback" not in outputs
     (run,) = Run.all(storage)
-    assert (run.summary().status, run.summary().workers, run.summary().step) == ("finished", 2, 14)
+    assert (run.summary().status, run.summary().workers, run.summary().step) == ("finished", 2, 26)
