@@ -143,7 +143,7 @@ def test_an_upload_with_other_columns_a_clone_while_it_runs_and_a_longer_budget(
     ]
     with served() as (url, _), chromium() as page:
         page.goto(url)
-        page.get_by_text("Upload", exact=True).click()
+        page.get_by_role("radiogroup").get_by_text("Upload", exact=True).click()
         expect(page.get_by_text("SVG or InkML")).to_be_visible()
         page.locator("input[type=file]").first.set_input_files(
             write(tmp_path / "signs.csv", as_csv(rows))
