@@ -22,11 +22,11 @@ LOCAL_SGD_WAIT = 0.06  # what local SGD aims at
 MOST_LOCAL_STEPS = 64
 # Between CPUs, a link this fast is `step` whatever the step's time. So a busy machine's noise
 # can't change the choice, and with it the weights.
-FAST_BYTES_PER_S = 60e6
+FAST_BYTES_PER_S = 25e6
 FAST_SECONDS = 0.1
 FEWEST_PROBE_VALUES = 1 << 19
 MOST_PROBE_VALUES = 1 << 22
-MOST_TIMINGS = 5
+MOST_TIMINGS = 20
 ENOUGH_SECONDS = 1.0
 
 
@@ -109,7 +109,7 @@ def time_all_reduce(replicas: Replicas, values: int) -> float:
 
 
 def _shortest_time(replicas: Replicas, work: Callable[[], object]) -> float:
-    """Return the best of a few timings of the slowest worker, after one that warms up."""
+    """Return the best of many timings of the slowest worker, after one that warms up."""
     work()
     timings: list[float] = []
     while len(timings) < MOST_TIMINGS and sum(timings) < ENOUGH_SECONDS:
