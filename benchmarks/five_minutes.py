@@ -1,25 +1,46 @@
-"""`--minutes 5` with three seeds, on two amounts of data. On the larger, `quick` runs beside it."""
+"""`--minutes 5` with three seeds, taking turns with an earlier commit.
 
+The argument is that commit, 842459b by default.
+"""
+
+import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 from statistics import median
 
 from benchmarks.accuracy import report
-from benchmarks.common import real_data, result_of, scratch
+from benchmarks.common import SKETCHRAY, real_data, scratch
+
+ROOT = Path(__file__).parents[1]
 
 
-def top1(folder: Path, sources: list[Path], *flags: object) -> float:
-    print(*(source.name for source in sources), *flags, flush=True)
-    return report(folder, result_of("train", *sources, "--minutes", 5, *flags, "--storage", folder))
+def top1(code: Path, storage: Path, seed: int) -> float:
+    """Train with the code in that folder, and return the test top-1."""
+    sources = [real_data() / "train_simplified", real_data() / "more"]
+    flags = ["--minutes", 5, "--seed", seed, "--storage", storage, "--json"]
+    output = subprocess.check_output(
+        [*SKETCHRAY, "train", *map(str, [*sources, *flags])],
+        cwd=code,
+        env=os.environ | {"PYTHONPATH": str(code)},
+        stderr=subprocess.DEVNULL,
+    )
+    return report(storage, json.loads(output))
 
 
-def main() -> None:
-    first, more = real_data() / "train_simplified", real_data() / "more"
-    with scratch() as folder:
-        for sources in ([first, more], [first]):
-            seeds = [top1(folder, sources, "--seed", seed) for seed in range(3)]
-            print(f"Median {median(seeds):.4f}", flush=True)
-        top1(folder, [first, more], "--recipe", "quick")
+def main(commit: str) -> None:
+    with scratch() as folder, scratch() as earlier:
+        archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", earlier], input=archive, check=True)
+        scores: dict[str, list[float]] = {commit: [], "today": []}
+        for seed in range(3):
+            for name, code in zip(scores, (earlier, ROOT), strict=True):
+                print(f"{name}, seed {seed}", flush=True)
+                scores[name].append(top1(code, folder / name, seed))
+    for name, values in scores.items():
+        print(f"{name}: median {median(values):.4f}")
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1] if len(sys.argv) > 1 else "842459b")

@@ -30,7 +30,7 @@ GUESS = """async (text) => {
     const found = [];
     for (const strokes of JSON.parse(text)) {
         const started = performance.now();
-        const [[name]] = await model.guess(strokes, 1);
+        const [[name] = [""]] = await model.guess(strokes, 1, { reject: true });
         found.push(`${performance.now() - started} ${name}`);
     }
     return found;
@@ -56,10 +56,11 @@ def opened(export: Path) -> Iterator[Page]:
 
 
 def compare(page: Page, predictor: Predictor, pairs: Path) -> tuple[np.ndarray, list[float]]:
-    """For each drawing, whether the top guesses agree, and the browser's milliseconds."""
+    """Return whether each top guess or rejection agrees, and the browser's milliseconds."""
     with gzip.open(pairs / "raw.ndjson.gz") as file:
         drawings = [json.loads(line)["drawing"] for line in file]
     expected = np.array(predictor.classes)[predictor.probabilities(drawings).argmax(axis=1)]
+    expected[predictor.rejects(drawings)] = ""
     found = [each.split(" ", 1) for each in page.evaluate(GUESS, json.dumps(drawings))]
     return expected == [name for _, name in found], [float(taken) for taken, _ in found]
 
@@ -72,7 +73,7 @@ def main() -> None:
         result_of("export", "web", "--format=web", "--out", folder / "web", *where)
         with opened(folder / "web") as page:
             same, taken = compare(page, Predictor(folder / "runs/web"), real_data() / "pairs")
-    print(f"{same.mean():.2%} of {len(same):,} top guesses agree")
+    print(f"{same.mean():.2%} of {len(same):,} top guesses and rejections agree")
     print(
         "a guess: median {:.1f} ms, 99th percentile {:.1f} ms".format(
             *np.percentile(taken, [50, 99])

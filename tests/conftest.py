@@ -152,6 +152,7 @@ def new_run(storage, doodles):
             "batch_size": 33,
             "budget__steps": 20,
             "validations": 1,
+            "junk": 0,  # Plain Keras, which many tests compare with, has no loss for it.
         } | changes
         config = build_config(
             read_recipe("demo"), [(k.replace("__", "."), v) for k, v in changes.items()]

@@ -149,7 +149,7 @@ def wait_until(condition, timeout=60):
 
 @contextmanager
 def serving(answer):
-    """The URL of a server on loopback. `answer` gives status, text and any headers, or None."""
+    """The URL of a server on loopback. `answer` gives status, a body and any headers, or None."""
 
     class Handler(BaseHTTPRequestHandler):
         def respond(self):
@@ -159,7 +159,7 @@ def serving(answer):
                 for name, value in dict(*reply[2:]).items():
                     self.send_header(name, value)
                 self.end_headers()
-                self.wfile.write(reply[1].encode())
+                self.wfile.write(reply[1] if isinstance(reply[1], bytes) else reply[1].encode())
 
         do_CONNECT = do_HEAD = do_GET = do_PUT = do_POST = respond
 

@@ -237,6 +237,8 @@ class Config(RunConfig):
     optimizer: Optimizer = Optimizer()
     precision: Literal["float32", "bfloat16", "float16", "auto"] = "float32"
     label_smoothing: float = Field(0.0, ge=0, lt=1)
+    junk: float = Field(0.0, ge=0, le=0.5)  # the share of a batch that is generated scribbles
+    fill_batches: bool = False  # Fill an epoch's last batch with drawings that come again.
     init_from: str | None = None
     callbacks: str | None = None
     early_stopping: EarlyStopping = EarlyStopping()

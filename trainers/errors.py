@@ -22,6 +22,8 @@ Code = Literal[
     "name_taken",
     "not_found",
     "damaged",
+    "no_validation",
+    "no_threshold",
     # The hardware
     "never_fits",
     "no_free_gpu",

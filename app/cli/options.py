@@ -115,7 +115,7 @@ class Splitting(Selecting):
         list[str] | None, _flag("Reading", "SOURCE", "Validate on these files. May be repeated.")
     ] = None
     validation_share: Annotated[
-        float | None, _flag("Reading", "SHARE", "Else hold out this share (0.05).")
+        float | None, _flag("Reading", "SHARE", "Else hold out this share (0.05), or none with 0.")
     ] = None
     validation_cap: Annotated[
         int | None, _flag("Reading", "N", "But no more drawings than this (50,000).")

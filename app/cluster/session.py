@@ -76,6 +76,10 @@ class Cluster:
             self._private.end_workers()
         self._stack.close()
         if type(error).__module__.partition(".")[0] == "ray":
+            from ray.exceptions import RayTaskError
+
+            if isinstance(error, RayTaskError):  # The cluster is there, and reports a task's error.
+                raise SketchrayError(f"A Ray task failed: {one_line(error.cause)}") from error
             raise SketchrayError(
                 f"Lost the Ray cluster: {one_line(error)} {LOST_REMEDY}"
             ) from error

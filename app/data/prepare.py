@@ -95,18 +95,14 @@ def has_named_splits(data: Sequence[str]) -> bool:
 
 def check_trainable(manifest: Manifest) -> None:
     classes = manifest["class_names"]
-    splits = manifest["splits"]
     if len(classes) < 2:
         raise InputError(
             f"The data has only the class {listed(classes)}, and training needs two.",
             remedy="If the labels are in a column, name it with --column label=NAME.",
             setting="data.columns.label",
         )
-    if not all(splits.values()):
-        raise InputError(
-            f"The data splits into {splits['train']} drawings for training and "
-            f"{splits['validation']} for validation. Both need some: add drawings or writers."
-        )
+    if not manifest["splits"]["train"]:
+        raise InputError("Every drawing is held out for validation, so none is left to train on.")
 
 
 def how_little_a_score_means(held_out: int) -> str:

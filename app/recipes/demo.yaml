@@ -3,6 +3,7 @@ model: small_cnn
 model_options: {filters: 24, dense: 128}
 encoding: {name: directions, size: 16}
 augment: {stretch: 0.15, shear: 0.15, rotate: 6}
+junk: 0.05
 optimizer: {name: adamw, learning_rate: 0.004, weight_decay: 0.05, warmup: 0.05, decay: linear}
 batch_size: 256
 budget: {epochs: 6}

@@ -8,6 +8,7 @@ model: joint
 model_options: {filters: 64, sequence_filters: 96, blocks: 12, dense: 1024, dropout: 0.1}
 encoding: {name: both, size: 48, points: 128}
 augment: {stretch: 0.1, shear: 0.1, rotate: 5}
+junk: 0.005
 optimizer:
   {name: muon, learning_rate: 0.003, weight_decay: 0.05, warmup: 0.02, decay: linear, clip_norm: 5}
 label_smoothing: 0.1

@@ -6,6 +6,7 @@ model: joint
 model_options: {filters: [32, 96, 320], coarse_sequence: true, dense: 640}
 encoding: {name: both, size: 12, points: 48}
 augment: {stretch: 0.05, shear: 0.05, rotate: 2}
+junk: 0.01
 optimizer: {name: muon, learning_rate: 0.009, weight_decay: 0.06, warmup: 0.03, decay: linear}
 label_smoothing: 0.1
 precision: auto

@@ -7,6 +7,7 @@ model: joint
 model_options: {filters: 64, sequence_filters: 48, blocks: 1, dense: 1024, dropout: 0.1}
 encoding: {name: both, size: 14, points: 48}
 augment: {stretch: 0.18, shear: 0.18, rotate: 8}
+junk: 0.01
 optimizer: {name: muon, learning_rate: 0.007, weight_decay: 0.12, warmup: 0.02, decay: linear}
 label_smoothing: 0.1
 precision: auto

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from trainers.config import AnyConfig, Config, FitConfig
 from trainers.data.fit_data import fit_manifest
+from trainers.data.manifest import Manifest, check_has_sizes
 from trainers.errors import InputError, SketchrayError, one_line
 from trainers.models.source import copy_user_files, user_files, with_files_in
 from trainers.runs.records import Origin, RunRecord
@@ -70,13 +71,14 @@ class RunInputs:
         prepare.check_trainable(manifest)
         classes = manifest["class_names"]
         (training, held_out) = manifest["splits"].values()
+        _check_dataset_suits(manifest, variants or [config], is_a_sweep=bool(variants))
         _try_out(variants or [config], len(classes), terminal)
-        if held_out < FEW_FOR_VALIDATION:
+        if 0 < held_out < FEW_FOR_VALIDATION:
             terminal.warn(prepare.how_little_a_score_means(held_out))
         cluster.connect()
-        about = (
-            f"{training:,} drawings of {len(classes):,} classes, and {held_out:,} for validation"
-        )
+        about = f"{training:,} drawings of {len(classes):,} classes"
+        if held_out:
+            about += f", and {held_out:,} for validation"
         sources = manifest.get("sources", [])
         return cls(location, manifest["id"], training, about, classes, sources, parent=parent)
 
@@ -109,6 +111,21 @@ class RunInputs:
             copy_user_files(config, run.code)
         if self.parent:
             self.parent.model.folder.copy_to(run.parent_model.folder)
+
+
+def _check_dataset_suits(manifest: Manifest, configs: Sequence[Config], is_a_sweep: bool) -> None:
+    """Raise InputError if the runs need sizes or scores that the dataset can't give."""
+    if any(config.encoding.keep_size for config in configs):
+        check_has_sizes(manifest)
+    stops_early = any(config.early_stopping.patience for config in configs)
+    if (is_a_sweep or stops_early) and not manifest["splits"]["validation"]:
+        raise InputError(
+            f"{'A sweep' if is_a_sweep else 'Early stopping'} goes by validation scores, and no "
+            "drawings are held out for those.",
+            remedy="Give a larger --validation-share, or --validation.",
+            setting="data.validation_share",
+            code="no_validation",
+        )
 
 
 def _try_out(configs: Sequence[Config], classes: int, terminal: Terminal) -> None:

@@ -2,13 +2,17 @@
 
 import json
 import shutil
+from itertools import product
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
 from app.config.build import read_recipe
+from app.data.doodles import FIGURES
+from app.data.doodles import draw as doodle
 from benchmarks.browser import draw
+from benchmarks.gestures import random_walk
 from benchmarks.web_export import NODE_MODULES, compare, opened
 from tests.helpers import call
 from trainers.inference.export import TEST_STROKES
@@ -33,7 +37,7 @@ ENCODE = """async ([strokes, encoding]) => {
 
 def test_the_browser_guesses_as_python_does(solo, new_run, tmp_path, request):
     quick = read_recipe("quick")
-    run = new_run("joint", model_options={}, encoding=quick["encoding"], budget__steps=150)
+    run = new_run("joint", model_options={}, encoding=quick["encoding"], budget__steps=150, junk=0.1)
     solo.train(run)
     assert call("export", run.name, "--format", "web", "--out", tmp_path / "web").status == 0
     predictor = Predictor(run)
@@ -42,8 +46,8 @@ def test_the_browser_guesses_as_python_does(solo, new_run, tmp_path, request):
             logits = page.evaluate("strokes => model.logits(strokes)", vector["strokes"])
             np.testing.assert_allclose(logits, vector["logits"], atol=0.05)
 
-        for name in ("pen", "points", "directions", "grey", "order"):
-            encoding = Encoding(name=name)
+        for name, keep_size in product(("pen", "points", "directions", "grey", "order"), (0, 1)):
+            encoding = Encoding(name=name, keep_size=bool(keep_size))
             for strokes in TEST_STROKES:
                 (ours,) = page.evaluate(ENCODE, [strokes, encoding.model_dump()])
                 (theirs,) = as_views(encode(pack_raw([strokes]), encoding))
@@ -52,6 +56,12 @@ def test_the_browser_guesses_as_python_does(solo, new_run, tmp_path, request):
         pad = [{"points": [{"x": 5.5, "y": 90, "time": 1}, {"x": 300, "y": 4, "time": 9}]}]
         ours, theirs = page.evaluate("pad => model.guess(pad, 2)", pad), predictor.guess(pad, 2)
         assert dict(ours) == pytest.approx(dict(theirs), abs=0.01)
+
+        rng = np.random.default_rng(0)
+        drawings = [random_walk(rng) for _ in range(5)] + [doodle(name, rng) for name in FIGURES]
+        guesses = [page.evaluate("s => model.guess(s, 1, {reject: true})", s) for s in drawings]
+        assert [not each for each in guesses] == predictor.rejects(drawings).tolist()
+        assert any(guesses) and not all(guesses)
 
         expect(page.get_by_text("It knows 16 classes")).to_be_visible()
         draw(

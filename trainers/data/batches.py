@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from trainers.data.dataset import Dataset
-from trainers.data.manifest import SPLITS, Split
+from trainers.data.manifest import SPLITS, Split, check_has_sizes
 from trainers.strokes.encode import Inputs, encode
+from trainers.strokes.junk import with_junk
 from trainers.strokes.keyed import derive_key, permute
 from trainers.strokes.place import Distortion
 from trainers.strokes.settings import Augment, Encoding
@@ -47,7 +48,13 @@ class Batches:
         split: Split = "train",
         augment: Augment | dict[str, float] | None = None,
         dtype: DTypeLike = np.float32,
+        junk: float = 0.0,
+        fill_batches: bool = False,
     ) -> None:
+        """`junk` is the chance that a generated scribble, labelled -1, takes a drawing's place.
+
+        `fill_batches` fills an epoch's last batch with drawings that come again, distorted anew.
+        """
         if split not in SPLITS:
             raise ValueError(f"split must be 'train' or 'validation', not {split!r}")
         if batch_size < 1 or seed < 0:
@@ -56,6 +63,10 @@ class Batches:
         self.encoding = Encoding.model_validate(encoding)
         if size is not None:
             self.encoding = Encoding.model_validate(self.encoding.model_dump() | {"size": size})
+        if self.encoding.keep_size:
+            check_has_sizes(self.dataset.manifest)
+        self.junk = junk if split == "train" else 0.0
+        self.fill_batches = fill_batches and split == "train"
         self.augment = Augment.model_validate(augment if augment and split == "train" else {})
         self.batch_size = batch_size
         self.seed = seed
@@ -75,7 +86,7 @@ class Batches:
         if not -len(self) <= index < len(self):
             raise IndexError(f"batch {index} is outside the epoch's {len(self)} batches")
         step = self.epoch * len(self) + index % len(self)
-        return self._draw(step, self.rows(step))
+        return self._draw(step, np.arange(self.count(step)))
 
     def __iter__(self) -> Iterator[tuple[Inputs, np.ndarray]]:
         return (self[index] for index in range(len(self)))
@@ -105,6 +116,8 @@ class Batches:
 
     def count(self, step: int) -> int:
         """Return how many drawings a step has. Steps count on through the epochs."""
+        if self.fill_batches:
+            return self.batch_size
         return min(self.batch_size, self.drawings - step % len(self) * self.batch_size)
 
     def rows(self, step: int, slots: np.ndarray | None = None) -> np.ndarray:
@@ -122,14 +135,19 @@ class Batches:
         The padding is real drawings, so that BatchNorm sees nothing strange.
         """
         slots = index + shares * np.arange(math.ceil(self.batch_size / shares))
-        rows = self.rows(step, slots)
         weights = (slots < self.count(step)).astype(np.float32)
         if self.split == "train":
-            weights *= self.dataset.weights(rows)
-        return Share(*self._draw(step, rows), weights)
+            weights *= self.dataset.weights(self.rows(step, slots))
+        return Share(*self._draw(step, slots), weights)
 
-    def _draw(self, step: int, rows: np.ndarray) -> tuple[Inputs, np.ndarray]:
+    def _draw(self, step: int, slots: np.ndarray) -> tuple[Inputs, np.ndarray]:
+        epoch, index = divmod(step, len(self))
+        rows = self.rows(step, slots)
         drawings, labels = self.dataset.take(self.split, rows)
-        key = _epoch_key(self.seed, step // len(self), _AUGMENT)
+        key = _epoch_key(self.seed, epoch, _AUGMENT)
+        if self.fill_batches:  # Each copy of a drawing gets random numbers of its own.
+            rows = rows + (index * self.batch_size + slots) // self.drawings * self.drawings
+        if self.junk:
+            drawings, labels = with_junk(drawings, labels, self.junk, key, rows)
         distortion = Distortion(self.augment, key, rows)
         return encode(drawings, self.encoding, self.dtype, distortion), labels

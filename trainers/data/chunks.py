@@ -17,6 +17,7 @@ from trainers.data.streams import Range, decode
 from trainers.data.survey import Survey
 from trainers.strokes.keyed import hash_each
 from trainers.strokes.layouts import without_objects
+from trainers.strokes.packed import Packed
 from trainers.strokes.parse import parse_drawings
 from trainers.strokes.problems import Problem
 
@@ -38,6 +39,7 @@ class Chunk:
         ruined       whether a spreadsheet has rounded the key
         label        an index into `labels`
         strokes      the packed drawing
+        scale        how many of the file's units one of the packed drawing's is
         hash         of the strokes
         identity     a hash of key and strokes, or 0 where the key can't tell rows apart
         writer_hash  of the writer's name, or else the same as `hash`
@@ -107,8 +109,11 @@ def _drawing_columns(
 ) -> dict[str, np.ndarray | pa.Array]:
     """Return the columns of a Chunk that don't depend on the label."""
     strokes = fields.columns.get("strokes")
+    scales = np.ones(len(fields.lines), np.float32)
     if strokes is None:
-        strokes = _parse_strokes(fields, item)
+        packed = _parse_strokes(fields, item)
+        strokes = to_arrow(packed.data, packed.offsets)
+        scales = scales if packed.scales is None else packed.scales
     hashes = hash_each(*from_arrow(strokes))
 
     writer_hashes = hashes
@@ -132,20 +137,21 @@ def _drawing_columns(
         "key": keys,
         "ruined": is_ruined,
         "strokes": strokes,
+        "scale": scales,
         "hash": hashes,
         "identity": identity,
         "writer_hash": writer_hashes,
     }
 
 
-def _parse_strokes(fields: Fields, item: Input) -> pa.Array:
+def _parse_strokes(fields: Fields, item: Input) -> Packed:
     """Return the column `drawing` as packed drawings, and flag the rows that fail."""
     packed, problems = parse_drawings(*from_arrow(fields.columns["drawing"]), item.as_points)
     if (problems == Problem.SYNTAX).any():  # Objects such as {x, y} are beyond the fast parser.
         cells = _without_objects(fields, item)
         packed, problems = parse_drawings(*from_arrow(cells), item.as_points)
     _flag(fields, problems != Problem.NONE, problems)
-    return to_arrow(packed.data, packed.offsets)
+    return packed
 
 
 def _without_objects(fields: Fields, item: Input) -> pa.Array:

@@ -69,6 +69,11 @@ class Dataset:
         }
         has_weights = WEIGHTS in self.manifest["files"]
         self._weights = _map(folder / WEIGHTS, fits_in_memory).view("<f4") if has_weights else None
+        self._scales = {
+            split: _map(folder / f"{split}.scales", fits_in_memory).view("<f4")
+            for split in SPLITS
+            if f"{split}.scales" in self.manifest["files"]
+        }
 
     @classmethod
     def with_id(cls, location: Location, id: str) -> Self:
@@ -88,7 +93,8 @@ class Dataset:
         shards = entries["shard"].astype(np.int64)
         labels = entries["label"].astype(np.int32)
         if shards.max(initial=0) < len(self._shards) and labels.max(initial=0) < len(self.classes):
-            drawings = Packed(*_gather(self._extents[shards], starts))
+            data, offsets = _gather(self._extents[shards], starts)
+            drawings = Packed(data, offsets, self._scales[split][rows] if self._scales else None)
             if len(drawings.offsets) > len(rows):
                 return drawings, labels
         raise damaged(self.location, f"{split}.index leads to something that is no drawing")

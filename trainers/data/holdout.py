@@ -9,6 +9,7 @@ import numpy as np
 from trainers.data.dataset import MAX_CLASSES
 from trainers.data.options import ReadOptions
 
+FEWEST_FOR_A_SCORE = 10  # held-out drawings
 _LARGEST_KEY = np.uint64(2**64 - 1)
 
 
@@ -35,11 +36,31 @@ class HashSplit:
         return keys < np.uint64(self._threshold())
 
     def _threshold(self) -> int:
+        if not self._options.validation_share:
+            return 0
         threshold = int(self._options.validation_share * 2**64)
         if len(self._lowest_keys) > self._options.validation_cap:
             threshold = min(threshold, int(self._lowest_keys.max()))
         # However few the drawings or writers, each part gets some. Training comes first.
         return min(max(threshold, int(self._lowest_keys.min()) + 1), self._highest_key)
+
+
+def classes_to_hold_out_from(
+    training: np.ndarray, held_out: np.ndarray, options: ReadOptions
+) -> np.ndarray:
+    """Return for each class whether its held-out drawings stay so. The others are trained on.
+
+    `training` and `held_out` count each class's drawings, as `HashSplit` has divided them.
+    """
+    if options.fold or not options.train_on_scarce:
+        return np.ones(len(training), bool)
+    can_spare = training > 0
+    is_asked_for = options.model_dump(exclude_defaults=True).keys() & {
+        "validation_share",
+        "validation_cap",
+    }
+    gives_a_score = is_asked_for or held_out[can_spare].sum() >= FEWEST_FOR_A_SCORE
+    return can_spare & bool(gives_a_score)
 
 
 class WritersOfClasses:

@@ -12,8 +12,9 @@ from trainers.errors import InputError
 from trainers.storage import Location, check_version
 
 VERSION = 1
-READERS = 3  # Raise it when some file gives other drawings, labels or splits than before.
+READERS = 4  # Raise it when some file gives other drawings, labels or splits than before.
 MANIFEST = "sketchray-dataset.json"
+FIRST_READERS_WITH_SCALES = 4
 REJECTED = "rejected.csv"
 
 Split = Literal["train", "validation"]
@@ -80,7 +81,7 @@ def is_dataset(location: Location) -> bool:
 
 def is_dataset_file(name: str) -> bool:
     """Whether a finished or half-built dataset has a file of this name."""
-    pattern = r"\d{5}\.shard|(train|validation)\.(index|weights)|pending"
+    pattern = r"\d{5}\.shard|(train|validation)\.(index|weights|scales)|pending"
     pattern += r"|\d+\.array|(data|model|callbacks)\.pkl|sketchray-fit\.json"  # of `fit`
     return name in (MANIFEST, REJECTED) or bool(re.fullmatch(pattern, name))
 
@@ -91,6 +92,17 @@ def id_at(location: Location) -> str | None:
         return read_manifest(location)["id"]
     except InputError:
         return found.id if (found := fit_manifest(location)) else None
+
+
+def check_has_sizes(manifest: Manifest) -> None:
+    """Raise InputError unless the dataset knows its drawings' sizes, which `keep_size` needs."""
+    if manifest.get("readers", 0) < FIRST_READERS_WITH_SCALES:
+        raise InputError(
+            "An earlier release prepared this dataset, and didn't keep the drawings' sizes.",
+            remedy="Give the stroke files instead, or prepare them again.",
+            setting="encoding.keep_size",
+            code="bad_value",
+        )
 
 
 def damaged(location: Location, what: str) -> InputError:
@@ -115,6 +127,10 @@ def read_manifest(location: Location) -> Manifest:
 
 
 def content_id(class_names: list[str], layout: Layout) -> str:
-    """Return an id that two datasets share only if they give the same batches."""
-    content = [class_names, layout["splits"], layout["shards"], layout["files"]]
+    """Return an id that two datasets share only if they hold the same drawings, split alike.
+
+    Scales are left out, so that a run of an earlier release still finds its dataset made again.
+    """
+    files = {name: each for name, each in layout["files"].items() if not name.endswith(".scales")}
+    content = [class_names, layout["splits"], layout["shards"], files]
     return hashlib.sha256(ascii(content).encode()).hexdigest()[:32]

@@ -22,7 +22,7 @@ class ReadOptions(Settings):
     recognized_only: bool = False
     max_bad_share: float = Field(0.01, ge=0, le=1)
     validation: list[str] = Field(default_factory=list)
-    validation_share: float = Field(0.05, gt=0, lt=1)
+    validation_share: float = Field(0.05, ge=0, lt=1)
     validation_cap: int = Field(50_000, ge=1)
     fold: str | None = None  # K/N
     unrecognized_weight: float | None = Field(None, ge=0)
@@ -30,6 +30,8 @@ class ReadOptions(Settings):
     text_encoding: str | None = None
     split_by_name: bool = True  # Files named for a test or validation split are not trained on.
     split_by_writer: bool = True  # if there is a writer column
+    # Hold out no class whole, and nothing at all if it would be too few drawings to score on.
+    train_on_scarce: bool = True
 
     @field_validator("fold")
     @classmethod
@@ -52,6 +54,8 @@ class ReadOptions(Settings):
     def _one_split(self) -> Self:
         if self.fold and self.validation:
             raise ValueError("--fold chooses the validation part, so leave out --validation")
+        if not self.validation_share and (self.fold or self.validation):
+            raise ValueError("a validation share of 0 leaves no room for --fold or --validation")
         if "writer" in self.columns and not self.split_by_writer:
             raise ValueError("a writer column is only for splitting by, so leave one of them out")
         return self

@@ -43,6 +43,7 @@ LATER_OPTIONS = {
     "text_encoding",
     "split_by_name",
     "split_by_writer",
+    "train_on_scarce",
 }
 
 

@@ -202,7 +202,7 @@ def _apply_splits(
     left_out: Counter[NamedSplit] = Counter()
     for item in inputs:
         split = splits.get(item.file)
-        if split is None:
+        if split is None or (split.kind == "validation" and not options.validation_share):
             kept.append(item)
         elif split.kind == "validation" and validates_by_name:
             kept.append(replace(item, is_validation=True))

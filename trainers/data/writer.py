@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from trainers.data.arrays import copy_bytes, from_arrow
-from trainers.data.dataset import ENTRY, SHARD_HEADER, WEIGHTS, checksum
-from trainers.data.holdout import HashSplit, WritersOfClasses
+from trainers.data.dataset import ENTRY, MAX_CLASSES, SHARD_HEADER, WEIGHTS, checksum
+from trainers.data.holdout import HashSplit, WritersOfClasses, classes_to_hold_out_from
 from trainers.data.manifest import SPLITS, Layout, SplitBy
 from trainers.data.options import ReadOptions
 from trainers.strokes.jit import kernel
@@ -39,9 +40,10 @@ class DatasetWriter:
         self._writers = WritersOfClasses()
         self._pending_file = folder / "pending"
         self._pending_type = np.dtype(
-            [("entry", ENTRY), ("weight", "<f4"), ("is_validation", "?")]
+            [("entry", ENTRY), ("weight", "<f4"), ("scale", "<f4"), ("is_validation", "?")]
             + [(column, "<u8") for column in self._splits]
         )
+        self._has_scales = False  # Simplified drawings are stored at their own size.
         self._shard_checksums: dict[str, Any] = {}
         self._shard_bytes = SHARD_BYTES  # in the current shard; as if full, to begin the first
 
@@ -60,6 +62,8 @@ class DatasetWriter:
         pending = np.empty(len(table), self._pending_type)
         pending["entry"]["label"] = labels
         pending["weight"] = table["weight"].to_numpy() if self._options.has_weights else 1
+        pending["scale"] = table["scale"].to_numpy()
+        self._has_scales |= bool((pending["scale"] != 1).any())
         pending["is_validation"] = is_validation
         self._write_records(records, starts, pending["entry"])
         for column, split in self._splits.items():
@@ -79,8 +83,8 @@ class DatasetWriter:
         names = [f"{split}.index" for split in SPLITS]
         if self._options.has_weights:
             names.append(WEIGHTS)
-        else:
-            (self._folder / WEIGHTS).unlink()
+        if self._has_scales:
+            names += [f"{split}.scales" for split in SPLITS]
 
         files = {name: checksum(self._folder / name) for name in names}
         for name, digest in self._shard_checksums.items():
@@ -93,21 +97,33 @@ class DatasetWriter:
         return {"splits": splits, "shards": list(self._shard_checksums), "files": files}
 
     def _write_indexes(self, renumbered: np.ndarray) -> None:
-        with (
-            self._pending_file.open("rb") as file,
-            (self._folder / "train.index").open("wb") as train,
-            (self._folder / "validation.index").open("wb") as validation,
-            (self._folder / WEIGHTS).open("wb") as weights,
-        ):
+        may_hold_out = self._classes_to_hold_out_from()
+        for pending in self._pending_blocks():
+            entries = pending["entry"].copy()
+            is_held_out = self._is_held_out(pending) & may_hold_out[entries["label"]]
+            entries["label"] = renumbered[entries["label"]]
+            for split, rows in zip(SPLITS, (~is_held_out, is_held_out), strict=True):
+                self._append_to(f"{split}.index", entries.view("<u8")[rows].data)
+                if self._has_scales:
+                    self._append_to(f"{split}.scales", pending["scale"][rows].data)
+            if self._options.has_weights:
+                self._append_to(WEIGHTS, pending["weight"][~is_held_out].data)
+
+    def _classes_to_hold_out_from(self) -> np.ndarray:
+        if self.split_by == "files":
+            return np.ones(MAX_CLASSES, bool)
+        training, held_out = np.zeros((2, MAX_CLASSES), np.int64)
+        for pending in self._pending_blocks():
+            labels = pending["entry"]["label"]
+            is_held_out = self._is_held_out(pending)
+            training += np.bincount(labels[~is_held_out], minlength=MAX_CLASSES)
+            held_out += np.bincount(labels[is_held_out], minlength=MAX_CLASSES)
+        return classes_to_hold_out_from(training, held_out, self._options)
+
+    def _pending_blocks(self) -> Iterator[np.ndarray]:
+        with self._pending_file.open("rb") as file:
             while block := file.read(self._pending_type.itemsize * _ENTRIES_PER_BLOCK):
-                pending = np.frombuffer(block, self._pending_type)
-                is_held_out = self._is_held_out(pending)
-                entries = pending["entry"].copy()
-                entries["label"] = renumbered[entries["label"]]
-                train.write(entries.view("<u8")[~is_held_out].tobytes())
-                validation.write(entries.view("<u8")[is_held_out].tobytes())
-                if self._options.has_weights:
-                    weights.write(pending["weight"][~is_held_out].tobytes())
+                yield np.frombuffer(block, self._pending_type)
 
     def _is_held_out(self, pending: np.ndarray) -> np.ndarray:
         if self.split_by == "files":
@@ -135,10 +151,13 @@ class DatasetWriter:
 
     def _append(self, data: memoryview) -> None:
         name = next(reversed(self._shard_checksums))
-        with (self._folder / name).open("ab") as file:
-            file.write(data)
+        self._append_to(name, data)
         self._shard_checksums[name].update(data)
         self._shard_bytes += len(data)
+
+    def _append_to(self, name: str, data: memoryview) -> None:
+        with (self._folder / name).open("ab") as file:
+            file.write(data)
 
 
 @kernel

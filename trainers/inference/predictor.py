@@ -6,7 +6,7 @@ predictor.guess([[[0, 50, 100], [0, 80, 0]]])   # [("mountain", 0.41), ...]
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,10 +37,17 @@ class _Member(NamedTuple):
     card: ModelCard
     forward: runtimes.Forward
 
-    def log_probabilities(self, drawings: Packed, augment: Augment, calibrated: bool) -> np.ndarray:
+    def logits(self, drawings: Packed, augment: Augment) -> np.ndarray:
         distortion = Distortion.always(augment, drawings)
         inputs = encode(drawings, self.card.encoding, distortion=distortion)
-        logits = self.card.logits(self.forward(inputs))
+        return self.card.logits(self.forward(inputs))
+
+    def margins(self, drawings: Packed) -> np.ndarray:
+        """Return by how much each drawing's highest logit is above the threshold."""
+        return self.logits(drawings, Augment()).max(axis=1) - self.card.reject_below
+
+    def log_probabilities(self, drawings: Packed, augment: Augment, calibrated: bool) -> np.ndarray:
+        logits = self.logits(drawings, augment)
         temperature = self.card.temperature if calibrated else 1
         return log_softmax((logits / temperature).astype(np.float32))
 
@@ -57,12 +64,18 @@ class Predictor:
         if len({tuple(member.card.classes) for member in self._members}) != 1:
             raise InputError("Give one model, or several that know the same classes.")
         self.classes = self._members[0].card.classes
+        self.can_reject = all(member.card.reject_below is not None for member in self._members)
         self._augments = [Augment(), Augment(flip=1)] if flip else [Augment()]
 
     def guess(
-        self, strokes: Sequence[Any], top: int = 3, as_points: bool = False
+        self, strokes: Sequence[Any], top: int = 3, as_points: bool = False, reject: bool = False
     ) -> list[tuple[str, float]]:
-        """Return the likeliest classes for one drawing, with their probabilities."""
+        """Return the likeliest classes for one drawing, with their probabilities.
+
+        With `reject`, a drawing that is none of the classes gives [].
+        """
+        if reject and self.rejects([strokes], as_points)[0]:
+            return []
         (row,) = self.probabilities([strokes], as_points)
         return [(self.classes[i], float(row[i])) for i in np.argsort(-row, kind="stable")[:top]]
 
@@ -74,10 +87,26 @@ class Predictor:
         """
         return np.exp(self.log_probabilities(pack_raw(drawings, as_points)))
 
+    def rejects(self, drawings: Sequence[Any], as_points: bool = False) -> np.ndarray:
+        """Return for each drawing whether it is none of the classes. Several models are averaged.
+
+        Raises InputError for a model that an earlier release trained, which has no threshold.
+        """
+        if not self.can_reject:
+            raise InputError(
+                "This model was stored before Sketchray could say \"none of these\", so it has no "
+                "threshold for that.",
+                remedy="Train it again, or leave out `reject`.",
+                code="no_threshold",
+            )
+        margins = [np.empty(0)]
+        for batch in _in_batches(pack_raw(drawings, as_points)):
+            margins.append(np.mean([member.margins(batch) for member in self._members], axis=0))
+        return np.concatenate(margins) < 0
+
     def log_probabilities(self, drawings: Packed, calibrated: bool = True) -> np.ndarray:
         results = [np.empty((0, len(self.classes)), np.float32)]
-        for start in range(0, len(drawings.offsets) - 1, BATCH_SIZE):
-            batch = Packed(drawings.data, drawings.offsets[start : start + BATCH_SIZE + 1])
+        for batch in _in_batches(drawings):
             each = [
                 member.log_probabilities(batch, augment, calibrated)
                 for member in self._members
@@ -86,6 +115,11 @@ class Predictor:
             total = np.logaddexp.reduce(each)
             results.append(total - np.float32(np.log(len(each))))
         return np.concatenate(results)
+
+
+def _in_batches(drawings: Packed) -> Iterator[Packed]:
+    for start in range(0, len(drawings.offsets) - 1, BATCH_SIZE):
+        yield drawings.part(start, start + BATCH_SIZE)
 
 
 def pack_raw(drawings: Sequence[Any], as_points: bool = False) -> Packed:

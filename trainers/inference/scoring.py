@@ -64,8 +64,9 @@ class Guesser:
         good = chunk.column("problem") == 0
         # A row that can't be read scores every class alike.
         logits = np.zeros((len(good), len(predictor.classes)), np.float32)
-        strokes = Packed(*from_arrow(chunk.table["strokes"].filter(pa.array(good))))
-        logits[good] = predictor.log_probabilities(strokes)
+        data, offsets = from_arrow(chunk.table["strokes"].filter(pa.array(good)))
+        drawings = Packed(data, offsets, chunk.column("scale")[good])
+        logits[good] = predictor.log_probabilities(drawings)
         best = scores.log_softmax(logits) if self.in_full else scores.top_three(logits)
         guesses = pa.FixedSizeListArray.from_arrays(best.ravel(), best.shape[1])
         chunk.table = chunk.table.drop_columns("strokes").append_column("guesses", guesses)

@@ -1,12 +1,15 @@
 """The networks of `keras.applications`."""
 
 import inspect
+from contextlib import nullcontext
 from typing import Any
 
 import keras
+from filelock import FileLock
 from keras import layers
 
 from trainers.models.blocks import BATCH_NORM_MOMENTUM, classify
+from trainers.scratch import cache_folder
 
 
 def build(
@@ -27,7 +30,8 @@ def build(
     if "include_preprocessing" in inspect.signature(make).parameters:
         options["include_preprocessing"] = False  # It would expect photographs, from 0 to 255.
     shape = (*input_shape[:2], 3) if weights else input_shape  # They were trained in colour.
-    body = make(include_top=False, weights=weights, input_shape=shape, pooling="avg", **options)
+    with _one_download_at_a_time() if weights == "imagenet" else nullcontext():
+        body = make(include_top=False, weights=weights, input_shape=shape, pooling="avg", **options)
     for layer in body.layers:
         if isinstance(layer, layers.BatchNormalization):
             layer.momentum = min(layer.momentum, BATCH_NORM_MOMENTUM)
@@ -39,3 +43,9 @@ def build(
         coloured = layers.Concatenate()([images] * 3) if is_grey else layers.Conv2D(3, 1)(images)
         features = body(coloured)
     return keras.Model(images, classify(features, num_classes, 0, dropout), name=network.lower())
+
+
+def _one_download_at_a_time() -> FileLock:
+    """Keras writes the file in place, so another worker on the machine would load half of it."""
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    return FileLock(cache_folder() / "keras-download.lock")

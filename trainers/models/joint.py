@@ -16,11 +16,14 @@ def build(
     dense: int = 768,
     dropout: float = 0.0,
     coarse_sequence: bool = False,
+    view_dropout: float = 0.0,
 ) -> keras.Model:
     """Return a model from (maps, points) to logits.
 
     `filters` has the widths of the maps' three convolutions, or the first, which then doubles.
     `blocks` adds that many residual convolutions, at a quarter of the maps' size.
+    `view_dropout` is the chance that training hides a whole map, and likewise the points. From few
+    drawings, a model would else go by the first feature that tells them apart.
     """
     widths = filters if isinstance(filters, list) else [filters, 2 * filters, 4 * filters]
 
@@ -29,13 +32,17 @@ def build(
     images = keras.Input(maps_shape, name="images")
     points = keras.Input(points_shape, name="points")
 
-    x = _convolve(images, first, kernel_size=4, strides=2)
+    x = layers.SpatialDropout2D(view_dropout)(images) if view_dropout else images
+    x = _convolve(x, first, kernel_size=4, strides=2)
     x = _convolve(x, second, kernel_size=3, strides=2)
     for _ in range(blocks):
         x = x + _convolve(x, second, kernel_size=3)
     x = _convolve(x, third, kernel_size=min(3, x.shape[1]), padding="valid")
     x = layers.GlobalAveragePooling2D()(x)
-    views = layers.Concatenate()([x, sequence.features(points, sequence_filters, coarse_sequence)])
+    along = sequence.features(points, sequence_filters, coarse_sequence)
+    if view_dropout:
+        along = layers.Dropout(view_dropout, noise_shape=(None, 1))(along)
+    views = layers.Concatenate()([x, along])
     return keras.Model((images, points), classify(views, num_classes, dense, dropout), name="joint")
 
 

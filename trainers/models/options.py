@@ -35,6 +35,7 @@ class _Joint(_Options):
     blocks: Count = 0
     dense: Count = 0
     coarse_sequence: bool = False
+    view_dropout: float = Field(0, ge=0, lt=1)
 
 
 class _Application(_Options):

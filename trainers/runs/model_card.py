@@ -33,6 +33,7 @@ class ModelCard(Record):
     output: int = 0  # which of the model's outputs guesses the class
     gives: Literal["logits", "softmax", "sigmoid"] = "logits"
     temperature: float = 1.0  # Logits that are divided by it give calibrated probabilities.
+    reject_below: float | None = None  # A drawing with no logit as high is none of the classes.
     test_vectors: list[Example] = Field(default_factory=list)  # in an export
 
     @model_validator(mode="after")

@@ -148,7 +148,8 @@ def _migrate_config(config: Any) -> Any:
             "kind": "fit"
         }
     # With these, `resume --data` makes the very dataset again.
-    data = {"split_by_name": False, "split_by_writer": False} | config.get("data", {})
+    data = dict.fromkeys(("split_by_name", "split_by_writer", "train_on_scarce"), False)
+    data |= config.get("data", {})
     return config | {"kind": "strokes", "data": data}
 
 

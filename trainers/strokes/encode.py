@@ -13,9 +13,10 @@ from trainers.strokes.jit import kernel
 from trainers.strokes.own import draw_own
 from trainers.strokes.packed import Packed
 from trainers.strokes.pen import draw_pen
-from trainers.strokes.place import Distortion, Points, as_drawn, place
+from trainers.strokes.place import Distortion, Points, as_drawn, place, sizes
 from trainers.strokes.sequence import draw_points
 from trainers.strokes.settings import Encoding
+from trainers.strokes.size import size_levels
 
 Inputs = Any  # an array with a row for each drawing, or with two views a pair of them
 
@@ -32,6 +33,8 @@ def encode(
     """
     if np.dtype(dtype) not in (np.float32, np.uint8):
         raise ValueError(f"dtype must be float32 or uint8, not {np.dtype(dtype)}")
+    if encoding.keep_size:
+        return _encode_with_sizes(drawings, encoding, dtype, distortion)
     if encoding.is_own:
         drawn = draw_own(as_drawn(drawings, distortion), encoding)
         return drawn if np.dtype(dtype) == np.uint8 else drawn.astype(np.float32, copy=False)
@@ -46,6 +49,23 @@ def encode(
     if encoding.name == "both":
         return tuple(_draw(points, view, dtype) for view in encoding.views)
     return _draw(points, encoding, dtype)
+
+
+def _encode_with_sizes(
+    drawings: Packed, encoding: Encoding, dtype: DTypeLike, distortion: Distortion | None
+) -> Inputs:
+    """Add the channels that tell a drawing's size to each of its pixels and points."""
+    plain = encoding.model_copy(update={"keep_size": False})
+    drawn = encode(drawings, plain, np.uint8, distortion)
+    levels = size_levels(sizes(drawings, distortion))
+
+    def with_sizes(view: np.ndarray) -> np.ndarray:
+        places = tuple(range(1, view.ndim - 1))
+        channels = np.broadcast_to(np.expand_dims(levels, places), (*view.shape[:-1], 3))
+        view = np.concatenate([view, channels], axis=-1)
+        return view if np.dtype(dtype) == np.uint8 else encoding.to_floats(view.astype(np.float32))
+
+    return tuple(map(with_sizes, drawn)) if isinstance(drawn, tuple) else with_sizes(drawn)
 
 
 def _draw(points: Points, encoding: Encoding, dtype: DTypeLike) -> np.ndarray:

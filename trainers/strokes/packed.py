@@ -19,6 +19,13 @@ class Packed(NamedTuple):
 
     data: np.ndarray
     offsets: np.ndarray
+    # For each drawing, how many of its source's units a stored one is. None means 1 for all.
+    scales: np.ndarray | None = None
+
+    def part(self, start: int, stop: int) -> "Packed":
+        """Return the drawings from `start` up to `stop`, without copying them."""
+        scales = None if self.scales is None else self.scales[start:stop]
+        return Packed(self.data, self.offsets[start : stop + 1], scales)
 
     def drawing(self, row: int) -> Drawing:
         return unpack(self.data[self.offsets[row] : self.offsets[row + 1]].tobytes())

@@ -26,17 +26,16 @@ def parse_drawings(
 
     Strokes are [xs, ys] or [xs, ys, times]; with `as_points`, they are [[x, y], ...].
     """
-    data, packed_offsets, problems = _parse_all(text, offsets, as_points)
-    return Packed(data, packed_offsets), problems
+    data, packed_offsets, scales, problems = _parse_all(text, offsets, as_points)
+    return Packed(data, packed_offsets, scales), problems
 
 
 @kernel
-def _parse_all(
-    text: np.ndarray, offsets: np.ndarray, as_points: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _parse_all(text: np.ndarray, offsets: np.ndarray, as_points: bool) -> tuple[np.ndarray, ...]:
     rows = len(offsets) - 1
     out = np.empty(len(text) // 2 + _LARGEST_DRAWING, np.uint8)
     out_offsets = np.zeros(rows + 1, np.int64)
+    scales = np.ones(rows, np.float32)
     problems = np.zeros(rows, np.uint8)
     axes = np.empty((3, MAX_POINTS))
     ends = np.empty(MAX_STROKES, np.int64)
@@ -53,12 +52,14 @@ def _parse_all(
         problems[row] = problem.value
         if problem == Problem.NONE:
             if raw:
-                points = ends[strokes - 1]
-                at = simplify(axes[0, :points], axes[1, :points], ends[:strokes], out, at)
+                xs = axes[0, : ends[strokes - 1]]
+                ys = axes[1, : ends[strokes - 1]]
+                scales[row] = max(xs.max() - xs.min(), ys.max() - ys.min()) / 255
+                at = simplify(xs, ys, ends[:strokes], out, at)
             else:
                 at = _pack(axes, ends[:strokes], out, at)
         out_offsets[row + 1] = at
-    return out[:at], out_offsets, problems
+    return out[:at], out_offsets, scales, problems
 
 
 @inline

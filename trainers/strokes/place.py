@@ -9,6 +9,8 @@ from trainers.strokes.jit import kernel
 from trainers.strokes.keyed import mix, uniform
 from trainers.strokes.packed import Packed, read_count
 from trainers.strokes.settings import Augment
+from trainers.strokes.size import longer_sides
+from trainers.strokes.writers import redraw
 
 LEAST_SHARE = 0.2  # of the ink, in a drawing that is cut short
 
@@ -38,7 +40,9 @@ class Distortion(NamedTuple):
 def place(drawings: Packed, distortion: Distortion | None = None) -> Points:
     """Return the points with each drawing centred, and its longer side scaled to 1."""
     limits, key, rows = distortion or Distortion.always(Augment(), drawings)
-    points = Points(*_unpack(*drawings))
+    points = Points(*_unpack(drawings.data, drawings.offsets))
+    if any(limits.of_a_writer):
+        points = Points(*redraw(*points, key, rows, *limits.of_a_writer))
     if limits.partial:
         points = cut_short(points, _shares_drawn(key, rows, limits.partial))
     angle = math.radians(limits.rotate)
@@ -49,13 +53,35 @@ def place(drawings: Packed, distortion: Distortion | None = None) -> Points:
 def as_drawn(drawings: Packed, distortion: Distortion | None = None) -> Points:
     """Return the stored coordinates, from 0 to 255. A distorted drawing moves to the top left."""
     if distortion is None or distortion.limits == Augment():
-        return Points(*_unpack(*drawings))
+        return Points(*_unpack(drawings.data, drawings.offsets))
     points = place(drawings, distortion)
     firsts = points.strokes[points.drawings]
     for axis in (points.xs, points.ys):
         axis -= np.repeat(np.minimum.reduceat(axis, firsts[:-1]), np.diff(firsts))
         axis *= 255
     return points
+
+
+def sizes(drawings: Packed, distortion: Distortion | None = None) -> np.ndarray:
+    """Return each drawing's longer side in its source's units. `stretch` varies it."""
+    limits, key, rows = distortion or Distortion.always(Augment(), drawings)
+    sides = longer_sides(drawings.data, drawings.offsets)
+    if limits.partial:
+        points = cut_short(as_drawn(drawings), _shares_drawn(key, rows, limits.partial))
+        firsts = points.strokes[points.drawings[:-1]]
+        width, height = (
+            np.maximum.reduceat(axis, firsts) - np.minimum.reduceat(axis, firsts)
+            for axis in (points.xs, points.ys)
+        )
+        sides = np.maximum(width, height)
+    if limits.stretch:
+        sides = sides * _size_factors(key, rows, limits.stretch)
+    return sides if drawings.scales is None else sides * drawings.scales
+
+
+@kernel
+def _size_factors(batch_key: np.uint64, rows: np.ndarray, limit: float) -> np.ndarray:
+    return np.exp(limit * np.array([uniform(mix(batch_key, row), 11) for row in rows]))
 
 
 def cut_short(points: Points, shares: np.ndarray) -> Points:

@@ -15,6 +15,7 @@ from trainers.user_code import UserFile
 Name = Literal["grey", "order", "kaggle", "directions", "pen", "points", "both"]
 _PLANES = {"grey": 1, "order": 3, "kaggle": 1, "directions": 8, "pen": 16}
 POINT_FEATURES = 6
+SIZE_CHANNELS = 3
 _OWN = r"\.py(:\w+)?$|\.pkl$"  # the file of a drawing function
 
 
@@ -25,6 +26,7 @@ class Encoding(Settings):
     size: int = Field(64, ge=6, le=1024)
     line_width: float = Field(1.5, ge=0.5, le=32)
     points: int = Field(64, ge=8, le=4096)
+    keep_size: bool = False  # Tell the model each drawing's size before rescaling.
     options: dict[str, Any] = Field(default_factory=dict)  # for a drawing function of one's own
 
     @model_validator(mode="before")
@@ -35,6 +37,8 @@ class Encoding(Settings):
             return value
         name = str(value.get("name", "grey"))
         if re.search(_OWN, name):  # Every other key is an option for the function.
+            if value.get("keep_size"):
+                raise ValueError("keep_size is only for the built-in encodings")
             others = {key: each for key, each in value.items() if key not in ("name", "options")}
             return {"name": name, "options": {**(value.get("options") or {}), **others}}
         if name not in get_args(Name):
@@ -48,7 +52,9 @@ class Encoding(Settings):
 
     @model_serializer(mode="wrap")
     def _only_what_applies(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
-        unused = ("size", "line_width", "points") if self.is_own else ("options",)
+        unused = ["size", "line_width", "points"] if self.is_own else ["options"]
+        if not self.keep_size:
+            unused.append("keep_size")
         return {key: value for key, value in dump(self).items() if key not in unused}
 
     @model_validator(mode="after")
@@ -60,6 +66,11 @@ class Encoding(Settings):
     @property
     def is_own(self) -> bool:
         return self.name not in get_args(Name)
+
+    @property
+    def is_portable(self) -> bool:
+        """Whether the web export and the ONNX export's module can draw it."""
+        return not self.is_own and self.name != "kaggle"
 
     @cached_property
     def function(self) -> Callable[..., Any]:
@@ -80,9 +91,10 @@ class Encoding(Settings):
             return tuple(view.shape for view in self.views)
         if self.is_own:
             return np.shape(self.function([[[0, 255, 128], [0, 100, 200]]], **self.options))
+        size_channels = SIZE_CHANNELS if self.keep_size else 0
         if self.name == "points":
-            return self.points, POINT_FEATURES
-        return self.size, self.size, _PLANES[self.name]
+            return self.points, POINT_FEATURES + size_channels
+        return self.size, self.size, _PLANES[self.name] + size_channels
 
     def to_floats(self, levels: Any) -> Any:
         """Scale float32 levels of 0 to 255, in an array or a tensor, to what a model takes."""
@@ -100,3 +112,15 @@ class Augment(Settings):
     shrink: float = Field(0.0, ge=0, lt=1)
     flip: float = Field(0.0, ge=0, le=1)
     partial: float = Field(0.0, ge=0, le=1)
+    # As writers differ:
+    wobble: float = Field(0.0, ge=0, le=1)  # radians by which the pen strays from its direction
+    warp: float = Field(0.0, ge=0, le=0.3)  # how far parts move, as a part of the longer side
+    speed: float = Field(0.0, ge=0, le=1)  # Parts come out longer or shorter by up to e^speed.
+    start: float = Field(0.0, ge=0, le=0.3)  # how far a stroke's ends move, as a part of it
+    reorder: float = Field(0.0, ge=0, le=1)  # the chance that the strokes are shuffled
+    reverse: float = Field(0.0, ge=0, le=1)  # the chance that a stroke is drawn backwards
+
+    @property
+    def of_a_writer(self) -> tuple[float, ...]:
+        """The limits that `redraw` takes, in its order."""
+        return self.wobble, self.warp, self.speed, self.start, self.reorder, self.reverse

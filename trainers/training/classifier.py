@@ -36,6 +36,9 @@ class Classifier:
         self.models = self._build_models()
         self.has_own_loss = has_own_loss(self.models[0])
         self._check_the_loss(self.models[0])
+        # Junk lowers all of a drawing's logits at once, which a softmax would hide.
+        learns_junk = self.head.kind == "logits" and not self.has_own_loss
+        self.junk = self.config.junk if learns_junk else 0.0
         self.learners = replicas.on_each(self._learner)
 
     def step(self, link: Link) -> Step:
@@ -49,7 +52,8 @@ class Classifier:
     def objective(self, model: keras.Model) -> Objective:
         encoding = self.config.encoding
         if not self.has_own_loss:
-            return CrossEntropy(model, encoding, self.head, self.config.label_smoothing)
+            smoothing = self.config.label_smoothing
+            return CrossEntropy(model, encoding, self.head, smoothing, has_junk=self.junk > 0)
         sample = Examples(
             images=encode(scribbles(2), encoding, np.uint8),
             targets=self.targets(np.zeros(2, np.int32)),

@@ -149,7 +149,8 @@ class Loop:
             validated = self.task.validate(budget_fraction, is_final)
         metrics = _finite_numbers(validated.metrics)
         self._reporter.report.metrics = metrics
-        if self.state.metrics is None:  # The history has one validation for a step.
+        is_new = self.state.metrics is None  # The history has one validation for a step.
+        if is_new and validated.metrics:
             stage = 1 + max(last_epoch, self.state.epoch)
             row = {"stage": stage, "drawings": validated.samples} | self._clocks()
             self._reporter.validation_done(row, metrics)

@@ -4,7 +4,6 @@ An objective gives metric sums: a vector that adds up over micro-batches, replic
 and then turns into metrics. Its first element is always the loss.
 """
 
-import math
 from collections.abc import Callable
 from inspect import signature
 from typing import Any, NamedTuple, Protocol
@@ -15,7 +14,9 @@ import tensorflow as tf
 
 from trainers.errors import RunFailed
 from trainers.models.head import Head
+from trainers.strokes.junk import JUNK
 from trainers.strokes.settings import Encoding
+from trainers.training.variables import assign, in_shapes_of, tf_variables
 
 
 class Examples(NamedTuple):
@@ -41,27 +42,31 @@ class Objective(Protocol):
 
 
 class CrossEntropy:
-    """Its sums are the loss, the weight of the right guesses, and the weight of all guesses."""
+    """Its sums are the loss, the weight of the right guesses, and that of all real drawings."""
 
     def __init__(
-        self, model: keras.Model, encoding: Encoding, head: Head, smoothing: float
+        self, model: keras.Model, encoding: Encoding, head: Head, smoothing: float, has_junk: bool
     ) -> None:
         self.model = model
         self._encoding = encoding
         self._head = head
         self._smoothing = smoothing
+        self._has_junk = has_junk
 
     def measure(self, examples: Examples, training: bool) -> tuple[tf.Tensor, tf.Tensor]:
         """The weights add up to about 1 over the batch, so `fraction` isn't needed."""
         outputs = self.model(as_floats(examples.images, self._encoding), training=training)
         logits = self._head.logits(outputs)
-        losses = _cross_entropy(examples.targets, logits, self._smoothing)
+        loss_of = _cross_entropy_with_junk if self._has_junk else _cross_entropy
+        losses = loss_of(examples.targets, logits, self._smoothing)
         total_weight = tf.reduce_sum(examples.weights)
         loss = tf.reduce_sum(examples.weights * losses)
         for penalty in self.model.losses:
             loss += total_weight * tf.reduce_sum(tf.cast(penalty, tf.float32))
-        hits = tf.cast(tf.argmax(logits, 1, tf.int32) == examples.targets, tf.float32)
-        return loss, tf.stack([loss, tf.reduce_sum(examples.weights * hits), total_weight])
+        is_right = tf.argmax(logits, 1, tf.int32) == examples.targets
+        hits = tf.reduce_sum(tf.where(is_right, examples.weights, 0.0))
+        real_weight = tf.reduce_sum(tf.where(examples.targets == JUNK, 0.0, examples.weights))
+        return loss, tf.stack([loss, hits, real_weight])
 
     def metrics(self, sums: np.ndarray) -> dict[str, Any]:
         loss, hits, total_weight = sums.tolist()
@@ -95,10 +100,8 @@ class CompiledLoss:
         return loss, tf.concat([[loss, examples.fraction], *added], 0)
 
     def metrics(self, sums: np.ndarray) -> dict[str, Any]:
-        sizes = [math.prod(variable.shape) for variable in self._variables]
-        (loss, fraction), *values, _ = np.split(sums, np.cumsum([2, *sizes]))
-        for variable, value in zip(self._variables, values, strict=True):
-            variable.assign(value.reshape(variable.shape))
+        loss, fraction = sums[:2]
+        assign(tf_variables(self._variables), in_shapes_of(self._variables, sums[2:]))
         results = self.model.get_metrics_result()
         metrics = {name: np.asarray(value).tolist() for name, value in results.items()}
         return metrics | {"loss": float(loss / max(fraction, 1e-30))}
@@ -156,3 +159,14 @@ def _cross_entropy(labels: tf.Tensor, logits: tf.Tensor, smoothing: float) -> tf
     # Against a target that spreads `smoothing` evenly over all classes.
     right = tf.reduce_sum(logits * tf.one_hot(labels, logits.shape[1]), 1)
     return losses + smoothing * (right - tf.reduce_mean(logits, 1))
+
+
+def _cross_entropy_with_junk(labels: tf.Tensor, logits: tf.Tensor, smoothing: float) -> tf.Tensor:
+    """Junk is one more class, whose logit is always 0.
+
+    So the model learns to lower all its logits for junk, which leaves their softmax alone.
+    """
+    log_odds_of_real = tf.reduce_logsumexp(logits, 1)
+    of_real = _cross_entropy(tf.maximum(labels, 0), logits, smoothing)
+    of_real += tf.nn.softplus(-log_odds_of_real)
+    return tf.where(labels == JUNK, tf.nn.softplus(log_odds_of_real), of_real)

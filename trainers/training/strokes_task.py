@@ -25,6 +25,7 @@ from trainers.runs.checkpoints import Arrays, TrainState
 from trainers.runs.model_card import ModelCard, weights_sha256
 from trainers.runs.records import Plan, Result, ValidationReport
 from trainers.runs.run import Run
+from trainers.training.calibration import calibrate
 from trainers.training.callbacks import Callbacks, load_callbacks
 from trainers.training.classifier import Classifier
 from trainers.training.feed import Feed
@@ -38,6 +39,11 @@ from trainers.training.validation import Validation
 from trainers.training.variables import assign, values_of
 
 ROUNDING = 1e-9  # so that three thirds of a budget are all of it
+NONE_HELD = "Every drawing is trained on, so the run has no score."
+TOO_FEW = (
+    "There are too few drawings to validate on, so all are trained on and the run has no score. "
+    "`sketchray evaluate` scores it on others."
+)
 
 
 class StrokesTask:
@@ -50,6 +56,7 @@ class StrokesTask:
         dataset = _open_dataset(self._run)
         self._factory = ModelFactory(config, len(dataset.classes), self._run.code)
         self._config = config = self._factory.config
+        self.classifier = Classifier(replicas, self._factory)
         self._batches = Batches(
             dataset,
             config.encoding,
@@ -57,8 +64,9 @@ class StrokesTask:
             seed=config.seed,
             augment=config.augment,
             dtype=np.uint8,
+            junk=self.classifier.junk,
+            fill_batches=config.fill_batches,
         )
-        self.classifier = Classifier(replicas, self._factory)
         self.model = self.classifier.models[0]
         self.variables = [learner.variables() for learner in self.classifier.learners]
         self._objective = self.classifier.learners[0].objective
@@ -83,6 +91,8 @@ class StrokesTask:
         self.use_xla(False)
         for note in self._factory.notes:
             reporter.note(note)
+        if not dataset.size("validation"):
+            reporter.note(TOO_FEW if dataset.manifest["options"]["validation_share"] else NONE_HELD)
 
     def total_steps(self) -> float:
         return self._config.budget.total_steps(len(self._batches))
@@ -170,6 +180,10 @@ class StrokesTask:
         config = self._config
         validation = self._validation
         training_logs = self.training_logs()
+        validation.take_the_weights()
+        self._fully_validated = weights_sha256(self.model) if is_final else ""
+        if not len(validation.all_rows):
+            return Validated({}, {}, training_logs, 0)
         trained_on = self._state.step * config.batch_size
         per_epoch = trained_on / (max(budget_fraction, 0.01) * config.validations)
         subset = validation.subset(self._run, per_epoch)
@@ -177,7 +191,6 @@ class StrokesTask:
         self._judged, compiled_metrics = validation.judge(rows, self._reporter.beat)
         if not np.isfinite(self._judged).all():
             raise not_finite("validation loss", self._state.step)
-        self._fully_validated = weights_sha256(self.model) if is_final else ""
 
         metrics = scores.metrics(self._judged) | compiled_metrics
         ranking = scores.metrics(self._judged[subset]) | compiled_metrics if is_final else metrics
@@ -196,23 +209,24 @@ class StrokesTask:
             self._run.callback_states.write(EpochProgress(self.callbacks.changes()).as_bytes())
         if keep_model:
             return
-        classes = self._batches.classes
-        report = scores.report(self._judged, classes)
-        mistakes = scores.mistakes(self._judged)
-        self._run.save_validation_report(
-            ValidationReport(step=result.step, mistakes=mistakes, **report)
-        )
-        temperature = self._validation.temperature()
-        if self._batches.dataset.manifest["options"].get("fold"):
-            self._write_out_of_fold(temperature)
+        dataset = self._batches.dataset
+        calibration = calibrate(self._validation.logits, dataset)
+        if dataset.size("validation"):
+            report = scores.report(self._judged, dataset.classes)
+            mistakes = scores.mistakes(self._judged)
+            self._run.save_validation_report(
+                ValidationReport(step=result.step, mistakes=mistakes, **report)
+            )
+        if dataset.manifest["options"].get("fold"):
+            self._write_out_of_fold(calibration.temperature)
         self._run.model.save(
             portable.as_bytes(self._validation.models[0]),
             result,
-            classes=classes,
+            classes=dataset.classes,
             encoding=self._config.encoding,
             output=self.classifier.head.place,
             gives=self.classifier.head.kind,
-            temperature=temperature,
+            **calibration._asdict(),
         )
 
     def _queue(self, step: Step, batch: Batch, learning_rate: float) -> list[tf.Tensor]:

@@ -13,8 +13,7 @@ from trainers.training.buckets import count_values
 from trainers.training.replicas import Replicas
 from trainers.training.reporter import Reporter
 from trainers.training.step import Link, Step
-from trainers.training.task import Steppable
-from trainers.training.variables import preserved
+from trainers.training.task import Steppable, restored_afterwards
 
 # As fractions of a step's arithmetic.
 MOST_SENDING = 0.15  # under `sync=step`, which hides much of it behind the backward pass
@@ -50,7 +49,7 @@ def choose_sync(
             return time_all_reduce(replicas, values)
 
     def time_arithmetic() -> float:
-        with preserved([variable for replica in task.variables for variable in replica.all]):
+        with restored_afterwards(task):
             return _shortest_time(replicas, task.dry_run)
 
     on_gpu = bool(replicas.sum(len(tf.config.get_visible_devices("GPU"))))

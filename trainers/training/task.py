@@ -13,7 +13,7 @@ from trainers.runs.records import Result
 from trainers.training.callbacks import Callbacks
 from trainers.training.schedule import Timeline
 from trainers.training.step import Batch, Link
-from trainers.training.variables import ReplicaVariables
+from trainers.training.variables import ReplicaVariables, preserved
 
 
 class Validated(NamedTuple):
@@ -34,6 +34,11 @@ class Steppable(Protocol):
 
     def dry_run(self) -> None:
         """Take one step with no all-reduce, and wait for it. It changes the variables."""
+
+
+def restored_afterwards(task: Steppable) -> AbstractContextManager[None]:
+    """Undo whatever the block's dry runs do to the task's variables."""
+    return preserved([variable for replica in task.variables for variable in replica.all])
 
 
 class Task(Steppable, Timeline, Protocol):

@@ -14,19 +14,19 @@ from trainers.data import Dataset
 from trainers.prefetch import in_processes, prefetched
 from trainers.runs.run import Run
 from trainers.strokes.encode import Inputs, encode
+from trainers.strokes.packed import Packed
 from trainers.training.classifier import Classifier
 from trainers.training.objective import Examples, Objective, as_floats
 from trainers.training.replicas import Replicas
 from trainers.training.step import Link, Replica, Step
 
-CALIBRATED_ON = 4000  # drawings, at the most
 # A subset is an eighth of the drawings that are trained on between two validations. That keeps
 # validation to about a tenth of the time, even where its float32 is as slow as a whole step.
 SUBSET_FRACTION = 1 / 8
 SMALLEST_SUBSET = 2000
 
 
-class Shard(NamedTuple):
+class PaddedBatch(NamedTuple):
     """One replica's drawings of one batch. They are padded to one shape, which is traced once."""
 
     images: Inputs
@@ -73,6 +73,12 @@ class Validation:
             return self._classifier.models
         return self._replicas.on_each(lambda _: self._classifier.factory.build())
 
+    def take_the_weights(self) -> None:
+        """Bring `models` up to date with the training."""
+        if self.models is not self._classifier.models:
+            for model in self.models:
+                model.set_weights(self._classifier.models[0].get_weights())
+
     def judge(
         self, rows: np.ndarray, beat: Callable[[], None]
     ) -> tuple[np.ndarray, dict[str, Any]]:
@@ -81,19 +87,10 @@ class Validation:
         Each worker fills in its part of a table of zeros, and an all-reduce joins the tables.
         All ranks must call this.
         """
-        if self.models is not self._classifier.models:
-            for model in self.models:
-                model.set_weights(self._classifier.models[0].get_weights())
         judged = np.zeros((len(rows), 4), np.float32)
         metric_sums = []
-        stride = len(rows) // CALIBRATED_ON + 1
-        self._calibration_logits = []
-        self._calibration_labels = []
-
         for shard, logits in self._shards_with_logits(rows):
             judged[shard.places] = scores.judge(logits, shard.labels)
-            self._calibration_logits.append(logits[::stride].copy())
-            self._calibration_labels.append(shard.labels[::stride])
             if self._classifier.has_own_loss:
                 metric_sums.append(self._compiled_sums(shard))
             beat()
@@ -104,10 +101,16 @@ class Validation:
             compiled_metrics = self._objective.metrics(total)
         return self._replicas.sum(judged).astype(np.float32), compiled_metrics
 
-    def temperature(self) -> float:
-        """Return the softmax temperature that fits this worker's part of the last validation."""
-        logits = np.concatenate(self._calibration_logits)
-        return scores.temperature(logits, np.concatenate(self._calibration_labels))
+    def logits(self, drawings: Packed) -> np.ndarray:
+        """Return the logits of any drawings. It needs no other rank."""
+        results = []
+        for start in range(0, len(drawings.offsets) - 1, self._batch_size):
+            images = encode(drawings.part(start, start + self._batch_size), self._encoding, np.uint8)
+            count = len(tf.nest.flatten(images)[0])
+            padded = tf.nest.map_structure(self._repeated_to_a_batch, images)
+            on_each = self._replicas.to_tensors([padded] * len(self._replicas.devices))
+            results.append(self._forward(on_each)[0].numpy()[:count])
+        return np.concatenate(results)
 
     def logits_on_this_worker(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Yield rows, labels and logits of all drawings. It needs no other rank."""
@@ -117,7 +120,7 @@ class Validation:
 
     def _shards_with_logits(
         self, rows: np.ndarray, local: range | None = None, replicas: int | None = None
-    ) -> Iterator[tuple[Shard, np.ndarray]]:
+    ) -> Iterator[tuple[PaddedBatch, np.ndarray]]:
         """The rows are dealt among so many `replicas`, of which this worker has `local`."""
         local = local or self._replicas.local
         replicas = replicas or self._replicas.count
@@ -128,15 +131,18 @@ class Validation:
                 for shard, logits in zip(shards, self._forward(images), strict=True):
                     yield shard, logits.numpy()[: len(shard.labels)]
 
-    def _draw(self, rows: np.ndarray, local: range, replicas: int, batch: int) -> list[Shard]:
+    def _draw(self, rows: np.ndarray, local: range, replicas: int, batch: int) -> list[PaddedBatch]:
         shards = []
         for replica in local:
             places = replica + replicas * (batch * self._batch_size + np.arange(self._batch_size))
             drawings, labels = self._dataset.take("validation", rows[places % len(rows)])
             is_real = places < len(rows)
             images = encode(drawings, self._encoding, np.uint8)
-            shards.append(Shard(images, labels[is_real], places[is_real]))
+            shards.append(PaddedBatch(images, labels[is_real], places[is_real]))
         return shards
+
+    def _repeated_to_a_batch(self, view: np.ndarray) -> np.ndarray:
+        return np.resize(view, (self._batch_size, *view.shape[1:]))
 
     def _logits(self, replica: Replica, images: Inputs) -> tf.Tensor:
         model = self.models[replica.local_index]
@@ -155,7 +161,7 @@ class Validation:
         measure = partial(self._objective.measure, training=False)
         return tf.function(measure, autograph=False, reduce_retracing=True)
 
-    def _compiled_sums(self, shard: Shard) -> np.ndarray:
+    def _compiled_sums(self, shard: PaddedBatch) -> np.ndarray:
         """A shard that is all padding still gives one drawing, which counts for nothing."""
         count = len(shard.labels)
         examples = Examples(

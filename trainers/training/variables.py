@@ -1,9 +1,10 @@
 """The variables of a worker's replicas: saving them, restoring them and keeping them equal."""
 
+import math
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -59,8 +60,14 @@ def sum_over_replicas(
     if not local:
         return []
     flat = replicas.sum(np.concatenate([np.ravel(array) for array in local]))
-    pieces = np.split(flat, np.cumsum([array.size for array in local])[:-1])
-    return [piece.reshape(array.shape) for piece, array in zip(pieces, local, strict=True)]
+    return in_shapes_of(local, flat)
+
+
+def in_shapes_of(originals: Sequence[Any], flat: np.ndarray) -> list[np.ndarray]:
+    """Cut a flat vector into arrays, each shaped like one of `originals`."""
+    shapes = [tuple(original.shape) for original in originals]
+    *pieces, _ = np.split(flat, np.cumsum([math.prod(shape) for shape in shapes], dtype=int))
+    return [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True)]
 
 
 def average_statistics(replicas: Replicas, variables: Sequence[ReplicaVariables]) -> None:

@@ -5,8 +5,7 @@ import tensorflow as tf
 from trainers.config import RunConfig
 from trainers.training.faults import in_brief
 from trainers.training.replicas import Replicas
-from trainers.training.task import Steppable
-from trainers.training.variables import preserved
+from trainers.training.task import Steppable, restored_afterwards
 
 
 def try_xla(replicas: Replicas, config: RunConfig, task: Steppable) -> str | None:
@@ -33,7 +32,7 @@ def _obstacle(task: Steppable) -> str | None:
         if not layer.supports_jit:
             return f"Keras says so of the layer {layer.name}."
     try:
-        with preserved([variable for replica in task.variables for variable in replica.all]):
+        with restored_afterwards(task):
             task.dry_run()
     except tf.errors.ResourceExhaustedError:
         raise

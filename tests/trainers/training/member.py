@@ -10,9 +10,11 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
+import h5py
 import keras
 import numpy as np
 import tensorflow as tf
+from keras.src.legacy.saving import legacy_h5_format
 from tensorflow.python.eager import context
 from tensorflow.python.framework import op_callbacks
 
@@ -20,6 +22,7 @@ from tests.trainers.training.user_models import loopback_bytes
 from trainers.config import Resources
 from trainers.data import Batches
 from trainers.errors import RunFailed, WorkerLost
+from trainers.models import applications
 from trainers.models.factory import ModelFactory
 from trainers.runs.run import Attempt, Run
 from trainers.storage import Location, retries
@@ -236,6 +239,26 @@ def save_keras_file(replicas, path, shape, classes):
     model = keras.Sequential([keras.Input(shape), *layers])
     model.save(path)
     return flat(model)
+
+
+def imagenet_kernel(replicas, address, keras_home):
+    """The first kernel of a MobileNet with `weights: imagenet`, which Keras gets from `address`."""
+    with (
+        patch("keras.src.applications.mobilenet.BASE_WEIGHT_PATH", address),
+        patch("keras.src.backend.config._KERAS_DIR", keras_home),
+        patch.dict(os.environ, no_proxy="127.0.0.1"),
+    ):
+        replicas.barrier()
+        model = applications.build((32, 32, 1), 5, 0, 0.25, "imagenet", network="MobileNet")
+    return {"kernel": np.ravel(model.get_weights()[0]).tolist()}
+
+
+def save_mobilenet_as_published(replicas, path):
+    """Keras publishes its weights in the older HDF5 layout."""
+    body = keras.applications.MobileNet((32, 32, 3), 0.25, include_top=False, weights=None)
+    with h5py.File(path, "w") as file:
+        legacy_h5_format.save_weights_to_hdf5_group(file, body)
+    return {"kernel": np.ravel(body.get_weights()[0]).tolist()}
 
 
 def spins(replicas):

@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from app.config.build import build_config, read_recipe
 from app.data import doodles as figures
 from app.runs.inputs import inherited_settings
-from tests.helpers import ROOT, Command, call, prepare
+from tests.helpers import ROOT, Command, call, prepare, serving
 from trainers.errors import InputError
 from trainers.inference.export import export
 from trainers.inference.predictor import Predictor, keras_model
@@ -56,6 +56,21 @@ def test_the_joint_model_learns_under_muon_alike_on_both_ranks(pair, new_run):
 def test_the_sequence_model_learns_on_two_replicas(solo, new_run):
     run = new_run("sequence", model_options={"filters": 16, "dense": 32}, budget__steps=90)
     assert solo.train(run, 17, layout="replicas")[0]["metrics"]["top1"] > 0.4
+
+
+@pytest.mark.slow
+def test_two_workers_get_imagenet_weights_by_one_download_of_keras(pair, solo, tmp_path):
+    (published,) = solo.call("save_mobilenet_as_published", path=tmp_path / "published.h5")
+    requests = []
+
+    def answer(request):
+        requests.append(request.path)
+        return 200, (tmp_path / "published.h5").read_bytes()
+
+    with serving(answer) as address:
+        loaded = pair.call("imagenet_kernel", address=f"{address}/", keras_home=tmp_path)
+    assert loaded == [published, published]
+    assert requests == ["/mobilenet_2_5_224_tf_no_top.h5"]
 
 
 @pytest.mark.slow

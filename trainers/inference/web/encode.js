@@ -8,8 +8,9 @@ const [EARLY, LATE, LEFTWARD, UPWARD, FIRST, CLOSED, SHORT, LIFTED, STARTS, ENDS
 const clamp = (value) => Math.min(Math.max(value, 0), 1);
 const totalInk = (strokes) => strokes.reduce((sum, stroke) => sum + inkOf(stroke), 1e-6);
 
-export function encode(strokes, { name, size, points, line_width: width }) {
-  const view = (shape, levels) => ({ shape, values: Float32Array.from(levels, (level) => level / 255) });
+export function encode({ strokes, side }, { name, size, points, line_width: width, keep_size: keepSize }) {
+  const plain = (shape, levels) => ({ shape, values: Float32Array.from(levels, (level) => level / 255) });
+  const view = (shape, levels) => (keepSize ? plain(...withSize(shape, levels, side)) : plain(shape, levels));
   const picture = (levels) => view([size, size, levels.length / size / size], levels);
   const lines = (shade) => grey(strokes, size, width, shade);
   const byStroke = (order) => 255 - 13 * Math.min(order, 10);
@@ -25,6 +26,19 @@ export function encode(strokes, { name, size, points, line_width: width }) {
     },
   };
   return (name === "both" ? ["pen", "points"] : [name]).map((each) => views[each]());
+}
+
+// Returns the shape and the levels, with three more channels that tell the drawing's size.
+function withSize(shape, levels, side) {
+  const octaves = Math.log2(Math.min(Math.max(side, 2 ** -8), 2 ** 16));
+  const angle = (2 * Math.PI * octaves) / 8;
+  const added = [(octaves + 8) / 24, (1 + Math.cos(angle)) / 2, (1 + Math.sin(angle)) / 2];
+  const channels = shape.at(-1);
+  const joined = [];
+  for (let at = 0; at < levels.length; at += channels) {
+    joined.push(...levels.slice(at, at + channels), ...added.map((value) => Math.trunc(value * 255 + 0.5)));
+  }
+  return [[...shape.slice(0, -1), channels + added.length], joined];
 }
 
 // Small maps, in which ink is shared among the four nearest cells.

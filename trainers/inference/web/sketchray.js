@@ -2,6 +2,7 @@
 //
 //   const model = await load("./my-export/", ort);
 //   await model.guess([[[10, 60, 110], [90, 5, 90]]], 3);   // [[class, probability], ...]
+//   await model.guess(scribble, 3, { reject: true });       // [] if it is none of the classes
 //
 // A stroke is [xs, ys], [xs, ys, times], a list of {x, y}, or an object with such `points`.
 
@@ -23,7 +24,7 @@ async function fetched(url) {
 
 class Model {
   constructor(card, session, ort) {
-    Object.assign(this, { card, session, ort, classes: card.classes });
+    Object.assign(this, { card, session, ort, classes: card.classes, canReject: card.reject_below != null });
   }
 
   /** The model's inputs, each as {shape, values}. */
@@ -43,10 +44,12 @@ class Model {
     return this.card.gives === "logits" ? output : output.map((p) => Math.log(p + 1e-30));
   }
 
-  /** The likeliest classes, with calibrated probabilities. */
-  async guess(strokes, top = 3) {
+  /** The likeliest classes, with calibrated probabilities. With `reject`, none for a scribble. */
+  async guess(strokes, top = 3, { reject = false } = {}) {
+    if (reject && !this.canReject) throw new Error("This model has no threshold for rejecting. Train it again.");
     const logits = await this.logits(strokes);
     const most = logits.reduce((a, b) => Math.max(a, b));
+    if (reject && most < this.card.reject_below) return [];
     const odds = logits.map((logit) => Math.exp((logit - most) / this.card.temperature));
     const total = odds.reduce((a, b) => a + b);
     const guesses = odds.map((each, index) => [this.classes[index], each / total]);

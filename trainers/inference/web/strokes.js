@@ -4,6 +4,7 @@
 const TOLERANCE = 2;
 const MAX_SAMPLES = 30000;
 
+// Returns the strokes, and their longer side as they were given.
 export function readStrokes(given) {
   const strokes = given.filter((stroke) => stroke.drawMode !== false).map(pointsOf).filter((stroke) => stroke.length);
   const points = strokes.flat();
@@ -13,7 +14,8 @@ export function readStrokes(given) {
   }
   const isByte = (value) => Number.isInteger(value) && value >= 0 && value <= 255;
   const isRaw = points.some(([x, y, time]) => time !== undefined || !isByte(x) || !isByte(y));
-  return centred(isRaw ? simplified(strokes) : strokes);
+  const [[left, right], [top, bottom]] = [extent(strokes, 0), extent(strokes, 1)];
+  return { strokes: centred(isRaw ? simplified(strokes) : strokes), side: Math.max(right - left, bottom - top) };
 }
 
 function pointsOf(stroke) {

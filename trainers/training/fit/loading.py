@@ -27,7 +27,7 @@ from trainers.training.fit.program import (
 )
 from trainers.training.fit.sources import ArraySource, Order, read_batch
 from trainers.training.replicas import Replicas
-from trainers.training.variables import assign
+from trainers.training.variables import assign, in_shapes_of
 from trainers.user_code import Loaded
 
 
@@ -133,9 +133,5 @@ def migrate_checkpoint(fit: LoadedFit, config: FitConfig, state: TrainState, sum
     state.epoch_step *= batches_in_a_step
     for program in fit.programs if sums is not None else ():
         variables = [v.value for metric in program.model.metrics for v in metric.variables]
-        sizes = [variable.shape.num_elements() for variable in variables]
-        loss_and_steps, *values, _ = np.split(sums, np.cumsum([2, *sizes]))
-        assign(
-            variables, [each.reshape(v.shape) for v, each in zip(variables, values, strict=True)]
-        )
-        assign(variables[:2], loss_and_steps * config.batch_size)  # the loss's total and count
+        assign(variables, in_shapes_of(variables, sums[2:]))
+        assign(variables[:2], sums[:2] * config.batch_size)  # the loss's total and count

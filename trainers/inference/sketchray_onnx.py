@@ -1,0 +1,365 @@
+"""Recognise strokes with a model that Sketchray exported. This needs only NumPy and onnxruntime.
+
+    from sketchray_onnx import Recognizer
+
+    recognizer = Recognizer("model.onnx")  # with model.onnx.json beside it
+    recognizer.guess([[[10, 60, 110], [90, 5, 90]]])  # [("caret", 0.93), ...]
+
+A point is a complex number here. The encodings follow Sketchray's trainers/strokes, and the
+model's JSON file has test vectors for them.
+"""
+
+import cmath
+import json
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+Strokes = list[np.ndarray]  # the points of each stroke
+Ink = dict[int, float]  # for some planes of the maps
+
+
+class Recognizer:
+    """An exported model, with its encoding, its temperature and its threshold."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._card = json.loads(Path(f"{path}.json").read_bytes())
+        self._session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+        self.classes: list[str] = self._card["classes"]
+
+    def guess(
+        self, strokes: Sequence[Any], top: int = 3, as_points: bool = False, reject: bool = False
+    ) -> list[tuple[str, float]]:
+        """Return the likeliest classes for one drawing, with calibrated probabilities.
+
+        A stroke is [xs, ys], [xs, ys, times], a list of {x, y}, or an object with such `points`.
+        With `as_points` it is [[x, y], ...]. With `reject`, a drawing that is none of the classes
+        gives []. Raises ValueError for strokes that can't be read.
+        """
+        threshold = self._card.get("reject_below")
+        if reject and threshold is None:
+            raise ValueError("This model has no threshold for rejecting. Train it again.")
+        logits = self.logits(strokes, as_points)
+        if reject and logits.max() < threshold:
+            return []
+        odds = np.exp((logits - logits.max()) / self._card["temperature"])
+        best = np.argsort(-odds, kind="stable")[:top]
+        return [(self.classes[index], float(odds[index] / odds.sum())) for index in best]
+
+    def logits(self, strokes: Sequence[Any], as_points: bool = False) -> np.ndarray:
+        """Return the model's logit for each class."""
+        views = {v.ndim + 1: v[None] for v in encode(strokes, self._card["encoding"], as_points)}
+        feeds = {each.name: views[len(each.shape)] for each in self._session.get_inputs()}
+        output = self._session.run(None, feeds)[0][0]
+        return output if self._card["gives"] == "logits" else np.log(output + 1e-30)
+
+
+def encode(
+    given: Sequence[Any], encoding: Mapping[str, Any], as_points: bool = False
+) -> list[np.ndarray]:
+    """Return the model's inputs for one drawing."""
+    raw, is_simplified = _read(given, as_points)
+    strokes = _centred(raw if is_simplified else _simplified(raw))
+    size = encoding["size"]
+
+    def lines(*shades: Shade) -> np.ndarray:
+        return np.dstack([_grey(strokes, size, encoding["line_width"], shade) for shade in shades])
+
+    draw: dict[str, Callable[[], np.ndarray]] = {
+        "pen": lambda: _pen(strokes, size),
+        "points": lambda: _points(strokes, encoding["points"]),
+        "directions": lambda: _directions(strokes, size),
+        "grey": lambda: lines(_by_stroke),
+        "order": lambda: lines(_evenly, _by_stroke, _by_progress),
+    }
+    names = ["pen", "points"] if encoding["name"] == "both" else [encoding["name"]]
+    views = [draw[name]() for name in names]
+    if encoding.get("keep_size"):
+        levels = _size_levels(_longer_side(raw))
+        views = [np.concatenate([v, np.broadcast_to(levels, (*v.shape[:-1], 3))], -1) for v in views]
+    return [view.astype(np.float32) * np.float32(1 / 255) for view in views]
+
+
+# From strokes as an app has them to points in the unit square
+
+
+def _read(given: Sequence[Any], as_points: bool) -> tuple[Strokes, bool]:
+    """Return the strokes that have ink, and whether they are simplified: bytes, with no times."""
+    try:
+        axes = [np.array(each, float) for each in _axes(given, as_points) if len(each[0])]
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise ValueError("A stroke must be [xs, ys], or a list of {x, y}.") from error
+    if not axes:
+        raise ValueError("The drawing has no strokes.")
+    if not all(a.ndim == 2 and len(a) in (2, 3) and np.isfinite(a[:2]).all() for a in axes):
+        raise ValueError("A stroke must be [xs, ys] or [xs, ys, times], with finite numbers.")
+    is_simplified = all(len(each) == 2 and np.isin(each, range(256)).all() for each in axes)
+    return [each[0] + 1j * each[1] for each in axes], is_simplified
+
+
+def _axes(given: Sequence[Any], as_points: bool) -> Iterator[Any]:
+    """Yield [xs, ys] or [xs, ys, times] for each stroke. An eraser's are left out."""
+    for stroke in given:
+        is_object = isinstance(stroke, Mapping)
+        if is_object and "x" in stroke:
+            yield [stroke["x"], stroke["y"]]
+            continue
+        items = stroke.get("points", stroke.get("paths")) if is_object else stroke
+        if not len(items) or (is_object and stroke.get("drawMode") is False):
+            continue
+        if isinstance(items[0], Mapping):
+            yield [[point["x"] for point in items], [point["y"] for point in items]]
+        elif is_object:
+            yield np.transpose(items)[:2]
+        else:
+            yield np.transpose(items) if as_points else items
+
+
+def _box(strokes: Strokes) -> tuple[complex, complex]:
+    """Return the top left and the bottom right corner."""
+    points = np.concatenate(strokes)
+    xs, ys = points.real, points.imag
+    return complex(xs.min(), ys.min()), complex(xs.max(), ys.max())
+
+
+def _longer_side(strokes: Strokes) -> float:
+    low, high = _box(strokes)
+    return max((high - low).real, (high - low).imag)
+
+
+def _ink(*strokes: np.ndarray) -> float:
+    return sum(np.abs(np.diff(stroke)).sum() for stroke in strokes)
+
+
+def _on_axes(points: np.ndarray, change: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    return change(points.real).astype(float) + 1j * change(points.imag)
+
+
+def _centred(strokes: Strokes) -> Strokes:
+    middle = sum(_box(strokes)) / 2
+    scale = 1 / max(_longer_side(strokes), 0.5)
+    placed = [(stroke - middle) * scale + 0.5 + 0.5j for stroke in strokes]
+    return [_on_axes(stroke, lambda axis: axis.clip(0, 1).astype(np.float32)) for stroke in placed]
+
+
+def _simplified(raw: Strokes) -> Strokes:
+    """Google's way: scale the longer side to 255, resample at 1 px, then Ramer-Douglas-Peucker."""
+    low, _ = _box(raw)
+    side = max(_longer_side(raw), 1e-9)
+    strokes = [_on_axes(stroke - low, lambda axis: axis / side * 255) for stroke in raw]
+    spacing = max(1.0, _ink(*strokes) / 30_000)
+    kept = [_without_needless_points(_resampled(stroke, spacing)) for stroke in strokes]
+    return [_on_axes(stroke, lambda axis: np.trunc(axis + 0.5)) for stroke in kept]
+
+
+def _resampled(stroke: np.ndarray, spacing: float) -> np.ndarray:
+    points = [stroke[0]]
+    ahead = spacing
+    for start, end in pairwise(stroke.tolist()):
+        length = abs(end - start)
+        while ahead <= length:
+            points.append(start + (end - start) * ahead / length)
+            ahead += spacing
+        ahead -= length
+    return np.array([*points, stroke[-1]])
+
+
+def _without_needless_points(points: np.ndarray) -> np.ndarray:
+    kept = [0]
+    pending = [len(points) - 1]
+    while pending:
+        first, last = kept[-1], pending[-1]
+        chord = points[last] - points[first]
+        between = points[first + 1 : last] - points[first]
+        squared = between.real**2 + between.imag**2
+        if (length := chord.real**2 + chord.imag**2) > 1e-12:
+            squared = (between.real * chord.imag - between.imag * chord.real) ** 2 / length
+        if squared.max(initial=0) > 2**2:
+            pending.append(first + 1 + int(squared.argmax()))
+        else:
+            kept.append(pending.pop())
+    return points[kept]
+
+
+# The encodings. Each returns levels from 0 to 255.
+
+
+def _levels(values: Any) -> np.ndarray:
+    return np.trunc(np.clip(values, 0, 1) * 255 + 0.5)
+
+
+def _size_levels(size: float) -> np.ndarray:
+    octaves = math.log2(min(max(size, 2.0**-8), 2.0**16))
+    angle = 2 * math.pi * octaves / 8
+    return _levels([(octaves + 8) / 24, (1 + math.cos(angle)) / 2, (1 + math.sin(angle)) / 2])
+
+
+class _Maps:
+    """Small maps, in which ink is shared among the four nearest cells."""
+
+    def __init__(self, size: int, planes: int) -> None:
+        self._cells = np.zeros((size + 1, size + 1, planes))
+
+    def mark(self, point: complex, ink: Ink) -> None:
+        """Add ink to some planes, around a point."""
+        column, right = divmod(point.real, 1)
+        row, down = divmod(point.imag, 1)
+        shares = np.outer([1 - down, down], [1 - right, right])[..., None]
+        near = self._cells[int(row) : int(row) + 2, int(column) : int(column) + 2]
+        near[..., list(ink)] += shares * list(ink.values())
+
+    def line(
+        self, start: complex, end: complex, density: float, ink: Ink, last_ink: Ink | None = None
+    ) -> None:
+        """Add ink along a line, at `density` samples for each cell. It fades to `last_ink`."""
+        length = abs(end - start)
+        samples = int(length * density) + 1
+        last_ink = last_ink or ink
+        for along in (np.arange(samples) + 0.5) / samples:
+            here = {plane: each + (last_ink[plane] - each) * along for plane, each in ink.items()}
+            shares = {plane: each * length / samples for plane, each in here.items()}
+            self.mark(start + (end - start) * along, shares)
+
+    def levels(self) -> np.ndarray:
+        return _levels(np.sqrt(self._cells[:-1, :-1].clip(0) / 4))
+
+
+EARLY, LATE, LEFTWARD, UPWARD, FIRST, CLOSED, SHORT, LIFTED = range(4, 12)
+STARTS, ENDS, CORNERS, BENDS = range(12, 16)
+
+
+def _pen(placed: Strokes, size: int) -> np.ndarray:
+    strokes = _filling_the_square(placed, size - 1)
+    maps = _Maps(size, 16)
+    total = _ink(*strokes) + 1e-6
+    drawn = 0.0
+    for order, stroke in enumerate(strokes):
+        whole = _ink(stroke) + 1e-6
+        maps.mark(stroke[0], {STARTS: 1.5})
+        maps.mark(stroke[-1], {ENDS: 1.5})
+        if order:
+            maps.line(strokes[order - 1][-1], stroke[0], 1.2, {LIFTED: 0.3})
+        of_the_stroke = {
+            FIRST: float(order == 0),
+            CLOSED: max(1 - 5 * abs(stroke[-1] - stroke[0]) / whole, 0),
+            SHORT: max(1 - whole / (0.6 * size), 0),
+        }
+        for start, end, after in zip(stroke, stroke[1:], [*stroke[2:], stroke[-1]], strict=False):
+            if not (length := abs(end - start)):
+                continue
+            heading = (end - start) / length
+            late = (drawn + length / 2) / total
+            ink = {plane: max((heading**2 / 1j**plane).real, 0) ** 2 for plane in range(4)}
+            ink |= {EARLY: (1 - late) ** 2, LATE: late**2}
+            ink |= {LEFTWARD: max(-heading.real, 0), UPWARD: max(-heading.imag, 0)}
+            maps.line(start, end, 1.2, ink | of_the_stroke)
+            drawn += length
+            if after != end:
+                turn = max(1 - ((after - end) / heading).real / abs(after - end), 0)
+                maps.mark(end, {CORNERS: turn**2, BENDS: 2 * math.sqrt(turn) * max(1 - turn, 0)})
+    return maps.levels()
+
+
+def _filling_the_square(strokes: Strokes, side: int) -> Strokes:
+    """Stretch the shorter side part of the way."""
+
+    def stretched(axis: np.ndarray, low: float, high: float) -> np.ndarray:
+        middle = (low + high) / 2
+        return (middle + (axis - middle) / math.sqrt(max(high - low, 0.1))).clip(0, 1) * side
+
+    low, high = _box(strokes)
+    return [
+        stretched(stroke.real, low.real, high.real) + 1j * stretched(stroke.imag, low.imag, high.imag)
+        for stroke in strokes
+    ]
+
+
+def _directions(placed: Strokes, size: int) -> np.ndarray:
+    strokes = [stroke * (size - 1) for stroke in placed]
+    maps = _Maps(size, 8)
+    total = _ink(*strokes) + 1e-6
+    drawn = 0.0
+    for stroke in strokes:
+        maps.mark(stroke[0], {4: 1})
+        maps.mark(stroke[-1], {5: 1})
+        for start, end in pairwise(stroke):
+            plane, blend = divmod(cmath.phase(end - start) * (4 / math.pi) + 8, 1)
+            slant = {int(plane) % 4: 1 - blend, int(plane + 1) % 4: blend}
+            first_ink = slant | {6: 1 - drawn / total, 7: drawn / total}
+            drawn += abs(end - start)
+            last_ink = slant | {6: 1 - drawn / total, 7: drawn / total}
+            maps.line(start, end, 1.5, first_ink, last_ink)
+    return maps.levels()
+
+
+def _points(strokes: Strokes, count: int) -> np.ndarray:
+    ends = np.concatenate(strokes)
+    steps = np.concatenate([np.diff(stroke, prepend=stroke[0]) for stroke in strokes])
+    stroke_of = np.repeat(np.arange(len(strokes)), list(map(len, strokes)))
+    lengths = np.abs(steps)
+    lengths[np.diff(stroke_of, prepend=-1) > 0] = 0.1  # so that dots get points too
+    passed = lengths.cumsum()
+    spacing = passed[-1] / count
+
+    distances = (np.arange(count) + 0.5) * spacing
+    lines = np.searchsorted(passed, distances).clip(max=len(ends) - 1)
+    headings = steps[lines] / lengths[lines].clip(1e-9)
+    points = ends[lines] - headings * (passed[lines] - distances).clip(0)
+    features = [
+        *(points.real, points.imag, (1 + headings.real) / 2, (1 + headings.imag) / 2),
+        np.diff(stroke_of[lines], prepend=-1) > 0,
+        np.full(count, math.sqrt(spacing * count / 25)),
+    ]
+    return _levels(np.transpose(features))
+
+
+Shade = Callable[[int, int, int], int]  # from a stroke's number, a point's, and the stroke's length
+
+
+def _evenly(order: int, index: int, count: int) -> int:
+    return 255
+
+
+def _by_stroke(order: int, index: int, count: int) -> int:
+    return 255 - 13 * min(order, 10)
+
+
+def _by_progress(order: int, index: int, count: int) -> int:
+    return 255 - (index * ((192 << 16) // count) >> 16)
+
+
+def _grey(placed: Strokes, size: int, width: float, shade: Shade) -> np.ndarray:
+    canvas = np.zeros((size, size), int)
+    margin = 1.1 * width + 0.55
+    for order, stroke in enumerate(placed):
+        points = (stroke * (size - 2 * margin) + margin * (1 + 1j)).tolist()
+        for index, (start, end) in enumerate(pairwise([points[0], *points])):
+            level = shade(order, index, len(points))
+            if abs((end - start).imag) >= abs((end - start).real):
+                _draw_line(canvas, 1j * start.conjugate(), 1j * end.conjugate(), width, level)
+            else:
+                _draw_line(canvas.T, start, end, width, level)
+    return canvas
+
+
+def _draw_line(canvas: np.ndarray, start: complex, end: complex, width: float, level: int) -> None:
+    """Draw with anti-aliasing, a row at a time. Real parts count rows, and change the most."""
+    slope = (end - start).imag / (end - start).real if end.real != start.real else 0.0
+    secant = math.hypot(1, slope)
+    top = min(start.real, end.real) - width / 2 / secant
+    bottom = max(start.real, end.real) + width / 2 / secant
+    notch = (math.sqrt(2) - 1) / 7  # Sketchray has a table of eight thicknesses.
+    thickness = width * (1 + notch * math.floor((secant - 1) / notch + 0.5))
+    for row in range(math.floor(top), math.floor(bottom) + 1):
+        ink = int((min(bottom, row + 1) - max(top, row)) * 256) * level >> 8
+        centre = start.imag + slope * (row + 0.5 - start.real)
+        left = math.floor((centre - width / 2 * secant) * 32 + 0.5) / 32
+        for column in range(math.floor(left), math.ceil(left + thickness)):
+            cover = int(256 * (min(left + thickness, column + 1) - max(left, column)))
+            canvas[row, column] = max(canvas[row, column], cover * ink >> 8)
