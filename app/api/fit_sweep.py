@@ -1,6 +1,6 @@
 """A sweep over a function that builds Keras models. Each trial is a `fit`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from trainers.errors import InputError, did_you_mean
 from trainers.runs.run import Run
+from trainers.training.fit.description import metric_directions
 from trainers.training.fit.program import build_variables
 from trainers.training.fit.separable import has_own_step
 
@@ -54,13 +55,13 @@ class StagedSweep(StagedFit):
                 code="bad_value",
             )
         name = metric.removeprefix("val_")
-        known = _metrics_of(self._example)
+        known = dict.fromkeys(self._example.get_metrics_result()) | metric_directions(self._example)
         if name not in known and not has_own_step(self._example):
             raise InputError(
                 f"The model has no metric {name!r}. {did_you_mean(name, known)}", code="bad_value"
             )
         if mode == "auto":
-            mode = _direction(name, known.get(name))
+            mode = _direction(name, known)
         return {"metric": metric, "mode": mode}
 
     def launch(
@@ -104,18 +105,11 @@ class StagedSweep(StagedFit):
             return handle.launch(ResumeRequest.of(**keywords), wait)
 
 
-def _metrics_of(model: keras.Model) -> dict[str, Any]:
-    """Return the model's metrics by name. Those given to `compile` are within one of them."""
-    metrics = [inner for each in model.metrics for inner in getattr(each, "metrics", [each])]
-    flat = [inner for each in metrics for inner in getattr(each, "metrics", [each])]
-    return dict.fromkeys(model.get_metrics_result()) | {each.name: each for each in flat}
-
-
-def _direction(name: str, metric: Any) -> str:
-    """Infer it as Keras's callbacks do."""
-    direction = "down" if name.endswith("loss") else getattr(metric, "_direction", None)
+def _direction(name: str, known: Mapping[str, str | None]) -> str:
+    """A model's own step may log a loss that is none of its metrics."""
+    direction = "min" if name.endswith("loss") else known.get(name)
     if direction is None:
         raise InputError(
             f'Is a high {name} good, or a low one? Pass mode="max" or mode="min".', code="bad_value"
         )
-    return "max" if direction == "up" else "min"
+    return direction

@@ -23,6 +23,7 @@ from trainers.training.fit.arguments import (
     check_steps_per_execution,
 )
 from trainers.training.fit.batch_server import BatchServer, EpochRequest
+from trainers.training.fit.description import describe_arguments
 from trainers.training.fit.pickling import KerasPickler
 from trainers.training.fit.program import PROGRAM_FILE, build_variables, dump_program
 from trainers.training.progress import EpochProgress
@@ -50,6 +51,7 @@ class StagedFit:
         self._address = Address.resolve(options.get("address"))
         self._builds_model = not isinstance(model, keras.Model) and options.get("space") is not None
         self._checked = checked = check_arguments(arguments, history)
+        self._arguments = describe_arguments(arguments)
         self._check_streams()
         _check_settings(options.get("set"))
         self.data_error: Exception | None = None  # that reading a stream has raised
@@ -106,6 +108,7 @@ class StagedFit:
             arrays=len(self._arrays),
             builds_model=self._builds_model,
             is_streamed=bool(checked.streams),
+            arguments=self._arguments,
         )
         with pinned(folder):
             if self._program:

@@ -40,7 +40,7 @@ def bottleneck_of(per_worker: Sequence[WorkerSpeed], efficiency: float | None = 
     if shares["input"] > MOST_INPUT and (workers == 1 or shares["input"] > shares["sync"] / 2):
         return Bottleneck(
             "input",
-            f"Input limits this run: a worker waits {shares['input']:.0%} of the time for drawings",
+            f"Input limits this run: a worker waits {shares['input']:.0%} of the time for batches",
             "raise --cpus-per-worker, or make each batch with less work",
         )
     less_often = "have the workers meet less often, with --set sync=N or a larger --batch-size"

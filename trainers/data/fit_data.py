@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, JsonValue
 
 from trainers import scratch
 from trainers.storage import Location, check_version
@@ -30,6 +30,7 @@ class FitManifest(BaseModel):
     arrays: int  # files
     builds_model: bool = False  # A sweep's trials each call `build`.
     is_streamed: bool = False  # The process that called `fit` must be there, to read the data.
+    arguments: dict[str, JsonValue] = Field(default_factory=dict)  # of `fit`, for people to read
 
 
 @dataclass(frozen=True)

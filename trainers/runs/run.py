@@ -16,6 +16,7 @@ from trainers.runs.checkpoints import Checkpoints
 from trainers.runs.log import Log
 from trainers.runs.model_card import ModelCard, ModelFolder
 from trainers.runs.older_files import OLDER_FILES
+from trainers.runs.program import ProgramDescription
 from trainers.runs.records import (
     LOST_AFTER_SECONDS,
     Claim,
@@ -280,6 +281,13 @@ class Run:
 
     def save_sync_choice(self, choice: SyncChoice) -> None:
         choice.write(self.folder / "sync.json")
+
+    def program(self) -> ProgramDescription | None:
+        """Return what a `fit` trains. None until its workers start, and for older releases."""
+        return ProgramDescription.find(self.folder / "program.json")
+
+    def save_program(self, description: ProgramDescription) -> None:
+        description.write(self.folder / "program.json")
 
     def validation_subset(self, proposed: int) -> int:
         """Return how many drawings a quick validation takes.

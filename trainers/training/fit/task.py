@@ -19,6 +19,7 @@ from trainers.training.callbacks import Callbacks
 from trainers.training.faster_layers import speed_up
 from trainers.training.faults import in_brief
 from trainers.training.fit.batch_server import EpochRequest, Split
+from trainers.training.fit.description import describe_program
 from trainers.training.fit.feed import Feed
 from trainers.training.fit.learner import Learner
 from trainers.training.fit.loading import load_fit, migrate_checkpoint, save_model
@@ -54,6 +55,9 @@ class FitTask:
         self.model = self._fit.programs[0].model
         self.variables = [program.variables() for program in self._fit.programs]
         self.variables[0].other.extend(self._fit.extra_variables)
+        if replicas.is_chief:
+            arguments = self._fit.manifest.arguments
+            self._run.save_program(describe_program(self._fit.programs[0], arguments))
 
         sharding, self.is_separable = replicas.broadcast(self._plan_sharding())
         for program in self._fit.programs:
