@@ -6,13 +6,15 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
+from dashboard.frame import plain
+
 COLOURS = ["#6366f1", "#f59e0b", "#10b981", "#ec4899", "#0ea5e9", "#a855f7", "#ef4444", "#84cc16"]
-_TITLES = {"step": "Step", "minutes": "Minutes", "dollars": "Dollars"}
+_TITLES = {"step": "Step", "epoch": "Epoch", "minutes": "Minutes", "dollars": "Dollars"}
 
 
 def _show(table: pd.DataFrame, title: str, spec: dict[str, Any], height: int = 300) -> None:
     with st.container(border=True):
-        st.subheader(title, anchor=False)
+        st.subheader(plain(title), anchor=False)
         st.vega_lite_chart(
             table, spec | {"height": height, "padding": {"bottom": 2}}, width="stretch"
         )
@@ -45,6 +47,8 @@ def lines(
         "y": {"field": y, "type": "quantitative", "title": None, "scale": {"zero": zero}},
         "color": _colour(by, order or table[by].unique().tolist()),
     }
+    if x in ("step", "epoch"):
+        encoding["x"]["axis"] |= {"tickMinStep": 1, "format": ",d"}
     if sum(map(len, order)) > 45:  # Long names get a line each, in full.
         encoding["color"]["legend"] |= {"direction": "vertical", "labelLimit": 0}
         height += 14 * len(order)
@@ -107,7 +111,7 @@ def columns(
     _show(table, title, {"mark": mark, "encoding": encoding}, height)
 
 
-def parallel_coordinates(table: pd.DataFrame, title: str) -> None:
+def parallel_coordinates(table: pd.DataFrame, title: str, low_is_best: bool) -> None:
     """Draw a line for each row, across an axis for each column. The last column colours it."""
     points = []
     ticks = []
@@ -134,7 +138,11 @@ def parallel_coordinates(table: pd.DataFrame, title: str) -> None:
         },
     }
     height = {"y": {"field": "height", "type": "quantitative", "axis": None}}
-    ramp = {"range": ["#c4c9d8", "#818cf8", "#f59e0b"], "interpolate": "rgb"}
+    ramp = {
+        "range": ["#c4c9d8", "#818cf8", "#f59e0b"],
+        "interpolate": "rgb",
+        "reverse": low_is_best,
+    }
     line = {
         "detail": {"field": "trial"},
         "color": {"field": "score", "type": "quantitative", "scale": ramp, "legend": None},

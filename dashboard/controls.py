@@ -20,13 +20,19 @@ def stop_or_resume(run: Run, summary: Summary, can_go_on: bool = True) -> None:
         if st.button("Stopping" if asked else "Stop", key, icon=":material/stop:", disabled=asked):
             run.last_attempt().request_stop()
             st.rerun()
-    elif not summary.has_diverged and (can_go_on or summary.status != "finished"):
+    elif _is_resumable(run, summary, can_go_on):
         is_working = jobs.is_working(_resuming(run, summary))
         kind = "secondary" if summary.status == "finished" else "primary"
         icon = ":material/play_arrow:"
         if not is_working:  # Without its button, the form closes.
             with st.popover("Resume", icon=icon, type=kind):  # type: ignore[arg-type]
                 _resume_form(run, summary)
+
+
+def _is_resumable(run: Run, summary: Summary, can_go_on: bool) -> bool:
+    if summary.has_diverged or (summary.status == "finished" and not can_go_on):
+        return False
+    return not (run.record.is_fit and launch_check.why_a_fit_cannot_resume(run))
 
 
 @st.fragment
@@ -38,7 +44,8 @@ def _resume_form(run: Run, summary: Summary) -> None:
         st.session_state.setdefault(prefix + key, value)
     quiet(f"The budget counts from the first step, and {summary.progress:.0%} of it is spent.")
     left, right = st.columns(2)
-    left.selectbox("Budget", form.UNITS, format_func=str.capitalize, key=f"{prefix}unit")
+    units = ["epochs"] if run.record.is_fit else form.UNITS
+    left.selectbox("Budget", units, format_func=str.capitalize, key=f"{prefix}unit")
     right.number_input("How many", 0.0, step=1.0, format="%g", key=f"{prefix}amount")
     text_fields(form.HARDWARE, 2, prefix)
     fields = {
@@ -62,9 +69,13 @@ def _checked_request(run: Run, fields: form.Fields) -> ResumeRequest:
 
 
 def resuming(run: Run, summary: Summary) -> None:
-    """Progress from the click until the run is live again."""
-    if not summary.is_live:
-        jobs.outcome(_resuming(run, summary))
+    """Show the progress from the click until the run is live again, or why there is no button."""
+    if summary.is_live:
+        return
+    jobs.outcome(_resuming(run, summary))
+    is_unfinished_fit = summary.status != "finished" and run.record.is_fit
+    if is_unfinished_fit and (reason := launch_check.why_a_fit_cannot_resume(run)):
+        quiet(reason)
 
 
 def delete(run: Run, summary: Summary, page: str, what: str) -> None:

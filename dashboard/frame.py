@@ -8,15 +8,17 @@ import functools
 import os
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from html import escape
 from typing import Any, Literal, NoReturn, ParamSpec, TypeVar
 
 import numpy as np
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from app.cli.dashboard_server import ADDRESS
 from app.cluster.address import Address
+from app.console.format import shown
 from app.web.gallery import as_data_uri
 from app.web.wording import failure_on_a_page
 from app.web.workspace import Workspace
@@ -68,6 +70,11 @@ def heading(title: str, about: str = "", status: str = "") -> None:
     )
 
 
+def plain(text: str) -> str:
+    """Return text for a label that Streamlit reads as Markdown, with its marks escaped."""
+    return re.sub(r"[\\`*_~$<>&#:!\[\]]", r"\\\g<0>", text)
+
+
 def notice(text: str, tone: Tone = "info") -> None:
     st.html(f'<div class="notice {tone}" role="status">{_message(text)}</div>')
 
@@ -108,14 +115,25 @@ def bars(rows: Sequence[tuple[str, str, float | None]], kind: str = "progress") 
 
 
 def figures(values: dict[str, str | None]) -> None:
+    """Show a row of figures. One that is None is yet to come."""
     for column, (label, value) in zip(st.columns(len(values)), values.items(), strict=True):
-        column.metric(label, value.replace("$", r"\$") if value else None, border=True)
+        column.metric(plain(label), plain(value) if value else None, border=True)
+
+
+def facts(values: Mapping[str, Any]) -> None:
+    """Show names beside their values."""
+    rows = (f"<dt>{escape(name)}</dt><dd>{escape(shown(v))}</dd>" for name, v in values.items())
+    st.html(f'<dl class="facts">{"".join(rows)}</dl>')
+
+
+def grid() -> Iterator[DeltaGenerator]:
+    """Yield places to draw in, two in a row."""
+    while True:
+        yield from st.columns(2)
 
 
 def link(label: str, page: str, icon: str, primary: bool = False, **query: str) -> None:
-    """Show a link to another page.
-
-    A button that leads to another page.
+    """Show a button that leads to another page.
 
     The browser follows it, and first ends the old page's refreshes. After `st.switch_page`, one of
     those can still arrive, and blank the new page.

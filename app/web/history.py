@@ -1,17 +1,48 @@
 """A run's history as tables that are short enough to plot."""
 
-from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from trainers.runs.run import Attempt, Run, Series
 from trainers.runs.series import read_series
 
-from ..config.build import flattened
-from ..console.format import shown
+from . import metrics
+from .metrics import MAP3, TOP1, Metric
 
 MOST_POINTS = 300
+_CLOCKS = ("step", "stage", "seconds", "worker_seconds")
+_AXES = ("step", "epoch", "minutes", "dollars")
+LEARNING_RATE = Metric("learning_rate", "Learning rate")
+TRAINING_LOSS = Metric("loss", "Training loss", "min")
+
+
+class Curves(NamedTuple):
+    """What can be plotted of a run. Each table has a `value`, and the axes that the run has."""
+
+    validations: dict[Metric, pd.DataFrame]  # of a `fit`, all that it logs at an epoch's end
+    steps: dict[Metric, pd.DataFrame]
+
+
+def curves(run: Run) -> Curves:
+    steps = table(run, "steps")
+    checks = validations(run)
+    if not run.record.is_fit:
+        return Curves(_split(checks, [MAP3, TOP1]), _split(steps, [TRAINING_LOSS, LEARNING_RATE]))
+    if checks.empty:  # Its first epoch is under way.
+        return Curves({}, _split(steps, [TRAINING_LOSS, LEARNING_RATE]))
+
+    steps["epoch"] = _epochs_at(steps["step"], checks) if "step" in steps else None
+    keys = [key for key in checks if key not in (*_CLOCKS, *_AXES, "drawings")]
+    return Curves(_split(checks, metrics.of_a_fit(run, keys)), _split(steps, [LEARNING_RATE]))
+
+
+def validations(run: Run) -> pd.DataFrame:
+    """Return a row for each validation. A `fit` has one for each `epoch`, validated or not."""
+    rows = table(run, "validations")
+    return rows.assign(epoch=rows["stage"]) if run.record.is_fit and not rows.empty else rows
 
 
 def table(run: Run, series: Series) -> pd.DataFrame:
@@ -49,16 +80,19 @@ def usage(run: Run) -> tuple[pd.DataFrame, pd.DataFrame]:
     return pd.DataFrame(speeds), pd.DataFrame(gpus)
 
 
-def differences(runs: Sequence[Run]) -> pd.DataFrame:
-    """Return a row for each config key on which the runs differ."""
-    configs = {run.name: flattened(run.config().model_dump(mode="json")) for run in runs}
-    keys = dict.fromkeys(key for config in configs.values() for key in config)
-    rows = {key: {name: shown(c.get(key)) for name, c in configs.items()} for key in keys}
-    differing = {key: row for key, row in rows.items() if len(set(row.values())) > 1}
-    return pd.DataFrame.from_dict(differing, orient="index").rename_axis("Key")
+def _split(rows: pd.DataFrame, wanted: list[Metric]) -> dict[Metric, pd.DataFrame]:
+    axes = [axis for axis in _AXES if axis in rows]
+    return {each: rows[axes].assign(value=rows[each.key]) for each in wanted if each.key in rows}
+
+
+def _epochs_at(steps: pd.Series, checks: pd.DataFrame) -> np.ndarray:
+    """Return the fractional epoch of each step. It is NaN in an epoch that has yet to end."""
+    last_steps = [0, *checks["step"]]
+    epochs = [checks["epoch"].iloc[0] - 1, *checks["epoch"]]
+    return np.interp(steps.to_numpy(), last_steps, epochs, right=np.nan)
 
 
 def _thinned(table: pd.DataFrame) -> pd.DataFrame:
     groups = table.groupby(table.index * min(len(table), MOST_POINTS) // len(table))
-    clocks = ["step", "seconds", "worker_seconds"]
+    clocks = [clock for clock in _CLOCKS if clock in table]
     return groups.mean().assign(**groups[clocks].last())

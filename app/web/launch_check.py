@@ -4,6 +4,7 @@ import math
 from functools import cache
 from typing import NamedTuple
 
+from trainers.data.fit_data import fit_manifest
 from trainers.data.manifest import read_manifest
 from trainers.errors import InputError
 from trainers.gpus import visible_gpus
@@ -53,13 +54,37 @@ def check_resume(run: Run, request: ResumeRequest, workspace: Workspace) -> None
     _, config = check_resumable(run, request.changes())
     if workspace.address.is_this_machine:
         size_workers(config.resources, _this_machine())
-    if summary.status == "finished":
+    if run.record.is_fit:
+        _check_epochs(run, config.budget.epochs or 0)
+    elif summary.status == "finished":
         seconds = max((row["seconds"] for row in run.history("validations")), default=0)
         epoch = math.ceil(
             read_manifest(run.find_dataset() or run.dataset)["splits"]["train"] / config.batch_size
         )
         if config.budget.progress(summary.step, seconds, epoch) >= 1:
             raise InputError("To train on, give it a longer budget.")
+
+
+def why_a_fit_cannot_resume(run: Run) -> str | None:
+    """Return why no job can continue this `fit` or sweep of fits, or None if one can."""
+    folder = run.find_dataset()
+    manifest = fit_manifest(folder) if folder else None
+    if manifest is None:
+        return "Its data is no longer in the storage, so it can't be resumed."
+    if manifest.is_streamed:
+        return (
+            "Its data is read by the Python program that began it. To go on, make the same call "
+            "with `resume=True`."
+        )
+    return None
+
+
+def _check_epochs(run: Run, epochs: float) -> None:
+    if epochs % 1:
+        raise InputError("Give a whole number of epochs.", code="bad_value")
+    done = len({row["stage"] for row in run.history("validations")})
+    if epochs < done:
+        raise InputError(f"It has trained for {done:,} epochs already.", code="bad_value")
 
 
 def nodes_of(api: JobsApi | None) -> list[Node]:

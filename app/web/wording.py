@@ -31,9 +31,16 @@ _BY_BOTTLENECK = {
     "input": "raise “CPUs for each”, or make each batch with less work",
     "synchronisation": "sync less often, with “Steps between syncs” or a larger “Batch size”",
 }
+_BY_BOTTLENECK_OF_A_FIT = {
+    "input": "raise `cpus_per_worker`, or make each batch with less work",
+    "synchronisation": 'sync less often, with a larger `batch_size` or `set={"sync": 16}`',
+}
 
 
-def failure_on_a_page(failure: Failure) -> str:
+def failure_on_a_page(failure: Failure, is_fit: bool = False) -> str:
+    """A `fit` is launched from Python, so no field of a page can mend it."""
+    if is_fit:
+        return failure.message
     return f"{failure.cause} {_remedy(failure)}".strip()
 
 
@@ -48,6 +55,7 @@ def _remedy(failure: Failure) -> str:
     return f"Set `{setting}` under “Config keys”."
 
 
-def bottleneck_on_a_page(bottleneck: Bottleneck) -> str:
-    remedy = _BY_BOTTLENECK.get(bottleneck.cause, bottleneck.remedy)
+def bottleneck_on_a_page(bottleneck: Bottleneck, is_fit: bool = False) -> str:
+    remedies = _BY_BOTTLENECK_OF_A_FIT if is_fit else _BY_BOTTLENECK
+    remedy = remedies.get(bottleneck.cause, bottleneck.remedy)
     return bottleneck._replace(remedy=remedy).sentence

@@ -26,6 +26,7 @@ from ..jobs.follow import JobReport
 from ..jobs.job import Job
 from ..requests.kinds import Request
 from ..requests.results import Result, RunResult, SweepResult
+from . import metrics
 from .wording import failure_on_a_page
 
 MOST_DRAFTS = 200
@@ -38,6 +39,14 @@ class JobState(NamedTuple):
     run: str = ""
     result: Result | None = None
     passed: Sequence[str] = ()  # the stages that are over
+
+
+class Listed(NamedTuple):
+    """A run, as a table of runs shows it."""
+
+    summary: Summary
+    is_fit: bool
+    scores: dict[metrics.Metric, float]
 
 
 @dataclass
@@ -125,9 +134,30 @@ class Workspace:
             except SketchrayError as error:
                 return Summary(name=run.name, status="failed", message=str(error))
 
-        with ThreadPoolExecutor(1 if self.storage.is_local else 32) as pool:
+        with self._readers() as pool:
             found = list(pool.map(read, Run.all(self.storage) if runs is None else runs))
         return sorted(found, key=lambda summary: -summary.created)
+
+    def listing(self) -> list[Listed]:
+        """Return every run with its kind and its headline scores, newest first."""
+
+        def read(summary: Summary) -> Listed:
+            run = Run(self.storage / "runs" / summary.name)
+            try:
+                return Listed(summary, metrics.is_fit(run, summary), metrics.headline(run, summary))
+            except SketchrayError:
+                return Listed(summary, False, {})
+
+        with self._readers() as pool:
+            return list(pool.map(read, self.summaries()))
+
+    def classifiers(self) -> list[str]:
+        """Return the names of the runs whose model guesses drawings, newest first."""
+        trained = (each for each in self.listing() if each.summary.weights_sha256)
+        return [each.summary.name for each in trained if not each.is_fit]
+
+    def _readers(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(1 if self.storage.is_local else 32)
 
     def run(self, name: str) -> Run:
         """Return the run of any folder in the listing, even under a name we wouldn't give."""

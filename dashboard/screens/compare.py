@@ -1,21 +1,20 @@
-"""Compare: several runs' curves on one chart, and how their configs differ."""
+"""Compare: several runs' curves on one chart, their scores, and where their settings differ."""
+
+from contextlib import suppress
 
 import pandas as pd
 import streamlit as st
 
-from app.web import history
+from app.web import history, metrics
+from app.web.metrics import Metric
+from app.web.settings import differences
 from dashboard import charts
-from dashboard.frame import empty, heading, live, notice, quiet, workspace
+from dashboard.frame import empty, grid, heading, live, notice, quiet, workspace
 from trainers.errors import SketchrayError
-from trainers.runs.run import Run, Series
+from trainers.runs.run import Run
 
-AXES = {"Steps": "step", "Time": "minutes", "Dollars": "dollars"}
-CHARTS: dict[str, tuple[Series, str]] = {
-    "Validation MAP@3": ("validations", "map3"),
-    "Validation top-1": ("validations", "top1"),
-    "Training loss": ("steps", "loss"),
-    "Learning rate": ("steps", "learning_rate"),
-}
+AXES = {"Epochs": "epoch", "Steps": "step", "Time": "minutes", "Dollars": "dollars"}
+MOST_RUNS = len(charts.COLOURS)
 
 
 def page() -> None:
@@ -24,44 +23,89 @@ def page() -> None:
     if len(summaries) < 2:
         empty("Comparing takes two runs. Launch one, or open a run and clone it.")
         return
-    left, right = st.columns([3, 1], vertical_alignment="bottom")
+    left, right = st.columns([2.2, 1], vertical_alignment="bottom")
     asked = st.query_params.get_all("run")
-    axis = st.query_params.get("against")
     for name in (name for name in asked if name not in summaries):
         notice(f"There is no run {name!r} that has taken a step.", "warning")
-    first = [name for name in asked if name in summaries][:8] if asked else list(summaries)[:3]
-    st.session_state.setdefault("compared", first)
-    st.session_state.setdefault("against", axis if axis in AXES else "Steps")
-    names = left.multiselect("Runs", list(summaries), max_selections=8, key="compared")
-    axis = right.segmented_control("Against", list(AXES), required=True, key="against")
-    st.query_params.from_dict({"run": names, "against": str(axis)})
+    first = [name for name in asked if name in summaries] if asked else list(summaries)[:3]
+    st.session_state.setdefault("compared", first[:MOST_RUNS])
+    names = left.multiselect("Runs", list(summaries), max_selections=MOST_RUNS, key="compared")
     runs = [workspace().run(name) for name in names]
-    live(_overlay, runs, AXES[str(axis)], when=any(summaries[name].is_live for name in names))
+
+    axes = _axes_for(runs)
+    wanted = st.session_state.get("against", st.query_params.get("against"))
+    st.session_state["against"] = wanted if wanted in axes else axes[0]
+    axis = str(right.segmented_control("Against", axes, required=True, key="against"))
+    st.query_params.from_dict({"run": names, "against": axis})
+    live(_compare, runs, AXES[axis], when=any(summaries[name].is_live for name in names))
 
 
-def _overlay(runs: list[Run], axis: str) -> None:
-    tables: dict[Series, list[pd.DataFrame]] = {"steps": [], "validations": []}
-    readable = []
+def _axes_for(runs: list[Run]) -> list[str]:
+    """Epochs are offered if all of the runs count them, and dollars if any has a price."""
+    configs = []
+    for run in runs:
+        with suppress(SketchrayError):
+            configs.append(run.config())
+    applies = {
+        "Epochs": bool(configs) and all(config.kind == "fit" for config in configs),
+        "Dollars": any(config.price is not None for config in configs),
+    }
+    return [axis for axis in AXES if applies.get(axis, True)]
+
+
+def _compare(runs: list[Run], axis: str) -> None:
+    curves = {}
     for run in runs:
         try:
             if run.config().price is None and axis == "dollars":
                 notice(f"{run.name} has no price, so it has no curve against dollars.", "warning")
-            for series, found in tables.items():
-                table = history.table(run, series)
-                found += [table.assign(run=run.name)] if axis in table else []
-            readable.append(run)
+            curves[run] = history.curves(run)
         except SketchrayError as error:
             notice(str(error), "warning")
-    places = [*st.columns(2), *st.columns(2)]
-    for place, (title, (series, value)) in zip(places, CHARTS.items(), strict=True):
-        if having := [table for table in tables[series] if value in table]:
-            with place:
-                order = [run.name for run in runs]
-                charts.lines(pd.concat(having), title, axis, value, "run", height=270, order=order)
+    readable = list(curves)
+    if len(readable) > 1:
+        _scores(readable)
+    _overlay(curves, axis)
     if len(readable) < 2:
         quiet("Choose two or more runs.")
-    elif (differences := history.differences(readable)).empty:
-        quiet("Their configs are the same.")
+    elif (differing := differences(readable)).empty:
+        quiet("Their settings are the same.")
     else:
-        st.subheader("Where their configs differ", anchor=False)
-        st.dataframe(differences)
+        st.subheader("Where their settings differ", anchor=False)
+        st.dataframe(differing, height="content")
+
+
+def _scores(runs: list[Run]) -> None:
+    """Show a row for each metric, and mark the best of the runs that have it."""
+    scores: dict[Metric, dict[str, float]] = {}
+    for run in runs:
+        found = metrics.scores(run, run.summary())
+        for metric, score in found.items():
+            scores.setdefault(metric, {})[run.name] = score
+        if not found:
+            quiet(f"{run.name} has no score, since it hasn't been validated.")
+    rows = {}
+    for metric, by_run in scores.items():
+        best = metric.best_of(by_run) if len(by_run) > 1 else []
+        cells = {name: metrics.as_text(score) for name, score in by_run.items()}
+        cells |= {name: f"{cells[name]} ★" for name in best}
+        rows[metric.title] = [cells.get(run.name, "") for run in runs]
+    if rows:
+        table = pd.DataFrame.from_dict(rows, orient="index", columns=[run.name for run in runs])
+        st.dataframe(table.rename_axis("Latest score"), height="content")
+
+
+def _overlay(curves: dict[Run, history.Curves], axis: str) -> None:
+    """Draw a chart for each metric, with a line for each run that has it."""
+    lines: dict[Metric, list[pd.DataFrame]] = {}
+    by_importance = [(run, each.validations) for run, each in curves.items()]
+    by_importance += [(run, each.steps) for run, each in curves.items()]
+    for run, tables in by_importance:
+        for metric, rows in tables.items():
+            if axis in rows:
+                lines.setdefault(metric, []).append(rows.assign(run=run.name))
+    order = [run.name for run in curves]
+    for (metric, each), place in zip(lines.items(), grid(), strict=False):
+        with place:
+            rows = pd.concat(each)
+            charts.lines(rows, metric.title, axis, "value", "run", height=270, order=order)

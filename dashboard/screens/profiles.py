@@ -79,7 +79,7 @@ def _show(profile: Profile) -> None:
     )
     left, right = st.columns(2)
     with left:
-        charts.columns(speeds, "Drawings a second, as measured", "Workers", "speed", "batch")
+        charts.columns(speeds, "Samples a second, as measured", "Workers", "speed", "batch")
     with right:
         splits = {setup_in_words(s): s.split for s in measured}
         charts.shares(pd.DataFrame(splits).T, "Where a step's time goes")
@@ -90,7 +90,7 @@ def _row(setup: Setup, first: Setup) -> dict[str, str]:
     return {
         "Workers": f"{setup.workers}{' (estimate)' if setup.estimated else ''}",
         "Steps": steps_in_words(setup),
-        "Drawings/s": f"{setup.samples_per_s:,.0f}",
+        "Samples/s": f"{setup.samples_per_s:,.0f}",
         "Speed": f"{speed:.1f}×",
         "Cost": f"{setup.workers / first.workers / speed:.1f}×",
         "An epoch": duration(setup.epoch_seconds),

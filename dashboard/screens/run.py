@@ -1,7 +1,7 @@
 """One run: how it is doing, and what can be done with it."""
 
-import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 import pandas as pd
@@ -12,17 +12,22 @@ from app.console.format import counted, dollars, duration
 from app.data.prepare import how_little_a_score_means
 from app.runs.bottleneck import bottleneck_of
 from app.runs.inputs import FEW_FOR_VALIDATION
-from app.web import history
+from app.web import history, metrics
 from app.web.wording import bottleneck_on_a_page, failure_on_a_page
 from dashboard import charts, controls
 from dashboard.frame import bars, figures, guarded, heading, link, live, notice, quiet, workspace
-from dashboard.screens import run_mistakes, run_model
+from dashboard.screens import run_curves, run_mistakes, run_model, run_program
 from trainers.data.manifest import read_manifest
 from trainers.errors import SketchrayError
 from trainers.runs.records import Summary
 from trainers.runs.run import Run
+from trainers.runs.sweep import Sweep
 
 LOG_BYTES = 100_000
+NO_SCORE = (
+    "It has no score, because it trains on every drawing and none is left to validate on. "
+    "To see how good it is, try it."
+)
 
 
 def page(name: str) -> None:
@@ -37,24 +42,39 @@ def page(name: str) -> None:
     with buttons, st.container(horizontal=True, horizontal_alignment="right"):
         guarded(_buttons)(run, summary)
     guarded(controls.resuming)(run, summary)
-    live(_overview, run, summary)
+    live(_overview, run, summary, _held_out(run) != 0)
     with suppress(SketchrayError):  # The rest of the page doesn't need the dataset.
         _about_the_data(run)
 
-    parts = {
-        "Curves": _curves,
+    parts = guarded(_tabs)(run) or {"Logs": logs}
+    tabs = st.tabs(list(parts), key="tab", on_change="rerun")
+    for tab, part in zip(tabs, parts.values(), strict=True):
+        if tab.open:
+            with tab:
+                live(part, run, when=summary.is_live and part in (run_curves.show, _speed, logs))
+
+
+def _tabs(run: Run) -> dict[str, Callable[[Run], None]]:
+    """Return the tabs that apply to this run."""
+    is_fit = run.record.is_fit
+    tabs: dict[str, Callable[[Run], None]] = {
+        "Curves": run_curves.show,
         "Speed": _speed,
         "Mistakes": run_mistakes.show,
-        "Model": run_model.show,
+        "Model": run_program.show if is_fit else run_model.show,
         "Logs": logs,
         "Config": _config,
     }
-    for tab, part in zip(
-        st.tabs(list(parts), key="tab", on_change="rerun"), parts.values(), strict=True
-    ):
-        if tab.open:
-            with tab:
-                live(part, run, when=summary.is_live and part in (_curves, _speed, logs))
+    if is_fit or _held_out(run) == 0:
+        del tabs["Mistakes"]
+    return tabs
+
+
+def _held_out(run: Run) -> int | None:
+    """Return how many drawings it validates on. None for a `fit`, or if its dataset is gone."""
+    with suppress(SketchrayError):
+        return read_manifest(run.find_dataset() or run.dataset)["splits"]["validation"]
+    return None
 
 
 def _buttons(run: Run, summary: Summary) -> None:
@@ -63,6 +83,8 @@ def _buttons(run: Run, summary: Summary) -> None:
         guarded(controls.stop_or_resume)(run, summary, can_go_on=not is_fit)
         if not is_fit and run.model.card_file.exists():
             link("Try it", "draw", "draw", summary.status == "finished", model=run.name)
+        if run.record.sweep and Sweep.find(run.storage, run.record.sweep):
+            link("Its sweep", "sweeps", "tune", sweep=run.record.sweep)
         if not is_fit:
             link("Clone", "launch", "content_copy", summary.has_diverged, like=run.name)
     finally:
@@ -75,76 +97,64 @@ def _about_the_data(run: Run) -> None:
     if any(left_out.values()):
         parts = " and ".join(counted(count, what) for what, count in left_out.items() if count)
         notice(f"It trains without {parts}, which the Data page lists.", "warning")
-    if (held_out := manifest["splits"]["validation"]) < FEW_FOR_VALIDATION:
+    held_out = manifest["splits"]["validation"]
+    if not held_out:
+        notice(NO_SCORE)
+    elif held_out < FEW_FOR_VALIDATION:
         notice(how_little_a_score_means(held_out), "warning")
 
 
-def _overview(run: Run, shown: Summary) -> None:
+def _overview(run: Run, shown: Summary, is_validated: bool) -> None:
     summary = controls.rerun_on_change(run, shown)
+    is_fit = run.record.is_fit
     if summary.failure:
-        notice(failure_on_a_page(summary.failure) or "It failed. See its logs.", "error")
+        notice(failure_on_a_page(summary.failure, is_fit) or "It failed. See its logs.", "error")
     elif summary.message:
         bars([(summary.message, "", None)])
     elif summary.is_live:
         left = "" if summary.seconds_left is None else f" · {duration(summary.seconds_left)} left"
         bars([(f"Step {summary.step:,}", f"{summary.progress:.0%}{left}", summary.progress)])
-    metrics = {key: f"{value:.3f}" for key, value in (summary.metrics or {}).items()}
-    scores = {"Validation top-1": metrics.get("top1"), "Validation MAP@3": metrics.get("map3")}
-    if metrics and "top1" not in metrics:  # of `fit`
-        names = sorted(metrics, key=lambda name: not name.startswith("val_"))[:2]
-        scores = {re.sub(r"[\W_]+", " ", name).capitalize(): metrics[name] for name in names}
-    figures(
-        {
-            **scores,
-            "Recent training loss": None if summary.loss is None else f"{summary.loss:.3f}",
-            "Steps": f"{summary.step:,}",
-            "Drawings/s": f"{summary.samples_per_s:,.0f}" if summary.samples_per_s else None,
-            "Cost so far" if summary.is_live else "Cost": dollars(summary.cost),
-        }
-    )
+
+    if is_fit:
+        values = _figures_of_a_fit(run, summary)
+    else:
+        values = _figures_of_a_classifier(summary, is_validated)
+    if summary.cost is not None:
+        values["Cost so far" if summary.is_live else "Cost"] = dollars(summary.cost)
+    figures(values)
     if summary.per_worker:
-        notice(bottleneck_on_a_page(bottleneck_of(summary.per_worker)))
+        notice(bottleneck_on_a_page(bottleneck_of(summary.per_worker), is_fit))
 
 
-def _curves(run: Run) -> None:
-    steps = history.table(run, "steps")
-    checks = history.table(run, "validations")
-    if steps.empty:
-        quiet("The curves appear a few seconds after the first step.")
-        return
-    if run.record.is_fit:
-        _curves_by_epoch(steps[["step", "loss"]] if checks.empty else checks)
-        return
-    both = pd.concat([steps.assign(line="Training"), checks.assign(line="Validation")])
-    both = both if "top1" in both else both.assign(top1=None)  # A compiled loss has none a step.
-    accuracy = [both.assign(line=both["line"] + " top-1")]
-    if not checks.empty:
-        accuracy.append(checks.assign(top1=checks["map3"], line="Validation MAP@3"))
-    left, right = st.columns(2)
-    with left:
-        charts.lines(both, "Loss", "step", "loss", "line")
-    with right:
-        charts.lines(pd.concat(accuracy), "Accuracy", "step", "top1", "line")
-    quiet(f"Up to step {steps['step'].max():,}. Training loss includes any label smoothing.")
+def _figures_of_a_classifier(summary: Summary, is_validated: bool) -> dict[str, str | None]:
+    scores = summary.metrics or {}
+    values = {
+        "Validation top-1": _score(scores.get("top1")),
+        "Validation MAP@3": _score(scores.get("map3")),
+    }
+    return (values if is_validated else {}) | {
+        "Recent training loss": _score(summary.loss),
+        "Steps": f"{summary.step:,}",
+        "Drawings/s": _rate(summary),
+    }
 
 
-def _curves_by_epoch(checks: pd.DataFrame) -> None:
-    """Draw the curves of a `fit`, whose metrics are its own."""
-    clocks = ("step", "stage", "drawings", "seconds", "worker_seconds", "minutes", "dollars")
-    names = [name for name in checks if name not in clocks and not name.startswith("val_")]
-    for number, name in enumerate(names):
-        if not number % 2:
-            places = st.columns(2)
-        lines = {"Training": name, "Validation": f"val_{name}"}
-        rows = [
-            checks.assign(value=checks[key], line=line)
-            for line, key in lines.items()
-            if key in checks
-        ]
-        with places[number % 2]:
-            charts.lines(
-                pd.concat(rows), re.sub(r"[\W_]+", " ", name).capitalize(), "step", "value", "line"
-            )
+def _figures_of_a_fit(run: Run, summary: Summary) -> dict[str, str | None]:
+    scores = metrics.headline(run, summary)
+    values = {metric.title: _score(value) for metric, value in scores.items()}
+    epochs = [row["stage"] for row in run.history("validations")]
+    return (values or {"Recent training loss": _score(summary.loss)}) | {
+        "Epochs": f"{max(epochs, default=0):,}",
+        "Samples/s": _rate(summary),
+    }
+
+
+def _score(value: float | None) -> str | None:
+    return None if value is None else metrics.as_text(value)
+
+
+def _rate(summary: Summary) -> str | None:
+    return f"{summary.samples_per_s:,.0f}" if summary.samples_per_s else None
 
 
 def _speed(run: Run) -> None:
@@ -156,11 +166,9 @@ def _speed(run: Run) -> None:
     split = {f"Worker {worker.rank}": worker.seconds for worker in summary.per_worker}
     charts.shares(pd.DataFrame(split).T, "Where each worker's time goes")
     if not speeds.empty:
-        charts.lines(
-            speeds, "Drawings a second", "minutes", "speed", "worker", zero=True, height=240
-        )
+        title = "Samples a second" if run.record.is_fit else "Drawings a second"
+        charts.lines(speeds, title, "minutes", "speed", "worker", zero=True, height=240)
     if gpus.empty:
-        quiet("This run has recorded no GPU.")
         return
     left, right = st.columns(2)
     with left:
@@ -185,9 +193,10 @@ def logs(run: Run) -> None:
 
 
 def _config(run: Run) -> None:
-    quiet(f"Dataset: {run.dataset}")
+    if not run.record.is_fit:
+        quiet(f"Dataset: {run.dataset}")
     if origin := run.record.origin:
-        if origin.command:
+        if origin.command and not run.record.is_fit:
             st.code(origin.command, "bash", wrap_lines=True)
         quiet(", ".join(f"{name} {version}" for name, version in origin.versions.items()))
     config = run.config().model_dump(mode="json", exclude_none=True)

@@ -11,9 +11,6 @@ DRAWINGS = 6
 
 
 def show(run: Run) -> None:
-    if run.record.is_fit:
-        quiet("A run of `sketchray.fit` has no classes of drawings to mistake.")
-        return
     if not (report := run.validation_report()):
         quiet("Mistakes appear when the run finishes or is stopped.")
         return

@@ -1,4 +1,4 @@
-"""What to do with a run's model: download it, export it, or predict a submission."""
+"""What to do with a classifier's model: download it, export it, or predict a submission."""
 
 import io
 import zipfile
@@ -33,9 +33,7 @@ def show(run: Run) -> None:
     with left.container(border=True):
         st.subheader("Download", anchor=False)
         quiet(f"The Keras model of step {card.step:,}, with what it needs to be used.")
-        _download("Download the model", run.name, [run.model.folder, run.code])
-    if run.record.is_fit:
-        return
+        download("Download the model", run.name, [run.model.folder, run.code])
     with left.container(border=True):
         _export(run, card)
     with right.container(border=True):
@@ -53,7 +51,7 @@ def _export(run: Run, card: ModelCard) -> None:
     slot = f"export/{out}"
     if card_beside(out).exists():
         notice("Its outputs match those of the Keras model.", "good")
-        _download(f"Download as {FORMATS[format]}", f"{run.name}-{format}", [out.parent])
+        download(f"Download as {FORMATS[format]}", f"{run.name}-{format}", [out.parent])
         return
     if st.button("Export", icon=":material/output:", disabled=jobs.is_working(slot)):
         jobs.start(slot, ExportRequest.of(name=run.name, format=format, out=out))
@@ -102,7 +100,9 @@ def _predict(run: Run) -> None:
         )  # fmt: skip
 
 
-def _download(label: str, name: str, folders: Sequence[Location]) -> None:
+def download(label: str, name: str, folders: Sequence[Location]) -> None:
+    """Show a button that gives the folders as one zip file."""
+
     def zipped() -> bytes:
         buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w") as archive:

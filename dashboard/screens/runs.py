@@ -1,19 +1,20 @@
 """Runs: the table of all of them, or one in full."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
 import streamlit as st
 
+from app.web.metrics import Metric
+from app.web.workspace import Listed
 from dashboard.frame import empty, go, heading, live, quiet, workspace
 from dashboard.screens import run
 from trainers.runs.records import Summary
 
 COLUMNS: dict[str, Any] = {
     "Progress": st.column_config.ProgressColumn(min_value=0, max_value=1, format="percent"),
-    "Top-1": st.column_config.NumberColumn(format="%.3f"),
-    "MAP@3": st.column_config.NumberColumn(format="%.3f"),
-    "Drawings/s": st.column_config.NumberColumn(format="%,d"),
+    "Samples/s": st.column_config.NumberColumn(format="%,d"),
     "Cost": st.column_config.NumberColumn(format="dollar"),
     "Started": st.column_config.DatetimeColumn(format="distance"),
 }
@@ -29,36 +30,58 @@ def page() -> None:
 
 
 def _listing() -> None:
-    summaries = workspace().summaries()
-    if not summaries:
-        empty("There are no runs yet. The first takes about two minutes.")
+    listing = workspace().listing()
+    if not listing:
+        empty("There are no runs yet. Launch one here, or call sketchray.fit in Python.")
         return
     left, right = st.columns(2)
     text = left.text_input("Filter by name", live=True, icon=":material/search:").lower()
-    statuses = right.multiselect("Status", list(MARKS), placeholder="Any")
-    shown = [s for s in summaries if text in s.name.lower() and s.status in (statuses or MARKS)]
+    statuses = right.multiselect("Status", list(MARKS), placeholder="Any") or list(MARKS)
+    shown = [
+        each
+        for each in listing
+        if text in each.summary.name.lower() and each.summary.status in statuses
+    ]
     if shown:
-        table(pd.DataFrame(map(row, shown)))
-    quiet(f"{len(shown)} of {len(summaries)} runs. Click a name to open it, or a heading to sort.")
+        _table_of(shown)
+    quiet(
+        f"{len(shown)} of {len(listing)} runs. Click a name to open it, or a heading to sort. "
+        "An arrow points to where a score is better."
+    )
 
 
-def row(summary: Summary) -> dict[str, object]:
-    metrics = summary.metrics or {}
+def _table_of(listing: list[Listed]) -> None:
+    """Show a column for each score that any of the runs has, and none that would be empty."""
+    metrics = list(dict.fromkeys(metric for each in listing for metric in each.scores))
+    rows = pd.DataFrame(_row(each, metrics) for each in listing).dropna(axis=1, how="all")
+    table(rows if rows["Kind"].nunique() > 1 else rows.drop(columns="Kind"), metrics)
+
+
+def _row(listed: Listed, metrics: list[Metric]) -> dict[str, object]:
+    summary = listed.summary
     return {
-        "Run": summary.name,
-        "Status": f"{MARKS[summary.status]} {summary.status}",
-        "Progress": round(summary.progress, 2),
-        "Top-1": metrics.get("top1"),
-        "MAP@3": metrics.get("map3"),
+        **standing(summary),
+        "Kind": "fit" if listed.is_fit else "strokes",
+        **{metric.title: listed.scores.get(metric) for metric in metrics},
         "Workers": summary.workers,
-        "Drawings/s": summary.samples_per_s and round(summary.samples_per_s),
+        "Samples/s": summary.samples_per_s and round(summary.samples_per_s),
         "Cost": summary.cost,
         "Started": pd.Timestamp(summary.created, unit="s", tz="UTC") if summary.created else None,
     }
 
 
-def table(rows: pd.DataFrame) -> None:
+def standing(summary: Summary) -> dict[str, object]:
+    """Return the first columns of any table of runs."""
+    return {
+        "Run": summary.name,
+        "Status": f"{MARKS[summary.status]} {summary.status}",
+        "Progress": round(summary.progress, 2),
+    }
+
+
+def table(rows: pd.DataFrame, metrics: Iterable[Metric]) -> None:
     """Show a table in which a click on a name opens its run."""
+    scores = {each.title: _score_column(rows[each.title]) for each in metrics if each.title in rows}
     width = 40 + 8 * int(rows["Run"].str.len().max())  # Long names differ at their ends.
     name = st.column_config.ButtonColumn(
         width=width, type="tertiary", alignment="left", pinned=width < 260, key="opened"
@@ -66,10 +89,16 @@ def table(rows: pd.DataFrame) -> None:
     st.dataframe(
         rows,
         hide_index=True,
-        column_config=COLUMNS | {"Run": name},
+        column_config=COLUMNS | scores | {"Run": name},
         height="content" if len(rows) < 18 else 640,
         placeholder="",
         key="run-table",
     )
     if click := st.session_state.get("opened"):
         go("runs", run=click["label"])
+
+
+def _score_column(scores: pd.Series) -> Any:
+    """Three decimals would hide a tiny loss."""
+    is_tiny = scores.astype(float).abs().between(0, 0.01, inclusive="neither").any()
+    return st.column_config.NumberColumn(format="%.3g" if is_tiny else "%.3f")

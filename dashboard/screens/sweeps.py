@@ -1,11 +1,13 @@
 """Sweeps: the trials as they run, what mattered, and the winner."""
 
-import re
+from contextlib import suppress
 
 import pandas as pd
 import streamlit as st
 
 from app.console.format import dollars, shown
+from app.web import history, metrics
+from app.web.metrics import Metric
 from app.web.wording import failure_on_a_page
 from dashboard import charts, controls
 from dashboard.frame import (
@@ -21,6 +23,7 @@ from dashboard.frame import (
     workspace,
 )
 from dashboard.screens import run, runs
+from trainers.errors import SketchrayError
 from trainers.runs.records import Summary
 from trainers.runs.sweep import Standing, Sweep
 
@@ -30,7 +33,9 @@ def page() -> None:
     summaries = {s.name: s for s in workspace().summaries([sweep.run for sweep in sweeps.values()])}
     heading("Sweeps", "Many short runs that look for the best settings. Weak ones stop early.")
     if not sweeps:
-        empty("There are no sweeps yet.", "Sweep")
+        empty(
+            "There are no sweeps yet. Launch one here, or call sketchray.sweep in Python.", "Sweep"
+        )
         return
     left, right = st.columns(2, vertical_alignment="bottom")
     with left:
@@ -64,42 +69,58 @@ def _trials(sweep: Sweep, before: Summary) -> None:
     if summary.metrics != before.metrics:
         st.rerun()  # Another trial may be the best.
     if summary.failure:
-        notice(failure_on_a_page(summary.failure), "error")
+        notice(failure_on_a_page(summary.failure, sweep.run.record.is_fit), "error")
     elif summary.message:
         notice(summary.message)
     if summary.is_live:
         bars([("Sweeping", f"{summary.progress:.0%}", summary.progress)])
     ranking = sweep.ranking()
-    goal = sweep.goal()
-    best = goal.score(summary.metrics)
-    name = re.sub(r"[^\w@]+|_", " ", goal.label)  # A figure's label is read as Markdown.
-    figures(
-        {
-            "Status": summary.status.capitalize(),
-            "Trials over": f"{sum(s.is_over for s in ranking)} of {sweep.search().trials}",
-            "Stopped early": str(sum(s.stopped_early for s in ranking)),
-            f"Best {name}": None if best is None else f"{best:.3f}",
-            "Cost": dollars(summary.cost),
-        }
-    )
-    scored = {
-        s.run.name: _params(s) | {goal.label: s.score} for s in ranking if s.score is not None
+    goal = metrics.of_a_goal(sweep.goal())
+    best = sweep.goal().score(summary.metrics)
+    values = {
+        "Status": summary.status.capitalize(),
+        "Trials over": f"{sum(s.is_over for s in ranking)} of {sweep.search().trials}",
+        "Stopped early": str(sum(s.stopped_early for s in ranking)),
+        f"Best {goal.title}": None if best is None else metrics.as_text(best),
     }
-    if scored:
-        charts.parallel_coordinates(
-            pd.DataFrame.from_dict(scored, orient="index"), "Settings and scores"
-        )
+    figures(values if summary.cost is None else values | {"Cost": dollars(summary.cost)})
     if ranking:
-        st.subheader("Ranking", anchor=False)
-        kept = ("Run", "Status", "Progress")
-        rows = (
-            {key: runs.row(s.summary)[key] for key in kept}
-            | _status(s, summary)
-            | {goal.label: s.score}
-            | _params(s)
-            for s in ranking
-        )
-        runs.table(pd.DataFrame(rows))
+        _ranking(ranking, goal, summary)
+    if scored := [standing for standing in ranking if standing.score is not None]:
+        rows = {s.run.name: _params(s) | {goal.title: s.score} for s in scored}
+        table = pd.DataFrame.from_dict(rows, orient="index")
+        charts.parallel_coordinates(table, "Settings and scores", goal.direction == "min")
+        _curves(scored[: len(charts.COLOURS)], goal)
+
+
+def _ranking(ranking: list[Standing], goal: Metric, sweep: Summary) -> None:
+    """Show each trial's score and settings, and then its other scores."""
+    st.subheader("Ranking", anchor=False)
+    columns = {goal}
+    rows = []
+    for standing in ranking:
+        row = runs.standing(standing.summary) | _status(standing, sweep)
+        row |= {goal.title: standing.score} | _params(standing)
+        with suppress(SketchrayError):  # A damaged trial keeps its row.
+            for metric, score in metrics.headline(standing.run, standing.summary).items():
+                row.setdefault(metric.title, score)
+                columns.add(metric)
+        rows.append(row)
+    runs.table(pd.DataFrame(rows), columns)
+
+
+def _curves(best: list[Standing], goal: Metric) -> None:
+    """Draw how the best trials came by their scores."""
+    lines = []
+    for standing in best:
+        with suppress(SketchrayError):
+            rows = history.validations(standing.run)
+            if goal.key in rows:
+                lines.append(rows.assign(value=rows[goal.key], run=standing.run.name))
+    if lines:
+        rows = pd.concat(lines)
+        axis = "epoch" if "epoch" in rows else "step"
+        charts.lines(rows, f"{goal.title} of the best trials", axis, "value", "run")
 
 
 def _status(standing: Standing, sweep: Summary) -> dict[str, object]:

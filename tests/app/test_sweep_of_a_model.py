@@ -56,4 +56,4 @@ def test_the_best_model_is_the_one_that_keras_would_train(storage):
     assert sketchray.sweep(build, X, Y, resume=True, **search, **arguments).best.name == "s-001"
     assert call("runs", "s").json["best"] == "s-001" and "val_mae" in repr(sweep)
     page = visit("sweeps")
-    assert "val_mae" in page.dataframe[0].value and "Open the best (001)" in links(page)
+    assert "val_mae ↓" in page.dataframe[0].value and "Open the best (001)" in links(page)

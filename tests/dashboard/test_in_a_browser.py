@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 
 from app.data import doodles
 from app.jobs import local_head
-from app.web import history
+from app.web.settings import differences
 from benchmarks.browser import chromium, draw, is_listening
 from tests.helpers import ROOT, Command, as_csv, as_ndjson, free_port, serving, wait_until, write
 from trainers.runs.run import Run
@@ -170,7 +170,7 @@ def test_an_upload_with_other_columns_a_clone_while_it_runs_and_a_longer_budget(
         expect(page.locator("pre code")).to_contain_text("--seed 5")
         click(page, "Launch run")
         expect(page.get_by_role("heading", name="two")).to_be_visible()
-        assert list(history.differences([first, second]).index) == ["seed"]
+        assert list(differences([first, second]).index) == ["seed"]
         assert first.record.dataset_id == second.record.dataset_id
         click(page, "Stop")
 

@@ -120,7 +120,7 @@ def test_gpu_use_is_charted(storage):
 def test_compare_lists_only_the_keys_that_differ(storage):
     make_up(storage, "a", 20, Config(seed=1))
     make_up(storage, "b", 20, Config(optimizer={"name": "sgd"}))
-    differences = visit("compare").dataframe[0].value.to_dict("index")
+    differences = visit("compare").dataframe[-1].value.to_dict("index")
     assert differences == {
         "optimizer.name": {"a": "adamw", "b": "sgd"},
         "seed": {"a": "1", "b": "0"},
