@@ -8,7 +8,7 @@ INSTALL := $(UV) pip install --quiet --python .venv --compile-bytecode --constra
 # The gpu extra brings CUDA's libraries, which are of use only with an NVIDIA driver.
 EXTRAS := cloud,dashboard,export$(shell nvidia-smi -L >/dev/null 2>&1 && echo ,gpu)
 
-.PHONY: install dev colab demo lint test test-slow test-all constraints
+.PHONY: install dev colab demo docs lint test test-slow test-all constraints
 
 install: .venv/installed
 dev: .venv/dev-installed
@@ -41,10 +41,14 @@ colab: .venv/colab/installed
 demo: install
 	$(BIN)/sketchray demo
 
+docs: install
+	$(BIN)/python docs/make_api.py
+
 lint: dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy docs
 	$(BIN)/lint-imports
 
 # Two processes, each with whole files, since a file's tests may share a cluster.

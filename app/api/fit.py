@@ -40,12 +40,26 @@ def fit(
     resume: bool = False,
     **options: Unpack[RunOptions],
 ) -> keras.callbacks.History:
-    """Train a compiled model as `model.fit` would. Returns its History, which also has `run`.
+    """Train a compiled model as `model.fit` would, on a worker for each free GPU.
 
-    The model, its optimizers and the callbacks end as Keras would leave them, also after an
-    interrupt. After Keras's arguments it takes flags of `sketchray train` as keywords, such as
-    `workers`, `name`, `price` and `address`. With `resume`, it goes on with the run of that `name`
-    if there is one.
+        history = sketchray.fit(model, x, y, batch_size=512, epochs=3, workers=2)
+
+    The arguments from `x` to `validation_freq` are those of Keras's `fit`. The model, its
+    optimizers and the callbacks end as Keras would leave them, also after an interrupt.
+
+    Args:
+        model: A compiled Keras 3 model. It may have its own `train_step`.
+        x: Arrays, a DataFrame, a `PyDataset`, a `tf.data.Dataset` or a generator.
+        batch_size: The rows of one step, which the workers divide among them.
+        resume: If a run with this `name` exists, go on from its last checkpoint. If that run has
+            finished, take its weights and its History, and train nothing.
+
+    Returns:
+        Keras's `History`. Its attribute `run` is the stored `Run`.
+
+    Raises:
+        InputError: Before training, for an argument that the workers can't honour.
+        RunFailed: If training can't go on. An error in your own code keeps its own type.
     """
     arguments = FitArguments(
         x=x,

@@ -54,22 +54,32 @@ class _Controlled(_Shown):
 
     @property
     def name(self) -> str:
+        """The name under which it is stored."""
         return self._run.name
 
     @property
     def status(self) -> Status:
+        """`queued`, `running`, `finished`, `stopped`, `failed`, or `lost` if its driver died."""
         return self._run.summary().status
 
     @property
     def metrics(self) -> dict[str, float] | None:
+        """The scores at the latest validation or epoch, by name. None before the first."""
         return self._run.summary().metrics
 
     @property
     def cost(self) -> float | None:
+        """The dollars that it has cost so far. None if it was given no `price`."""
         return self._run.summary().cost
 
     def wait(self) -> Self:
-        """Raises RunFailed if it fails. An interrupt stops a run that this process started."""
+        """Wait until it has ended, and return it.
+
+        If this process started it, an interrupt stops it, and it saves first.
+
+        Raises:
+            RunFailed: If it has failed.
+        """
         if call := self._call:
             try:
                 call.follow(self._show_printed)
@@ -84,7 +94,7 @@ class _Controlled(_Shown):
         return self
 
     def stop(self) -> Self:
-        """Have it save and stop, and wait until it has."""
+        """Have it save and stop, wait until it has, and return it."""
         manage.stop(self._run)
         if self._call:
             self.wait()
@@ -92,7 +102,11 @@ class _Controlled(_Shown):
 
     @spelled_out
     def resume(self, wait: bool = True, **options: Unpack[ResumeOptions]) -> Self:
-        """Do what `sketchray resume` does."""
+        """Go on from the last checkpoint, as `sketchray resume` does, and return it.
+
+        A new budget counts from the first step, so `resume(minutes=10)` means ten in all. With
+        `wait=False`, this returns once it has begun.
+        """
         return self.launch(ResumeRequest.of(name=self.name, **self._where(options)), wait)
 
     def launch(self, request: Request, wait: bool) -> Self:
@@ -123,9 +137,18 @@ class _Controlled(_Shown):
 
 
 class Run(_Controlled):
+    """A stored run, as `train`, `open` and a History's `run` give it.
+
+    Each property reads the storage anew, so it is current while the run trains. Printing a run
+    shows its report. `predict`, `evaluate` and `export` are only for a run on strokes.
+    """
+
     @property
     def history(self) -> pd.DataFrame:
-        """A row for each step. Validated steps also have the columns that start with `val_`."""
+        """A DataFrame with a row for each step: `step`, `loss`, `learning_rate` and more.
+
+        A step that ended with a validation also has values in the columns that start with `val_`.
+        """
         steps, checks = (pd.DataFrame(self._run.history(kind)) for kind in ("steps", "validations"))
         if steps.empty or checks.empty:
             return steps
@@ -138,7 +161,7 @@ class Run(_Controlled):
 
     @property
     def model(self) -> Any:
-        """The `keras.Model`, loaded anew."""
+        """The trained `keras.Model`, loaded anew. A run has one once it has finished or stopped."""
         from trainers.inference.predictor import keras_model
         from trainers.training.fit.program import trained_model
 
@@ -146,7 +169,10 @@ class Run(_Controlled):
 
     @property
     def out_of_fold(self) -> pd.DataFrame:
-        """Under `fold`: the key, the label and each class's probability, for the held-out part."""
+        """For a run with a `fold`, a DataFrame with a row for each held-out drawing.
+
+        It has the drawing's key, its label, and each class's probability.
+        """
         with self._run.out_of_fold.open() as file:
             return _table(file)
 
@@ -154,10 +180,17 @@ class Run(_Controlled):
     def predict(
         self, data: Paths, probabilities: bool = False, **options: Unpack[PredictOptions]
     ) -> pd.DataFrame:
-        """Return `key_id` and three guesses in `word`. `probabilities` adds each class's column.
+        """Guess the class of every drawing in some files, as `sketchray predict` does.
 
-        A row that can't be read gets a made-up guess, with a warning. `attrs["bad_rows"]` lists
-        those, each with its `row` in the table, and its `key`, `file`, `line` and `reason`.
+        A row that can't be read gets a made-up guess, with a warning. The result's
+        `attrs["bad_rows"]` lists those, each with its `row`, `key`, `file`, `line` and `reason`.
+
+        Args:
+            data: Stroke files, which need no labels.
+            probabilities: Whether to add a column with each class's probability.
+
+        Returns:
+            A DataFrame with a row for each input row: `key_id`, and three guesses in `word`.
         """
         with scratch.folder("predict") as folder:
             files = {"out": folder / "guesses.csv"}
@@ -177,14 +210,26 @@ class Run(_Controlled):
 
     @spelled_out
     def evaluate(self, data: Paths, **options: Unpack[EvaluateOptions]) -> dict[str, Any]:
-        """Return `drawings`, `metrics`, `per_class`, `confusions` and `trained_on`."""
+        """Score the model on labelled stroke files or a dataset, as `sketchray evaluate` does.
+
+        Returns:
+            A dictionary with the number of `drawings`, the `metrics`, those `per_class`, the
+            commonest `confusions`, and how many of the drawings the model was `trained_on`.
+        """
         request = EvaluateRequest.of(names=self.name, data=data, **self._where(options))
         return Call(request, self._verbose).result(results.Evaluation).as_json()
 
     def export(
         self, out: str | os.PathLike[str], format: str | None = None, best: bool = False
     ) -> str:
-        """Write the model, and return where it is. The format may follow from the ending."""
+        """Write the model for use elsewhere, as `sketchray export` does, and return its path.
+
+        Args:
+            out: A path that doesn't exist yet.
+            format: `keras`, `saved-model`, `litert`, `onnx` or `web`. By default it follows from
+                the ending `.keras`, `.tflite` or `.onnx`, and is otherwise `saved-model`.
+            best: Whether to take the checkpoint with the best MAP@3, in place of the last.
+        """
         endings = {".keras": "keras", ".onnx": "onnx", ".tflite": "litert"}
         format = format or endings.get(Path(out).suffix, "saved-model")
         request = ExportRequest.of(
@@ -197,20 +242,27 @@ class Run(_Controlled):
 
 
 class Sweep(_Controlled):
+    """A stored sweep, as `sweep` and `open` give it.
+
+    Like a `Run`, it has `name`, `status`, `metrics`, `cost`, `wait`, `stop` and `resume`. Its
+    metrics are those of its best trial, and its cost is that of all.
+    """
+
     @property
     def space(self) -> dict[str, dict[str, list[Any]]]:
-        """How each value is chosen."""
+        """How each value is chosen, as in `{"width": {"grid": [64, 128]}}`."""
         return sweep.Sweep(self._run).search().space
 
     @property
     def trials(self) -> pd.DataFrame:
-        """The best first."""
+        """A DataFrame with each trial's name, status, params and metrics. The best is first."""
         return pd.json_normalize(
             [trial.as_json() for trial in results.SweepResult.of(sweep.Sweep(self._run)).trials]
         )
 
     @property
     def best(self) -> Run | None:
+        """The `Run` of the best trial, or None while no trial has a score."""
         best = sweep.Sweep(self._run).best()
         return Run(best.run, self._address, self._verbose) if best else None
 
@@ -219,6 +271,17 @@ class Sweep(_Controlled):
 
 
 class Profile(_Shown):
+    """What `profile` measured. Printing it shows the whole table.
+
+    Attributes:
+        name: The name under which it is stored.
+        answer: A sentence that says how much faster and dearer the most workers are.
+        verdict: What limits the most workers: `input`, `synchronisation` or `compute`.
+        advice: What to change, in words.
+        setups: A DataFrame, with a row for each number of workers and batch size. Among its
+            columns are `samples_per_s`, `epoch_seconds`, `epoch_dollars` and `estimated`.
+    """
+
     def __init__(self, stored: profile.Profile) -> None:
         self._profile = stored
         self.name = stored.name

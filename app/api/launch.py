@@ -30,10 +30,24 @@ Storage = Path | None
 def train(
     data: Paths, *, wait: bool = True, verbose: bool = True, **options: Unpack[TrainOptions]
 ) -> Run:
-    """Do what `sketchray train` does. Keywords are its flags, and `set` has config keys.
+    """Train a classifier of strokes, as `sketchray train` does.
 
-    `model` may also be a Keras model or a function that builds one, `encoding` a function that
-    draws, and `callbacks` a list of Keras's. An interrupt stops the run, which saves first.
+        run = sketchray.train("quickdraw", minutes=5, set={"augment.flip": 0.5})
+
+    An interrupt stops the run, which saves first.
+
+    Args:
+        data: Stroke files or a dataset, as one path, glob or URI, or a list of them. Or
+            `"@doodles"` or `"@quickdraw"`.
+        wait: With False, return once the run has begun. `Run.wait` then waits for it.
+        verbose: Whether to show progress.
+
+    Returns:
+        The `Run`.
+
+    Raises:
+        InputError: For a bad setting, bad data, or a name that is taken.
+        RunFailed: If training can't go on.
     """
     keywords = with_name_and_storage(options, "run")
     stored = stored_run.Run.named(keywords["storage"], keywords["name"])
@@ -46,7 +60,20 @@ def train(
 
 
 def open(name: str, storage: Storage = None, address: str | None = None) -> Run | Sweep | Profile:
-    """Return a run, a sweep or a profile, wherever it was made."""
+    """Open a stored run, sweep or profile, whichever command or notebook made it.
+
+    Args:
+        name: Its name, as `sketchray runs` lists it.
+        storage: The folder or bucket that holds it. By default, `SKETCHRAY_STORAGE` or else
+            `~/.sketchray`.
+        address: The cluster on which `resume`, `predict` and the like are to work.
+
+    Returns:
+        A `Run`, a `Sweep` or a `Profile`.
+
+    Raises:
+        InputError: If the storage has nothing of that name.
+    """
     place = Location.of(storage or default_storage())
     if found := stored_sweep.Sweep.find(place, name):
         return Sweep(found.run, address)
@@ -56,7 +83,12 @@ def open(name: str, storage: Storage = None, address: str | None = None) -> Run 
 
 
 def runs(storage: Storage = None) -> pd.DataFrame:
-    """Return a row for each run, oldest first, with a column for each metric."""
+    """List the runs in a storage, which is the default one unless you name another.
+
+    Returns:
+        A DataFrame with a row for each run, oldest first. Its columns are `name`, `status`,
+        `step`, `workers`, `samples_per_s`, `cost`, `created`, and one for each metric.
+    """
     keys = ["name", "status", "step", "workers", "samples_per_s", "cost", "created"]
     summaries = (
         run.summary() for run in stored_run.Run.all(Location.of(storage or default_storage()))

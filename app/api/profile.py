@@ -27,9 +27,24 @@ def profile(
     verbose: bool = True,
     **options: Unpack[ProfileOptions],
 ) -> Profile:
-    """Measure whether another worker would help.
+    """Measure whether another worker would help, by timing real steps.
 
-    It takes what `train` takes, or else a compiled model and what `fit` takes.
+        print(sketchray.profile(model, x, y, worker_counts=[1, 2], price=0.35).answer)
+
+    It takes a model with the arguments of `fit`, or stroke files with those of `train`. Your
+    model's weights don't change.
+
+    Args:
+        data: A compiled Keras model, or stroke files.
+        arrays: With a model, `x` and `y` as for `fit`.
+        worker_counts: The numbers of workers to time. By default, doubling from 1 to all.
+        batch_sizes: The batch sizes to time. By default the batch size, and 2 and 4 times it.
+            Data that comes in batches keeps its own.
+        seconds: How long to time each combination.
+        verbose: Whether to show progress.
+
+    Returns:
+        The `Profile`.
     """
     keywords = with_name_and_storage(options, "profile")
     keywords |= {"worker_counts": worker_counts, "batch_sizes": batch_sizes, "seconds": seconds}

@@ -27,14 +27,30 @@ def sweep(
     verbose: bool = True,
     **options: Unpack[ProfileOptions],
 ) -> Sweep:
-    """Search for the best settings. `sweep.best.model` is then the winner.
+    """Search for the best settings, by training many short runs, called trials.
 
-    `sweep(build, x, y, space=..., ...)` tunes any Keras model. `build(**params)` returns a compiled
-    model, `space` has the values of its parameters, and the other arguments are those of `fit`.
-    Trials are ranked by `metric`, which is `val_loss` by default. With `resume`, it goes on with
-    the sweep of that `name` if there is one.
+        sweep = sketchray.sweep(build, x, y, space={"width": [64, 128]}, validation_split=0.1)
+        sweep = sketchray.sweep("quickdraw", minutes=2, trials=16)
 
-    `sweep(DATA, ...)` does what `sketchray sweep` does, and takes what `train` takes.
+    The first form tunes any Keras model, and takes the arguments of `fit`. The second does what
+    `sketchray sweep` does, and takes those of `train`. The budget and the hardware are each
+    trial's, and `max_cost` is the whole sweep's.
+
+    Args:
+        data: A function `build(**params)` that returns a compiled model. Or stroke files.
+        arrays: With `build`, `x` and `y` as for `fit`.
+        space: For each parameter or config key, a list of values, or a range such as
+            `{"log-uniform": [1e-4, 1e-2]}`. Or a YAML file of the same. `build` needs one.
+        metric: With `build`, the logged value that ranks the trials. By default, `val_loss`.
+        mode: Whether the metric's `"min"` or its `"max"` is best. By default it is inferred.
+        trials: How many to run. By default 12, or each combination of a grid.
+        concurrency: The most trials at a time. By default, as many as there is room for.
+        resume: With `build`, go on with the sweep of this `name` if there is one.
+        wait: With False, return once the sweep has begun.
+        verbose: Whether to show progress.
+
+    Returns:
+        The `Sweep`. Its `best.model` is the winner, trained.
     """
     keywords = with_name_and_storage(options, "sweep")
     stored = stored_sweep.Sweep.named(keywords["storage"], keywords["name"]).run

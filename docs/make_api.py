@@ -1,0 +1,152 @@
+"""Write docs/api.md from the docstrings of the public API. `make docs` runs this.
+
+A docstring is Markdown, in Google's style: under a heading such as `Args:`, each entry is
+`name: text`. Indented lines anywhere else are an example.
+"""
+
+import inspect
+import re
+import textwrap
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, is_typeddict
+
+import sketchray
+from app.api import keywords
+from app.api.handles import Profile, Run, Sweep
+
+PAGE = Path(__file__).with_name("api.md")
+WIDTH = 100
+INTRODUCTION = """\
+<!-- Made from the docstrings by docs/make_api.py. Edit those, and run `make docs`. -->
+
+# API reference
+
+This page lists what `import sketchray` gives. [From Python or a notebook](python.md) explains how
+to use it, and `help(sketchray.fit)` shows the same text in Python.
+
+```python
+import sketchray
+
+history = sketchray.fit(model, x, y, epochs=3)  # any compiled Keras model
+run = sketchray.train("quickdraw", minutes=5)  # a classifier of strokes
+sketchray.Predictor(run.name).guess(strokes)
+```"""
+
+FUNCTIONS = ("fit", "train", "sweep", "profile", "open", "runs")
+CONTROLS = ("name", "status", "metrics", "cost", "wait", "stop", "resume")
+MEMBERS: dict[type, tuple[str, ...]] = {
+    Run: (*CONTROLS, "history", "model", "out_of_fold", "predict", "evaluate", "export"),
+    Sweep: ("trials", "best", "space"),
+    Profile: (),
+    sketchray.Predictor: ("guess", "probabilities"),
+    sketchray.Batches: ("at_epoch", "as_keras"),
+    sketchray.SketchrayError: (),
+    sketchray.InputError: (),
+    sketchray.RunFailed: (),
+}
+CONSTRUCTED = (sketchray.Predictor, sketchray.Batches)  # Users get the others from functions.
+ENTRY = re.compile(r"^([\w*, ]+): ", re.MULTILINE)
+
+
+def page() -> str:
+    """Return the whole reference, as Markdown."""
+    names = [*FUNCTIONS, *(owner.__name__ for owner in MEMBERS)]
+    links = [f"[`{name}`](#{heading_of(name).lower().replace('.', '')})" for name in names]
+    parts = [INTRODUCTION, wrapped(", ".join(links))]
+    for name in FUNCTIONS:
+        parts += [
+            f"## {heading_of(name)}",
+            *function(f"sketchray.{name}", getattr(sketchray, name)),
+        ]
+    for owner, members in MEMBERS.items():
+        parts.append(f"## {owner.__name__}")
+        is_called = owner in CONSTRUCTED
+        parts += function(f"sketchray.{owner.__name__}", owner) if is_called else described(owner)
+        for name in members:
+            parts += member(owner, name)
+    parts += shared_keywords()
+    return "\n\n".join(parts) + "\n"
+
+
+def heading_of(name: str) -> str:
+    """A function has its module in front, so that `sweep` and `Sweep` get different anchors."""
+    return f"sketchray.{name}" if name in FUNCTIONS else name
+
+
+def member(owner: type, name: str) -> list[str]:
+    found = getattr(owner, name)
+    heading = f"### {owner.__name__}.{name}"
+    if isinstance(found, property):
+        return [heading, *described(found)]
+    return [heading, *function(f"{owner.__name__.lower()}.{name}", found)]
+
+
+def function(name: str, found: Callable[..., Any]) -> list[str]:
+    """Return its signature without types, its docstring, and the shared keywords that it takes."""
+    written = inspect.signature(inspect.unwrap(found))
+    parameters = [each for each in written.parameters.values() if each.name != "self"]
+    plain = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
+    call = re.sub(r"<class '([\w.]+)'>", r"\1", f"{name}{plain}").replace("'", '"')
+    # This isn't marked as Python, or the formatter would give each parameter a line.
+    parts = [f"```\n{wrapped(call, indent='    ')}\n```", *described(found)]
+    spelled_out = inspect.signature(found).parameters
+    if shared := [key for key in spelled_out if key not in written.parameters]:
+        listed = as_code(", ".join(shared))
+        parts.append(wrapped(f"`options` are these [keywords](#shared-keywords): {listed}."))
+    return parts
+
+
+def described(found: Any) -> Iterator[str]:
+    """Yield the paragraphs of its docstring. Raises ValueError if it has none."""
+    if not found.__doc__:
+        raise ValueError(f"{found} has no docstring.")
+    for paragraph in inspect.cleandoc(found.__doc__).split("\n\n"):
+        first, _, rest = paragraph.partition("\n")
+        if first in ("Args:", "Attributes:", "Raises:"):
+            yield f"**{first}**"
+            items = entries(rest).items()
+            yield "\n".join(wrapped(f"- {as_code(name)}: {text}", "  ") for name, text in items)
+        elif first == "Returns:":
+            yield wrapped(f"**{first}** {' '.join(rest.split())}")
+        elif first.startswith("    "):
+            yield f"```python\n{textwrap.dedent(paragraph)}\n```"
+        else:
+            yield paragraph
+
+
+def shared_keywords() -> list[str]:
+    """Return a table of the keywords. Raises ValueError if one of them is not explained."""
+    groups = [each for each in vars(keywords).values() if is_typeddict(each)]
+    meanings: dict[str, str] = {}
+    for group in groups:
+        meanings |= entries(inspect.cleandoc(group.__doc__ or "").partition("Args:\n")[2])
+    explained = {key for names in meanings for key in names.split(", ")}
+    if unexplained := {key for group in groups for key in group.__annotations__} - explained:
+        raise ValueError(f"app/api/keywords.py doesn't explain {sorted(unexplained)}.")
+    rows = [f"| {as_code(names)} | {text} |" for names, text in meanings.items()]
+    return [
+        "## Shared keywords",
+        "Several functions take these. Each means what the command line's flag of that name does.",
+        "\n".join(["| Keyword | Meaning |", "|---|---|", *rows]),
+    ]
+
+
+def entries(section: str) -> dict[str, str]:
+    """Return the text of each `name: text` in a section of a docstring, on one line."""
+    _, *found = ENTRY.split(textwrap.dedent(section).replace("\n    ", " "))
+    return {name: text.strip() for name, text in zip(found[::2], found[1::2], strict=True)}
+
+
+def as_code(names: str) -> str:
+    return ", ".join(f"`{name}`" for name in names.split(", "))
+
+
+def wrapped(text: str, indent: str = "") -> str:
+    return textwrap.fill(
+        text, WIDTH, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
