@@ -12,18 +12,8 @@ import pytest
 from nbclient import NotebookClient
 
 import sketchray
-from tests.helpers import ROOT, as_csv, call, kaggle_rows, wait_until, write
-from trainers.runs.run import Attempt, Run
-
-X = np.random.default_rng(0).normal(size=(60_001, 5)).astype("float32")  # a file of its own
-Y = X @ np.arange(5.0)[:, None]
-
-
-def line():
-    keras.utils.set_random_seed(0)
-    model = keras.Sequential([keras.Input((5,)), keras.layers.Dense(1)])
-    model.compile(keras.optimizers.SGD(0.002), "mse", metrics=["mae"])
-    return model
+from tests.helpers import ROOT, as_csv, kaggle_rows, wait_until, write
+from trainers.runs.run import Run
 
 
 def on_a_thread(condition, action):
@@ -38,37 +28,6 @@ def test_mistakes_are_exceptions(storage):
     with pytest.raises(sketchray.InputError, match="no run"):
         sketchray.open("absent")
     assert sketchray.runs().empty
-
-
-@pytest.mark.slow
-def test_fit_survives_a_killed_worker_and_is_a_run_like_any_other(storage, capfd):
-    ours, theirs, run = line(), line(), Run.named(storage, "line")
-    more = {"batch_size": 333, "epochs": 6, "shuffle": False, "validation_split": 0.1}
-    expected = theirs.fit(X, Y, verbose=0, **more).history
-    on_a_thread(run.checkpoints.latest, lambda: Attempt(run, 1).reports(2)[1].process.kill())
-    pause = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: threading.Event().wait(1))
-    flags = {"workers": 2, "name": "line", "price": 1, "checkpoint_every": 100}
-    history = sketchray.fit(ours, X, Y, callbacks=[pause], **more, **flags)
-
-    assert history.history.keys() == expected.keys() and history.epoch == list(range(6))
-    for name, values in expected.items():
-        np.testing.assert_allclose(history.history[name], values, rtol=2e-3)
-    np.testing.assert_allclose(ours.get_weights()[0], theirs.get_weights()[0], atol=1e-4)
-    np.testing.assert_array_equal(history.run.model(X[:3]), ours(X[:3]))
-    assert "Epoch 6/6" in capfd.readouterr().out
-    shown = call("runs", "line").json
-    assert (shown["restarts"], shown["workers"]) == (1, 2) and shown["cost"] > 0
-    assert "finished" in repr(history.run) and not (storage / "datasets").files()
-
-    class Slow(keras.utils.PyDataset):
-        def __len__(self):
-            return 1000
-
-        def __getitem__(self, index):
-            threading.Event().wait(0.05)
-            return X[:32], Y[:32]
-
-    assert sketchray.profile(ours, Slow(), workers=1, seconds=1).verdict == "input"
 
 
 @pytest.mark.slow

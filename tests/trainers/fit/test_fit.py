@@ -1,4 +1,4 @@
-"""`fit`'s arguments and data forms, against Keras's own `fit`. test_python_api.py adds Ray."""
+"""`fit`'s arguments and data forms, against Keras's own `fit`. The tutorial's test adds Ray."""
 
 import linecache
 import os
