@@ -75,7 +75,9 @@ def main(mbit: float = 100, milliseconds: float = 5) -> None:
             flags = ("--workers", 2, "--batch-size", BATCH_SIZE, "--set", f"sync={setup['sync']}")
             run = result_of("train", *common, *flags, "--minutes", SECONDS / 60)
             forecast, real = setup["samples_per_s"], run["samples_per_s"]
-            print(f"sync={setup['sync']}: {forecast:,.0f}/s forecast, {real:,.0f}/s real", flush=True)
+            print(
+                f"sync={setup['sync']}: {forecast:,.0f}/s forecast, {real:,.0f}/s real", flush=True
+            )
 
 
 if __name__ == "__main__":

@@ -37,7 +37,9 @@ ENCODE = """async ([strokes, encoding]) => {
 
 def test_the_browser_guesses_as_python_does(solo, new_run, tmp_path, request):
     quick = read_recipe("quick")
-    run = new_run("joint", model_options={}, encoding=quick["encoding"], budget__steps=150, junk=0.1)
+    run = new_run(
+        "joint", model_options={}, encoding=quick["encoding"], budget__steps=150, junk=0.1
+    )
     solo.train(run)
     assert call("export", run.name, "--format", "web", "--out", tmp_path / "web").status == 0
     predictor = Predictor(run)

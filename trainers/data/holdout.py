@@ -55,10 +55,8 @@ def classes_to_hold_out_from(
     if options.fold or not options.train_on_scarce:
         return np.ones(len(training), bool)
     can_spare = training > 0
-    is_asked_for = options.model_dump(exclude_defaults=True).keys() & {
-        "validation_share",
-        "validation_cap",
-    }
+    changed = options.model_dump(exclude_defaults=True)
+    is_asked_for = "validation_share" in changed or "validation_cap" in changed
     gives_a_score = is_asked_for or held_out[can_spare].sum() >= FEWEST_FOR_A_SCORE
     return can_spare & bool(gives_a_score)
 

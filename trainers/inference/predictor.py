@@ -94,7 +94,7 @@ class Predictor:
         """
         if not self.can_reject:
             raise InputError(
-                "This model was stored before Sketchray could say \"none of these\", so it has no "
+                'This model was stored before Sketchray could say "none of these", so it has no '
                 "threshold for that.",
                 remedy="Train it again, or leave out `reject`.",
                 code="no_threshold",

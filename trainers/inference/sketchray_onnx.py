@@ -82,7 +82,9 @@ def encode(
     views = [draw[name]() for name in names]
     if encoding.get("keep_size"):
         levels = _size_levels(_longer_side(raw))
-        views = [np.concatenate([v, np.broadcast_to(levels, (*v.shape[:-1], 3))], -1) for v in views]
+        views = [
+            np.concatenate([v, np.broadcast_to(levels, (*v.shape[:-1], 3))], -1) for v in views
+        ]
     return [view.astype(np.float32) * np.float32(1 / 255) for view in views]
 
 
@@ -275,7 +277,8 @@ def _filling_the_square(strokes: Strokes, side: int) -> Strokes:
 
     low, high = _box(strokes)
     return [
-        stretched(stroke.real, low.real, high.real) + 1j * stretched(stroke.imag, low.imag, high.imag)
+        stretched(stroke.real, low.real, high.real)
+        + 1j * stretched(stroke.imag, low.imag, high.imag)
         for stroke in strokes
     ]
 

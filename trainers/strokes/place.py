@@ -81,7 +81,10 @@ def sizes(drawings: Packed, distortion: Distortion | None = None) -> np.ndarray:
 
 @kernel
 def _size_factors(batch_key: np.uint64, rows: np.ndarray, limit: float) -> np.ndarray:
-    return np.exp(limit * np.array([uniform(mix(batch_key, row), 11) for row in rows]))
+    factors = np.empty(len(rows))
+    for d in range(len(rows)):
+        factors[d] = math.exp(limit * uniform(mix(batch_key, rows[d]), 11))
+    return factors
 
 
 def cut_short(points: Points, shares: np.ndarray) -> Points:

@@ -2,8 +2,12 @@
 
 The change of pace follows the idea of Taranta and others, "A rapid prototyping approach to
 synthetic data generation for improved 2D gesture recognition" (2016).
+
+A point is a complex number here. The code has plain loops, since Numba takes seconds to compile
+each expression on whole arrays.
 """
 
+import cmath
 import math
 
 import numpy as np
@@ -17,6 +21,7 @@ MOST_STEPS = 400  # in one stroke, beyond its own points
 PACE_WAVELENGTH = 0.6  # along the stroke, between two independent changes of the pen's motion
 CLOSED_GAP = 0.15  # A stroke is a loop if its ends are this near, as a part of its length.
 LOOP_SHIFT = 2.0  # A loop's start moves this many times as far as an open stroke's.
+END_LENGTH = 0.15  # over which the direction of an open end is taken
 ROUNDING = 2.0  # of corners, for each unit of `speed`
 TREMOR = 0.08  # of each point, for each unit of `wobble`
 _KEY = 9  # sets these random numbers apart from those of the affine distortion
@@ -39,102 +44,153 @@ def redraw(
     reverse: float,
 ) -> tuple[np.ndarray, ...]:
     """Return the new xs, ys, strokes and drawings. `Augment` says what each limit means."""
-    old = xs + 1j * ys
-    new = np.empty(3 * len(old) + (MOST_STEPS + 4) * (len(strokes) - 1), np.complex128)
+    old = np.empty(len(xs), np.complex128)
+    for i in range(len(xs)):
+        old[i] = complex(xs[i], ys[i])
+    room = 3 * len(xs) + (MOST_STEPS + 4) * (len(strokes) - 1)
+    new = np.empty(room, np.complex128)
+    trimmed = np.empty(3 * len(xs) + 4, np.complex128)
+    order = np.empty(len(strokes), np.int64)
     new_strokes = np.zeros_like(strokes)
     at = 0
     for d in range(len(drawings) - 1):
         key = mix(mix(batch_key, rows[d]), _KEY)
-        first, last = drawings[d], drawings[d + 1]
-        side = max(_longer_side(old[strokes[first] : strokes[last]]), 1.0)
+        first = drawings[d]
+        count = drawings[d + 1] - first
         begun_at = at
-        order = _stroke_order(last - first, mix(key, _ORDER), reorder)
-        for place in range(last - first):
+        _scale_to_1(old[strokes[first] : strokes[first + count]])
+        _choose_order(order[:count], mix(key, _ORDER), reorder)
+        for place in range(count):
             stroke = first + order[place]
             stroke_key = mix(mix(key, _STROKES), order[place])
-            path = old[strokes[stroke] : strokes[stroke + 1]] / side
+            path = old[strokes[stroke] : strokes[stroke + 1]]
             if uniform(stroke_key, 0) < 2 * reverse - 1:
-                path = path[::-1].copy()
-            path = _in_steps(_with_other_ends(path, stroke_key, start))
+                _reverse(path)
+            points = _with_other_ends(path, stroke_key, start, trimmed)
+            points = _in_steps(trimmed[:points], new[at:])
+            path = new[at : at + points]
             _round_corners(path, ROUNDING * speed * abs(uniform(key, 10)))
             _vary_pace(path, stroke_key, speed, wobble)
             _shake(path, mix(stroke_key, 11), TREMOR * wobble * abs(uniform(key, 11)))
-            if last - first > 1:
+            if count > 1:
                 _move(path, stroke_key, warp)
-            new[at : at + len(path)] = path
-            at += len(path)
+            at += points
             new_strokes[first + place + 1] = at
         _warp(new[begun_at:at], mix(key, _WARP), warp)
-        new[begun_at:at] *= side
-    new = new[:at]
-    return new.real.astype(np.float32), new.imag.astype(np.float32), new_strokes, drawings
+
+    new_xs, new_ys = np.empty(at, np.float32), np.empty(at, np.float32)
+    for i in range(at):
+        new_xs[i] = 255 * new[i].real
+        new_ys[i] = 255 * new[i].imag
+    return new_xs, new_ys, new_strokes, drawings
 
 
 @inline
-def _longer_side(points: np.ndarray) -> float:
+def _scale_to_1(points: np.ndarray) -> None:
     left, top, right, bottom = math.inf, math.inf, -math.inf, -math.inf
     for point in points:
         left, right = min(left, point.real), max(right, point.real)
         top, bottom = min(top, point.imag), max(bottom, point.imag)
-    return max(right - left, bottom - top)
+    scale = 1 / max(right - left, bottom - top, 1.0)
+    for i in range(len(points)):
+        points[i] *= scale
 
 
-@kernel
-def _stroke_order(count: int, key: np.uint64, chance: float) -> np.ndarray:
-    """Return the strokes' numbers, shuffled with that chance."""
-    order = np.arange(count)
-    if uniform(key, 0) < 2 * chance - 1:
-        for i in range(count - 1, 0, -1):
-            other = int(mix(key, i) % np.uint64(i + 1))
-            order[i], order[other] = order[other], order[i]
-    return order
+@inline
+def _choose_order(order: np.ndarray, key: np.uint64, chance: float) -> None:
+    """Fill `order` with the strokes' numbers, shuffled with that chance."""
+    is_shuffled = uniform(key, 0) < 2 * chance - 1
+    for i in range(len(order)):
+        other = int(np.int64(mix(key, i + 1) % np.uint64(i + 1))) if is_shuffled else i
+        order[i] = order[other]
+        order[other] = i
 
 
-@kernel
-def _with_other_ends(path: np.ndarray, key: np.uint64, limit: float) -> np.ndarray:
-    """Return the stroke begun and ended a little earlier or later.
+@inline
+def _reverse(path: np.ndarray) -> None:
+    for i in range(len(path) // 2):
+        path[i], path[-1 - i] = path[-1 - i], path[i]
+
+
+@inline
+def _length(path: np.ndarray) -> float:
+    length = 0.0
+    for i in range(1, len(path)):
+        length += abs(path[i] - path[i - 1])
+    return length
+
+
+@inline
+def _with_other_ends(path: np.ndarray, key: np.uint64, limit: float, out: np.ndarray) -> int:
+    """Write the stroke to `out`, begun and ended earlier or later. Returns its number of points.
 
     A loop goes on around itself, and an open stroke goes on straight.
     """
-    along = np.zeros(len(path))
-    along[1:] = np.cumsum(np.abs(path[1:] - path[:-1]))
-    length = along[-1]
-    if not (limit and length):
-        return path
-    reach = limit * min(length, 2.0)
-    begin = reach * uniform(key, 1)
-    end = length + reach * uniform(key, 2)
+    length = _length(path)
     gap = abs(path[-1] - path[0])
-    if gap < CLOSED_GAP * min(length, 2.0):
-        shift = LOOP_SHIFT * limit * length * uniform(key, 3)
-        lap = length + gap
-        path = np.concatenate((path, path, path))
-        along = np.concatenate((along - lap, along, along + lap))
-        begin, end = begin + shift, end + shift
-    else:
-        near = min(length, 0.15)  # The direction of an end is taken over this length.
-        before = path[0] + (path[0] - np.interp(near, along, path)) * reach / near
-        after = path[-1] + (path[-1] - np.interp(length - near, along, path)) * reach / near
-        path = np.concatenate((np.array([before]), path, np.array([after])))
-        along = np.concatenate((np.array([-reach]), along, np.array([length + reach])))
-    ends = np.interp(np.array([begin, end]), along, path)
-    return np.concatenate((ends[:1], path[(along > begin) & (along < end)], ends[1:]))
+    lap = length + gap if gap < CLOSED_GAP * min(length, 2.0) else 0.0
+    shift = LOOP_SHIFT * limit * lap * uniform(key, 3)
+    begin = shift + limit * min(length, 2.0) * uniform(key, 1)
+    end = shift + length + limit * min(length, 2.0) * uniform(key, 2)
+
+    out[0] = _point_at(path, begin, length, lap)
+    count = 1
+    for laps_ahead in range(-1, 2) if lap else range(1):
+        along = laps_ahead * lap
+        for i in range(len(path)):
+            along += abs(path[i] - path[max(i - 1, 0)])
+            if begin < along < end:
+                out[count] = path[i]
+                count += 1
+    out[count] = _point_at(path, end, length, lap)
+    return count + 1
 
 
-@kernel
-def _in_steps(path: np.ndarray) -> np.ndarray:
-    """Return the same line through more points. It gains at most MOST_STEPS."""
-    lengths = np.abs(path[1:] - path[:-1])
-    step = max(STEP, lengths.sum() / MOST_STEPS)
-    counts = (lengths / step).astype(np.int64) + 1
-    points = np.empty(1 + counts.sum(), np.complex128)
-    points[0] = path[0]
-    at = 1
-    for i in range(len(lengths)):
-        for part in range(1, counts[i] + 1):
-            points[at] = path[i] + (path[i + 1] - path[i]) * (part / counts[i])
-            at += 1
-    return points
+@inline
+def _point_at(path: np.ndarray, along: float, length: float, lap: float) -> complex:
+    """Return the point at a distance along a stroke, or beyond it. `lap` is 0 if it is open."""
+    if lap:
+        return _point_within(path, along % lap)
+    end = min(max(along, 0.0), length)
+    inward = math.copysign(min(length, END_LENGTH), end - along)
+    point = _point_within(path, end)
+    if along == end or not inward:
+        return point
+    return point + (_point_within(path, end + inward) - point) * ((along - end) / inward)
+
+
+@inline
+def _point_within(path: np.ndarray, along: float) -> complex:
+    """Past its end, the stroke leads back to its start."""
+    for i in range(len(path)):
+        line = path[(i + 1) % len(path)] - path[i]
+        if along < abs(line):
+            return path[i] + line * (along / abs(line))
+        along -= abs(line)
+    return path[0]
+
+
+@inline
+def _in_steps(path: np.ndarray, out: np.ndarray) -> int:
+    """Write the same line to `out` with at most MOST_STEPS more points. Returns their number."""
+    step = max(STEP, _length(path) / MOST_STEPS)
+    out[0] = path[0]
+    count = 1
+    for i in range(1, len(path)):
+        line = path[i] - path[i - 1]
+        parts = int(abs(line) / step) + 1
+        for part in range(1, parts + 1):
+            out[count] = path[i - 1] + line * (part / parts)
+            count += 1
+    return count
+
+
+@inline
+def _centre(path: np.ndarray) -> complex:
+    total = 0j
+    for point in path:
+        total += point
+    return total * (1 / len(path))
 
 
 @inline
@@ -153,10 +209,10 @@ def _shake(path: np.ndarray, key: np.uint64, amount: float) -> None:
         path[i] += amount * (uniform(key, 2 * i) + 1j * uniform(key, 2 * i + 1))
 
 
-@kernel
+@inline
 def _vary_pace(path: np.ndarray, key: np.uint64, speed: float, wobble: float) -> None:
     """Lengthen and turn each step by amounts that change slowly. The stroke's centre stays."""
-    centre = path.mean()
+    centre = _centre(path)
     along = abs(uniform(key, 4))
     before = path[0]
     for i in range(1, len(path)):
@@ -164,8 +220,10 @@ def _vary_pace(path: np.ndarray, key: np.uint64, speed: float, wobble: float) ->
         before = path[i]
         along += abs(step) / PACE_WAVELENGTH
         change = speed * _noise(mix(key, 5), along) + 1j * wobble * _noise(mix(key, 6), along)
-        path[i] = path[i - 1] + step * np.exp(change)
-    path += centre - path.mean()
+        path[i] = path[i - 1] + step * cmath.exp(change)
+    drift = _centre(path) - centre
+    for i in range(len(path)):
+        path[i] -= drift
 
 
 @inline
@@ -175,12 +233,14 @@ def _noise(key: np.uint64, at: float) -> float:
     return uniform(key, knot) + (uniform(key, knot + 1) - uniform(key, knot)) * (at - knot)
 
 
-@kernel
+@inline
 def _move(path: np.ndarray, key: np.uint64, limit: float) -> None:
     """Shift and resize one stroke among the others."""
-    centre = path.mean()
+    centre = _centre(path)
     shift = limit / 2 * (uniform(key, 7) + 1j * uniform(key, 8))
-    path[:] = centre + shift + (path - centre) * math.exp(2 * limit * uniform(key, 9))
+    scale = math.exp(2 * limit * uniform(key, 9))
+    for i in range(len(path)):
+        path[i] = centre + shift + (path[i] - centre) * scale
 
 
 @inline

@@ -28,7 +28,7 @@ class Calibration(NamedTuple):
 
 
 def calibrate(logits_of: Callable[[Packed], np.ndarray], dataset: Dataset) -> Calibration:
-    """Return both numbers, from the held-out drawings and from scribbles that the model hasn't seen.
+    """Return both numbers, from the held-out drawings and from new scribbles.
 
     With none held out, the temperature stays 1. The threshold is then just above the scribbles,
     since a new writer's drawings score lower than those that were trained on.

@@ -105,7 +105,9 @@ class Validation:
         """Return the logits of any drawings. It needs no other rank."""
         results = []
         for start in range(0, len(drawings.offsets) - 1, self._batch_size):
-            images = encode(drawings.part(start, start + self._batch_size), self._encoding, np.uint8)
+            images = encode(
+                drawings.part(start, start + self._batch_size), self._encoding, np.uint8
+            )
             count = len(tf.nest.flatten(images)[0])
             padded = tf.nest.map_structure(self._repeated_to_a_batch, images)
             on_each = self._replicas.to_tensors([padded] * len(self._replicas.devices))

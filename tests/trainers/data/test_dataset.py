@@ -40,8 +40,9 @@ def test_validation_is_capped_whatever_the_row_order(tmp_path):
     assert strokes_of(one, "validation") == strokes_of(other, "validation")
 
 
-def test_even_two_drawings_make_two_parts(tmp_path):
-    assert prepared(tmp_path, ROWS[:2]).manifest["splits"] == {"train": 1, "validation": 1}
+def test_a_share_that_is_asked_for_splits_even_two_drawings(tmp_path):
+    data = prepared(tmp_path, ROWS[:6:3], validation_share=0.01)
+    assert data.manifest["splits"] == {"train": 1, "validation": 1}
 
 
 def test_each_writer_stays_on_one_side(tmp_path):
@@ -102,7 +103,7 @@ def test_shards_do_not_depend_on_how_the_file_was_split(tmp_path, monkeypatch):
 def test_format_version_1_is_stable(tmp_path):
     """Stored datasets and resumed runs rest on these bytes and this order."""
     rows = [{"key_id": i, "word": "ab"[i % 2], "drawing": [[[i, 9], [0, i]]]} for i in range(50)]
-    data = prepared(tmp_path, rows)
+    data = prepared(tmp_path, rows, train_on_scarce=False)
     assert (tmp_path / "data/00000.shard").read_bytes()[9:19] == bytes(
         [1, 0, 2, 0, 0, 9, 0, 0, 1, 48]
     )

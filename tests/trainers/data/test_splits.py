@@ -74,7 +74,7 @@ def test_the_named_splits_and_every_warning_are_told_again_from_the_cache(tmp_pa
 
 
 @pytest.mark.parametrize("column", ["writer", "User ID", "participant"])
-@pytest.mark.parametrize("options", [{}, {"fold": "1/2"}])
+@pytest.mark.parametrize("options", [{"validation_share": 0.3}, {"fold": "1/2"}])
 def test_a_writer_column_is_split_by_without_being_asked(column, options, tmp_path):
     rows = [row | {column: f"w{i % 7}" if i else ""} for i, row in enumerate(ROWS)]
     data = prepare(write(tmp_path / "a.csv", as_csv(rows)), tmp_path / "out", **options)
@@ -95,7 +95,7 @@ def test_with_one_writer_to_a_class_or_on_request_the_strokes_decide(writers, op
 
 
 def test_drawings_that_were_trained_on_are_found_under_any_key_or_label(tmp_path):
-    trained = prepare(write(tmp_path / "a.csv", as_csv(ROWS)), tmp_path / "a")
+    trained = prepare(write(tmp_path / "a.csv", as_csv(ROWS)), tmp_path / "a", validation_share=0.1)
     seen = contents(trained, "train")[:7] + contents(trained, "validation")
     copies = [{"word": "other", "drawing": strokes} for *_, strokes in [*seen, seen[0]]]
     file = write(tmp_path / "b.csv", as_csv(copies + kaggle_rows(seed=1), ["word", "drawing"]))

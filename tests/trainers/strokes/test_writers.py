@@ -59,7 +59,12 @@ def test_each_limit_varies_a_drawing_by_its_row_alone(name):
 def test_dots_and_the_longest_strokes_stay_in_the_square():
     rng = np.random.default_rng(0)
     dots = [[[7], [7]]] * 500
-    drawings = [dots[:1], [[[3, 3, 3], [9, 9, 9]]], dots, [rng.integers(0, 256, (2, 5000)).tolist()]]
+    drawings = [
+        dots[:1],
+        [[[3, 3, 3], [9, 9, 9]]],
+        dots,
+        [rng.integers(0, 256, (2, 5000)).tolist()],
+    ]
     distortion = Distortion(Augment(**LARGEST, partial=0.5), np.uint64(1), np.arange(40))
     points = place(pack(drawings * 10), distortion)
     assert (np.diff(points.strokes) > 0).all() and points.strokes[-1] == len(points.xs)

@@ -1,5 +1,6 @@
 """From one drawing a class to an app that can say "none of these"."""
 
+import csv
 import json
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import pytest
 
 from app.config.build import read_recipe
 from benchmarks import gestures
-from tests.helpers import call, prepare, refusal_code, write
+from tests.helpers import Command, call, prepare, refusal_code, write
 from trainers.errors import InputError
 from trainers.inference.predictor import Predictor
 from trainers.runs.model_card import ModelCard
@@ -42,7 +43,9 @@ def guesses_in_an_app(folder, drawings):
         for path in (installed, installed.with_suffix(".libs")):
             (folder / path.name).symlink_to(path)
     command = [sys.executable, "-S", "-E", "-c", IN_AN_APP]
-    return json.loads(subprocess.check_output(command, cwd=folder, input=json.dumps(drawings).encode()))
+    return json.loads(
+        subprocess.check_output(command, cwd=folder, input=json.dumps(drawings).encode())
+    )
 
 
 def test_it_knows_other_writers_and_sizes_and_rejects_junk(solo, new_run, tmp_path):
@@ -65,9 +68,14 @@ def test_it_knows_other_writers_and_sizes_and_rejects_junk(solo, new_run, tmp_pa
     assert predictor.rejects(real).mean() < 0.1 and predictor.rejects(junk).mean() > 0.8
     assert len(predictor.guess(junk[0])) == 3
 
-    table = "\n".join(json.dumps({"word": n, "drawing": d}) for n, d in zip(names, real, strict=True))
-    scored = call("evaluate", run.name, "--data", write(tmp_path / "new.ndjson", table))
-    assert scored.json["metrics"]["top1"] == pytest.approx(accuracy)
+    table = "\n".join(
+        json.dumps({"word": n, "drawing": d}) for n, d in zip(names, real, strict=True)
+    )
+    new_writers = write(tmp_path / "new.ndjson", table)
+    with Command("predict", run.name, "--data", new_writers, "--out", tmp_path / "out.csv") as job:
+        job.finish()
+    rows = csv.DictReader((tmp_path / "out.csv").read_text().splitlines())
+    assert [row["word"].split()[0] for row in rows] == [predictor.guess(d)[0][0] for d in real]
 
     app = tmp_path / "app"
     assert call("export", run.name, "--format", "onnx", "--out", app / "model.onnx").status == 0

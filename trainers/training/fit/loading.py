@@ -7,7 +7,6 @@ from typing import Any
 
 import cloudpickle
 import keras
-import numpy as np
 import tensorflow as tf
 
 from trainers.config import FitConfig
