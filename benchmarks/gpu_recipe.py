@@ -1,49 +1,90 @@
-"""The `gpu` recipe without a GPU: its arithmetic for each parameter, and a smaller copy's score.
+"""The `gpu` recipe without a GPU: a forecast of its score, hours and cost, and its encoder's speed.
 
-The copy is as deep, with maps half as large and a quarter of the filters. It and `quick` see the
-same drawings.
+It also scores `kaggle-mobilenet` beside the default, after a minute of each.
 """
 
-import math
+import itertools
+import time
+from pathlib import Path
+from statistics import mean
+from typing import NamedTuple
 
-from app.config.build import build_config, parse_assignments, read_recipe
+import numpy as np
+
+from app.config.build import build_config, read_recipe
 from benchmarks.common import prepare_real, result_of, scratch
-from trainers.models.factory import ModelFactory
+from benchmarks.ladder import Arithmetic, Rung, arithmetic, climb, forecast_top1
+from trainers.config import Config
+from trainers.data import Batches
+from trainers.prefetch import prefetched
 
-SMALLER = [
-    "encoding.size=24",
-    "encoding.points=64",
-    "model_options.filters=16",
-    "model_options.sequence_filters=24",
-]
-RESNET = ["model=resnet50v2", "encoding={name: order, size: 96}"]
+ALL_DRAWINGS = 50_000_000
+# Assumed, since no GPU has run it:
+USE_OF_PEAK = 0.35  # that convolutions of this size get from the tensor cores
+BYTES_OF_AN_ACTIVATION = 30  # 16 bits, read or written 15 times by BatchNorm, SiLU and gradients
+EFFICIENCY_OF_FOUR = 0.9
 
 
-def describe(name: str, recipe: str, assignments: list[str]) -> None:
-    config = build_config(read_recipe(recipe), parse_assignments(assignments))
-    model = ModelFactory(config, 340, code=None).build()
-    products = sum(
-        math.prod(layer.kernel.shape) * math.prod(layer.output.shape[1:-1])
-        for layer in model.layers
-        if hasattr(layer, "kernel")
+class Gpu(NamedTuple):
+    flops: float  # in 16 bits, from its data sheet
+    bytes_per_s: float  # likewise
+    dollars: float  # for an hour on demand, with its share of a machine
+
+
+GPUS = {"T4": Gpu(65e12, 320e9, 0.53), "A100": Gpu(312e12, 1555e9, 4.10)}
+
+
+def drawings_per_s(gpu: Gpu, work: Arithmetic) -> float:
+    """A step takes two operations for a product, in each of three passes."""
+    computing = 6 * work.products / (USE_OF_PEAK * gpu.flops)
+    moving = BYTES_OF_AN_ACTIVATION * work.activations / gpu.bytes_per_s
+    return 1 / (computing + moving)
+
+
+def print_forecast(rungs: list[Rung], config: Config) -> None:
+    """A drawing that comes again counts as nothing for the score, and in full for the cost."""
+    work = arithmetic(config)
+    top1 = np.array(forecast_top1(rungs, work.products, ALL_DRAWINGS))
+    gap = mean(rung.top1 - rung.unfiltered_top1 for rung in rungs)
+    print(f"{work}: top-1 {top1.round(3)}, and unfiltered {(top1 - gap).round(3)}")
+    for (name, gpu), count in itertools.product(GPUS.items(), (1, 4)):
+        rate = drawings_per_s(gpu, work) * count * (EFFICIENCY_OF_FOUR if count > 1 else 1)
+        hours = (config.budget.epochs or 1) * ALL_DRAWINGS / rate / 3600
+        print(f"  {count} {name}: {rate:,.0f}/s, {hours:.2f} h, ${hours * count * gpu.dollars:.2f}")
+
+
+def print_feed(data: Path, config: Config) -> None:
+    batches = Batches(
+        data,
+        config.encoding,
+        batch_size=config.batch_size,
+        augment=config.augment,
+        dtype=np.uint8,
+        junk=config.junk,
     )
-    parameters = model.count_params()
-    print(
-        f"{name}: {parameters / 1e6:.2f}M parameters, {products / parameters:.0f} products for each"
-    )
+    batches[0]  # It loads the kernels.
+    for threads in (1, 2, 4):
+        started = time.perf_counter()
+        count = sum(
+            len(labels) for _, labels in prefetched(batches.__getitem__, range(100), threads)
+        )
+        print(f"{threads} threads encode {count / (time.perf_counter() - started):,.0f}/s")
+
+
+def print_mobilenet(data: Path) -> None:
+    for recipe in ("quick", "kaggle-mobilenet"):
+        flags = ("--recipe", recipe, "--minutes", 1, "--set", "validations=1")
+        run = result_of("train", data, *flags, "--storage", data.parent)
+        print(f"{recipe}: {run['samples_per_s']:,.0f}/s, top-1 {run['metrics']['top1']:.3f}")
 
 
 def main() -> None:
-    describe("gpu", "gpu", [])
-    describe("ResNet50V2 at 96 px", "gpu", RESNET)
-    describe("scaled down", "gpu", SMALLER)
+    config = build_config(read_recipe("gpu"), [])
     with scratch() as folder:
-        flags = ["--steps", 512, "--batch-size", 512, "--workers", 2, "--set", "validations=1"]
-        smaller = [word for assignment in SMALLER for word in ("--set", assignment)]
-        data = prepare_real(folder / "dataset")
-        for recipe, more in {"gpu": smaller, "quick": []}.items():
-            run = result_of("train", data, "--recipe", recipe, *flags, *more, "--storage", folder)
-            print(f"{recipe}: validation top-1 {run['metrics']['top1']:.4f}", flush=True)
+        data = prepare_real(folder / "dataset", validation_cap=4000)
+        print_feed(data, config)
+        print_mobilenet(data)
+        print_forecast(climb(folder), config)
 
 
 if __name__ == "__main__":

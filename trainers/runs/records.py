@@ -204,6 +204,9 @@ class SyncChoice(Record):
     sync: Literal["step"] | int
     bits: int
     reason: str
+    # Under local SGD. The defaults are those of the runs that were stored without these keys.
+    warms_up: bool = False  # whether the first rounds are short
+    rate_exponent: float = 0.0  # The learning rate is multiplied by the workers to this power.
 
 
 class ValidationSubset(Record):

@@ -14,7 +14,7 @@ from trainers.runs.records import Ending, Plan, Result
 from trainers.training.float16 import Float16Compressor
 from trainers.training.replicas import Replicas
 from trainers.training.reporter import Reporter
-from trainers.training.schedule import ControlFlags, Schedule
+from trainers.training.schedule import ControlFlags, LocalRounds, Schedule
 from trainers.training.sync import EveryStep, LocalSGD, Sync
 from trainers.training.sync_choice import choose_sync
 from trainers.training.task import Task, Validated
@@ -25,8 +25,15 @@ DRIFT_NOTE = "The workers' weights had drifted apart, as XLA allows, so all took
 
 class Loop:
     def __init__(
-        self, task: Task, replicas: Replicas, reporter: Reporter, config: RunConfig, plan: Plan
+        self,
+        task: Task,
+        replicas: Replicas,
+        reporter: Reporter,
+        config: RunConfig,
+        plan: Plan,
+        is_benchmark: bool,
     ) -> None:
+        """A benchmark times the rounds of a long run, so it leaves out local SGD's short ones."""
         self.task = task
         self._replicas = replicas
         self._reporter = reporter
@@ -38,10 +45,13 @@ class Loop:
         self.state, residuals = self._restore()
         self._compressor = Float16Compressor(residuals) if choice.bits == 16 else None
         self._sync: Sync = EveryStep(replicas, self._compressor)
+        rounds = None
         if choice.sync != "step":
             weights = [variables.trainable for variables in task.variables]
-            self._sync = LocalSGD(replicas, self._compressor, weights, choice.sync)
-        self._schedule = Schedule(config, task, self.state, plan, self._sync.sync_every)
+            rate_factor = replicas.workers**choice.rate_exponent
+            self._sync = LocalSGD(replicas, self._compressor, weights, rate_factor)
+            rounds = LocalRounds(choice.sync, choice.warms_up and not is_benchmark)
+        self._schedule = Schedule(config, task, self.state, plan, rounds)
 
         reporter.note(choice.reason)
         reporter.begin(self.state.step, self._schedule.budget_fraction(), choice.sync)

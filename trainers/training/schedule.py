@@ -16,6 +16,7 @@ ROUND_SECONDS = 0.5  # under `sync=step`. It bounds the delay of a stop, and of 
 MOST_ROUND_STEPS = 512  # likewise. A round's results wait on the device until it ends.
 FIRST_ROUND_STEPS = 3  # until the pace of the steps is known
 DRIFT_CHECK_SECONDS = 60
+ROUNDS_FOR_EACH_LENGTH = 8  # of local SGD, before that length doubles
 
 
 class Timeline(Protocol):
@@ -47,6 +48,26 @@ class ControlFlags(NamedTuple):
     clock_fraction_per_step: float
 
 
+class LocalRounds(NamedTuple):
+    """The steps at which local SGD averages. An interruption of the run doesn't move them.
+
+    Workers part fastest while the model is new, so the first rounds are short. This is a gradual
+    form of Lin and others' post-local SGD, from "Don't use large mini-batches, use local SGD"
+    (2020).
+    """
+
+    sync_every: int
+    warms_up: bool
+
+    def steps_to_end(self, step: int) -> int:
+        """Return how many steps are left of the round that goes on from `step`."""
+        length = self.sync_every
+        if self.warms_up:
+            power_of_two = 1 << max(step // ROUNDS_FOR_EACH_LENGTH, 2).bit_length() - 1
+            length = min(length, power_of_two)
+        return length - step % length
+
+
 class Schedule:
     def __init__(
         self,
@@ -54,14 +75,14 @@ class Schedule:
         timeline: Timeline,
         state: TrainState,
         plan: Plan | None = None,
-        sync_every: int | None = None,
+        local_rounds: LocalRounds | None = None,
     ) -> None:
-        """It reads `state`, which the loop keeps up to date. `sync_every` is for local SGD."""
+        """It reads `state`, which the loop keeps up to date. `local_rounds` is for local SGD."""
         self._config = config
         self._timeline = timeline
         self._state = state
         self._plan = plan
-        self._sync_every = sync_every
+        self._local_rounds = local_rounds
         self._start = state.model_copy()
         self._saved = state.model_copy()
         self._drift_checked_at = state.seconds
@@ -131,9 +152,8 @@ class Schedule:
         pace = self._seconds_per_step()
         seconds_left = self._seconds_left(seconds)
         limits = [self._timeline.total_steps() - step]
-        if self._sync_every:
-            # Rounds end at multiples of N, so where a run was interrupted makes no difference.
-            limits.append(self._sync_every - step % self._sync_every)
+        if self._local_rounds:
+            limits.append(self._local_rounds.steps_to_end(step))
             if pace and math.isfinite(seconds_left):
                 limits.append(math.ceil(seconds_left / pace) + 1)
             elif self._config.budget.minutes:

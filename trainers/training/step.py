@@ -68,6 +68,7 @@ class Link:
     group: Group
     compressor: Float16Compressor | None = None  # for gradients. Without one they go in float32.
     timer: SyncTimer | None = None
+    rate_factor: float = 1.0  # for an optimizer that normalises its steps. See `LocalSGD`.
     # In a dry run an all-reduce returns its input, so a failure on one rank leaves none waiting.
     # The weights still change, and the caller restores them.
     is_dry_run: bool = False

@@ -136,6 +136,7 @@ class StrokesTask:
     @contextmanager
     def training(self, link: Link, with_callbacks: bool) -> Iterator[None]:
         self._step = self.classifier.step(link)
+        self._rate_factor = 1.0 if self._config.optimizer.name == "sgd" else link.rate_factor
         self._begin_callbacks(self._load_callbacks() if with_callbacks else [])
         is_local_sgd = link.group is self._replicas.own_devices
         with in_processes(self._batches.share, self._processes) as draw:
@@ -148,7 +149,7 @@ class StrokesTask:
         return next(self._prefetched)
 
     def train_step(self, batch: Batch, budget_fraction: float) -> Sequence[tf.Tensor]:
-        learning_rate = self._optimizer_settings.rate_at(budget_fraction)
+        learning_rate = self._rate_factor * self._optimizer_settings.rate_at(budget_fraction)
         self._learning_rates.append(learning_rate)
         self._unread_sums.append(self._queue(self._step, batch, learning_rate))
         return self._unread_sums[-1]

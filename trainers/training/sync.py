@@ -18,8 +18,6 @@ class EveryStep:
     They all apply the same sum. So they also skip together a step whose float16 gradients overflow.
     """
 
-    sync_every: int | None = None  # steps between two averagings of the weights
-
     def __init__(self, replicas: Replicas, compressor: Float16Compressor | None) -> None:
         self.timer = SyncTimer(replicas.host)
         self.link = Link(replicas.all_devices, compressor, self.timer)
@@ -36,11 +34,15 @@ class EveryStep:
 class LocalSGD:
     """Each worker takes a round of steps alone, and then all average their weights.
 
-    A round has at most `sync_every` steps: the end of an epoch or of the budget cuts it short.
+    `LocalRounds` says how long a round is, and the end of the budget cuts it short.
     Within it, only a worker's own GPUs sum their gradients, and each worker has its own
     optimizer state. Only the change since the last round is sent, since it is small and so loses
     little in 16 bits. If a worker dies, the run goes back to a checkpoint, which is always taken at
     the end of a round.
+
+    Adam and Muon take steps of a set length, however noisy the gradient. The noise in the steps of
+    N workers cancels in their mean, which is then up to sqrt(N) times shorter. So their learning
+    rate is raised by `rate_factor`.
 
     See Stich, "Local SGD converges fast and communicates little" (2018).
     """
@@ -50,12 +52,11 @@ class LocalSGD:
         replicas: Replicas,
         compressor: Float16Compressor | None,
         weights: Sequence[Sequence[tf.Variable]],
-        sync_every: int,
+        rate_factor: float,
     ) -> None:
         """`weights` has each local replica's trainable weights, which must agree on all ranks."""
-        self.sync_every: int | None = sync_every
         self.timer = SyncTimer(replicas.host)
-        self.link = Link(replicas.own_devices, timer=self.timer)
+        self.link = Link(replicas.own_devices, timer=self.timer, rate_factor=rate_factor)
         self._replicas = replicas
         self._weights = weights
         self._buckets = Buckets(weights[0])

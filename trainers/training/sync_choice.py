@@ -17,8 +17,12 @@ from trainers.training.task import Steppable, restored_afterwards
 
 # As fractions of a step's arithmetic.
 MOST_SENDING = 0.15  # under `sync=step`, which hides much of it behind the backward pass
-LOCAL_SGD_WAIT = 0.06  # what local SGD aims at
+# Local SGD gives up a little accuracy for each drawing, which takes about a fifth more drawings to
+# win back. The backward pass hides about half of this much sending.
+LOCAL_SGD_PAYS_ABOVE = 0.4
+LOCAL_SGD_WAIT = 0.04  # what it aims at
 MOST_LOCAL_STEPS = 64
+RATE_EXPONENT = 0.5  # See `LocalSGD`.
 # Between CPUs, a link this fast is `step` whatever the step's time. So a busy machine's noise
 # can't change the choice, and with it the weights.
 FAST_BYTES_PER_S = 25e6
@@ -74,7 +78,14 @@ def decide(
         if sync == "step":
             what = "Reducing gradients at every step"
         reason = f"{what}, in {bits} bits (sync={sync}): {why}."
-        return SyncChoice(asked=_asked(config), sync=sync, bits=bits, reason=reason)
+        return SyncChoice(
+            asked=_asked(config),
+            sync=sync,
+            bits=bits,
+            reason=reason,
+            warms_up=True,
+            rate_exponent=RATE_EXPONENT,
+        )
 
     if config.sync != "auto" and (config.sync != "step" or config.sync_bits != "auto"):
         return chosen(config.sync, 16, "the config says so")
@@ -89,8 +100,10 @@ def decide(
         return chosen("step", 32, why)
     if config.sync_bits != 32:
         sending /= 2
-    if config.sync == "step" or sending <= MOST_SENDING * arithmetic:
+    if config.sync == "step" or sending <= LOCAL_SGD_PAYS_ABOVE * arithmetic:
         return chosen("step", 16, why)
+    if not config.budget.minutes:  # The saved time would buy no more steps.
+        return chosen("step", 16, f"{why}. Local steps would be faster, and a little less accurate")
     sync_every = math.ceil(sending / (LOCAL_SGD_WAIT * arithmetic))
     return chosen(min(sync_every, MOST_LOCAL_STEPS), 16, why)
 

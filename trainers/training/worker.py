@@ -46,7 +46,7 @@ class Worker(NamedTuple):
             replicas.try_devices()
         return replicas
 
-    def build_loop(self, replicas: Replicas) -> Loop:
+    def build_loop(self, replicas: Replicas, is_benchmark: bool = False) -> Loop:
         """Build the model, and restore the checkpoint. All ranks must call this."""
         self.reporter.note(newer_than_the_build())
         try:
@@ -57,7 +57,7 @@ class Worker(NamedTuple):
                 "Choose a smaller model, or give each worker more with --gpu-memory."
             ) from error
         self.reporter.note(try_xla(replicas, self.config, task))
-        return Loop(task, replicas, self.reporter, self.config, self.plan)
+        return Loop(task, replicas, self.reporter, self.config, self.plan, is_benchmark)
 
 
 def work(attempt: Attempt, rank: int, node: str) -> None:
@@ -75,7 +75,7 @@ def benchmark(trials: Sequence[Sequence[Attempt]], rank: int, node: str) -> None
         for attempt in attempts:
             with working_on(attempt, rank, node) as worker:
                 replicas = replicas or worker.join_replicas()
-                loop = worker.build_loop(replicas)
+                loop = worker.build_loop(replicas, is_benchmark=True)
                 loop.benchmark()
             if not loop.is_local_sgd:
                 break

@@ -3,18 +3,18 @@ from types import SimpleNamespace
 
 from trainers.config import Config
 from trainers.runs.checkpoints import TrainState
-from trainers.training.schedule import Schedule
+from trainers.training.schedule import LocalRounds, Schedule
 from trainers.training.strokes_task import StrokesTask
 
 
-def steps_with(flag, start=0, sync_every=None, **settings):
+def steps_with(flag, start=0, local_rounds=None, **settings):
     """Go through a classifier's run of ten steps an epoch, and return where the flag is set."""
     config = Config(**settings)
     state = TrainState(step=start)
     timeline = object.__new__(StrokesTask)
     vars(timeline).update(_config=config, _state=state, _batches=range(10))
     state.epoch = timeline.epochs_due(start / timeline.total_steps())
-    schedule = Schedule(config, timeline, state, sync_every=sync_every)
+    schedule = Schedule(config, timeline, state, local_rounds=local_rounds)
     found = []
     while True:
         flags = schedule.decide()
@@ -38,7 +38,18 @@ def test_validations_are_evenly_spread_also_after_a_resume():
 def test_saves_by_steps_and_at_each_validation():
     settings = {"budget": {"steps": 25}, "validations": 2, "checkpoint_every": 10}
     assert steps_with("save", **settings) == [10, 13, 20, 25]
-    assert steps_with("save", sync_every=4, **settings) == [12, 16, 20, 25]
+    assert steps_with("save", local_rounds=LocalRounds(4, warms_up=False), **settings) == [
+        12,
+        16,
+        20,
+        25,
+    ]
+
+
+def test_local_rounds_start_short_and_end_at_the_same_steps_from_any_start():
+    rounds = LocalRounds(12, warms_up=True)
+    ends = sorted({step + rounds.steps_to_end(step) for step in range(200)})
+    assert ends == [*range(2, 32, 2), *range(32, 64, 4), *range(64, 129, 8), *range(132, 205, 12)]
 
 
 def test_drift_is_looked_for_even_if_nothing_is_saved():

@@ -32,15 +32,17 @@ def test_a_killed_run_of_local_steps_ends_on_the_undisturbed_weights(pair, solo,
     changes = LOCAL | {"budget__steps": 42, "validations": 3, "checkpoint_every": 7}
     calm = pair.train(undisturbed := new_run(**changes | {"checkpoint_every": 999}))
     assert calm[0]["weights"] == calm[1]["weights"] and calm[0]["metrics"]["top1"] > 0.4
-    assert [row["step"] for row in undisturbed.history("validations")] == [16, 28, 42]
+    assert [row["step"] for row in undisturbed.history("validations")] == [14, 28, 42]
+    peak = max(row["learning_rate"] for row in undisturbed.history())
+    assert peak == pytest.approx(2**0.5 * undisturbed.config().optimizer.learning_rate, rel=0.02)
     assert undisturbed.sync_choice().reason in calm[0]["notes"]
     (expected,) = solo.call("plain_keras_validation", folder=undisturbed.folder)
     assert calm[0]["metrics"] == pytest.approx(expected, abs=1e-5)
 
     run = new_run(**changes)
     assert pair.train(run, die_after=18)[0]["failed"] == "killed"
-    assert run.checkpoints.latest() == "0001-0000000016"
-    (run.checkpoints.folder / "0001-0000000016/optimizer-1.npz").write(b"cut short")
+    assert run.checkpoints.latest() == "0001-0000000014"
+    (run.checkpoints.folder / "0001-0000000014/optimizer-1.npz").write(b"cut short")
     assert run.checkpoints.latest() == "0001-0000000008"
     assert pair.train(run)[0]["weights_sha256"] == calm[0]["weights_sha256"]
     assert [row["step"] for row in run.history()] == list(range(1, 43))
@@ -85,7 +87,7 @@ def test_auto_is_step_on_a_fast_link_and_a_resume_keeps_a_choice(pair, new_run):
     (other := new_run("dense", sync="auto", sync_bits="auto")).save_sync_choice(
         choice.model_copy(update={"sync": 5})
     )
-    assert pair.train(other, pause_after=3)[0]["step"] == 5
+    assert pair.train(other, pause_after=3)[0]["step"] == 4
 
 
 @pytest.mark.slow
@@ -101,17 +103,21 @@ def test_buckets_leave_during_the_backward_pass_and_only_the_wait_is_sync(pair, 
     ("keys", "send", "compute", "on_gpu", "expected"),
     [
         ({}, 0.02, None, False, ("step", 32)),  # A fast link is enough to know.
-        ({}, 0.02, 0.005, True, (34, 16)),  # For a GPU, the same link is slow.
+        ({}, 0.02, 0.005, True, (50, 16)),  # For a GPU, the same link is slow.
         ({}, 0.12, 1.0, False, ("step", 32)),
         ({}, 0.24, 1.0, False, ("step", 16)),
-        ({}, 0.24, 0.25, False, (8, 16)),
+        ({}, 0.24, 0.25, False, (12, 16)),
+        ({}, 0.18, 0.25, False, ("step", 16)),  # Local steps would gain too little.
+        ({"budget": {"epochs": 2}}, 0.24, 0.25, False, ("step", 16)),
+        ({"budget": {"steps": 500}}, 99, 0.25, True, ("step", 16)),
         ({}, 99, 0.25, False, (64, 16)),
         ({"sync": "step"}, 0.24, 0.25, False, ("step", 16)),
-        ({"sync_bits": 32}, 0.24, 0.25, False, (16, 32)),
+        ({"sync_bits": 32}, 0.24, 0.25, False, (24, 32)),
         ({"sync": "step", "sync_bits": 32}, None, None, False, ("step", 32)),
         ({"sync": 3}, None, None, False, (3, 16)),
     ],
 )
 def test_the_choice(keys, send, compute, on_gpu, expected):
-    choice = decide(Config(**keys), 3_000_000, lambda: send, lambda: compute, on_gpu)
+    config = Config(**{"budget": {"minutes": 5}} | keys)
+    choice = decide(config, 3_000_000, lambda: send, lambda: compute, on_gpu)
     assert (choice.sync, choice.bits) == expected and f"sync={choice.sync}" in choice.reason
