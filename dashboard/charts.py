@@ -20,13 +20,20 @@ def _show(table: pd.DataFrame, title: str, spec: dict[str, Any], height: int = 3
         )
 
 
-def _colour(field: str, order: Sequence[Any]) -> dict[str, Any]:
-    return {
-        "field": field,
-        "type": "nominal",
-        "scale": {"domain": list(order), "range": COLOURS},
-        "legend": {"title": None, "orient": "top", "labelLimit": 320, "padding": 0, "offset": 14},
+def _colour(field: str, shown: Sequence[str], order: Sequence[str] = ()) -> dict[str, Any]:
+    """With `order`, a name has the same colour in each chart, whichever others that shows."""
+    entry_width = 32 + 7 * max(map(len, shown), default=0)
+    legend = {
+        "title": None,
+        "orient": "top",
+        "values": list(shown),
+        "columns": {"expr": f"max(1, floor(width / {entry_width}))"},  # It wraps on a phone.
+        "labelLimit": 0,
+        "padding": 0,
+        "offset": 14,
     }
+    scale = {"domain": list(order or shown), "range": COLOURS}
+    return {"field": field, "type": "nominal", "scale": scale, "legend": legend}
 
 
 def lines(
@@ -42,16 +49,21 @@ def lines(
     """Draw a line for each value of `by`. Lines of few points show them."""
     table = table[[x, y, by]].dropna()
     table = table.assign(few=table.groupby(by)[y].transform("size") <= 20)
+    names = table[by].unique().tolist()
     encoding: dict[str, Any] = {
         "x": {"field": x, "type": "quantitative", "title": _TITLES[x], "axis": {"tickCount": 6}},
-        "y": {"field": y, "type": "quantitative", "title": None, "scale": {"zero": zero}},
-        "color": _colour(by, order or table[by].unique().tolist()),
+        "y": {
+            "field": y,
+            "type": "quantitative",
+            "title": None,
+            "scale": {"zero": zero},
+            "axis": {"format": ",.6~g"},
+        },
+        "color": _colour(by, names, order),
     }
     if x in ("step", "epoch"):
         encoding["x"]["axis"] |= {"tickMinStep": 1, "format": ",d"}
-    if sum(map(len, order)) > 45:  # Long names get a line each, in full.
-        encoding["color"]["legend"] |= {"direction": "vertical", "labelLimit": 0}
-        height += 14 * len(order)
+    height += 14 * (sum(map(len, order or names)) // 35)  # for a legend of several lines
     tooltip = [{"field": by}, *({"field": f, "format": ",.4~r"} for f in (x, y))]
     opacity = {"condition": {"test": "datum.few", "value": 1}, "value": 0}
     layers = [
@@ -90,7 +102,7 @@ def shares(table: pd.DataFrame, title: str) -> None:
         "order": {"field": "order"},
         "tooltip": [{"field": "part"}, {"field": "value", "format": ".1%"}],
     }
-    _show(long, title, {"mark": "bar", "encoding": encoding}, 76 + 32 * len(table))
+    _show(long, title, {"mark": "bar", "encoding": encoding}, 92 + 32 * len(table))
 
 
 def columns(
@@ -101,8 +113,9 @@ def columns(
         "y": {"field": y, "type": "quantitative", "title": None},
         "tooltip": [{"field": x}, {"field": y, "format": ",.4~r"}],
     }
-    if by:
+    if by or len(table) <= 5:
         encoding["x"] |= {"axis": {"labelAngle": 0}}  # type: ignore[operator]
+    if by:
         encoding |= {
             "color": _colour(by, table[by].unique().tolist()),
             "xOffset": {"field": by, "sort": None},
@@ -139,7 +152,7 @@ def parallel_coordinates(table: pd.DataFrame, title: str, low_is_best: bool) -> 
     }
     height = {"y": {"field": "height", "type": "quantitative", "axis": None}}
     ramp = {
-        "range": ["#c4c9d8", "#818cf8", "#f59e0b"],
+        "range": ["#8a90a6", "#818cf8", "#f59e0b"],
         "interpolate": "rgb",
         "reverse": low_is_best,
     }

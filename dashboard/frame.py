@@ -126,6 +126,11 @@ def facts(values: Mapping[str, Any]) -> None:
     st.html(f'<dl class="facts">{"".join(rows)}</dl>')
 
 
+def actions(column: DeltaGenerator) -> DeltaGenerator:
+    """Return the row of a page's main buttons. It is at the right, and on a phone at the left."""
+    return column.container(horizontal=True, horizontal_alignment="right", key="actions")
+
+
 def grid() -> Iterator[DeltaGenerator]:
     """Yield places to draw in, two in a row."""
     while True:

@@ -13,6 +13,7 @@ from trainers.data.audit import BadRow
 from trainers.data.chunks import Chunk, read_in_order
 from trainers.data.columns import NotDrawings, UnknownColumns
 from trainers.data.formats.choice import choose_reader
+from trainers.data.holdout import FEWEST_FOR_A_SCORE
 from trainers.data.manifest import is_dataset, read_manifest
 from trainers.data.options import ReadOptions
 from trainers.data.selection import Selection
@@ -37,6 +38,7 @@ class Look:
     skipped: list[str] = field(default_factory=list)
     is_whole: bool = True  # or else only the start was read
     objection: Failure | None = None  # why it can't be trained on
+    may_have_no_score: bool = False  # It holds out no drawing for validation, or likely none.
 
 
 def column_names(source: str, text_encoding: str | None = None) -> list[str]:
@@ -98,8 +100,17 @@ def _read(look: Look, source: str, options: ReadOptions) -> None:
                 break
     finally:
         look.class_counts = selection.class_counts
+        has_own_split = bool(found.validation_files)
+        look.may_have_no_score = not has_own_split and _holds_out_too_few(look, options)
         in_turn = ((n, each[i]) for i in range(3) for n, each in examples.items() if each[i:])
         look.examples = list(islice(in_turn, EXAMPLES))
+
+
+def _holds_out_too_few(look: Look, options: ReadOptions) -> bool:
+    """An estimate, since only preparing the data tells which drawings are held out."""
+    if options.fold or "validation_share" in options.model_dump(exclude_defaults=True):
+        return not options.validation_share
+    return sum(look.class_counts.values()) * options.validation_share < FEWEST_FOR_A_SCORE
 
 
 def _prepared(location: Location) -> Look:
@@ -108,7 +119,9 @@ def _prepared(location: Location) -> Look:
     entries = index[:: len(index) // EXAMPLES + 1]
     names = [manifest["class_names"][label] for label in entries["label"]]
     drawings = peek.read_drawings(location, manifest["shards"], entries)
-    return Look(manifest["class_counts"], list(zip(names, drawings, strict=True)))
+    examples = list(zip(names, drawings, strict=True))
+    is_unscored = not manifest["splits"]["validation"]
+    return Look(manifest["class_counts"], examples, may_have_no_score=is_unscored)
 
 
 def _generated() -> Look:

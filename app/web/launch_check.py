@@ -57,7 +57,7 @@ def check_resume(run: Run, request: ResumeRequest, workspace: Workspace) -> None
     if run.record.is_fit:
         _check_epochs(run, config.budget.epochs or 0)
     elif summary.status == "finished":
-        seconds = max((row["seconds"] for row in run.history("validations")), default=0)
+        seconds = max((row["seconds"] for row in run.history()), default=0)
         epoch = math.ceil(
             read_manifest(run.find_dataset() or run.dataset)["splits"]["train"] / config.batch_size
         )

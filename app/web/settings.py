@@ -39,12 +39,14 @@ def differences(runs: Sequence[Run]) -> pd.DataFrame:
     """Return a row for each setting on which the runs differ.
 
     A setting that only one kind of run has is compared within that kind, and empty for the other.
+    A `fit` of an older release, which stored no description, counts as a kind of its own.
     """
     settings = {run: settings_of(run) for run in runs}
+    kinds = {run: (each["kind"], "layers" in each) for run, each in settings.items()}
     rows = {}
     for key in dict.fromkeys(key for each in settings.values() for key in each):
-        kinds = {each["kind"] for each in settings.values() if key in each}
-        alike = {run.name: each for run, each in settings.items() if each["kind"] in kinds}
+        having = {kinds[run] for run, each in settings.items() if key in each}
+        alike = {run.name: each for run, each in settings.items() if kinds[run] in having}
         row = {name: shown(each[key]) if key in each else "" for name, each in alike.items()}
         if len(set(row.values())) > 1:
             rows[key] = [row.get(run.name, "") for run in runs]

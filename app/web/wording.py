@@ -59,3 +59,9 @@ def bottleneck_on_a_page(bottleneck: Bottleneck, is_fit: bool = False) -> str:
     remedies = _BY_BOTTLENECK_OF_A_FIT if is_fit else _BY_BOTTLENECK
     remedy = remedies.get(bottleneck.cause, bottleneck.remedy)
     return bottleneck._replace(remedy=remedy).sentence
+
+
+def why_no_score(validation_share: float) -> str:
+    """Return why a run holds out no drawing for validation."""
+    cause = "There are too few drawings to validate on, so" if validation_share else "As asked,"
+    return f"{cause} it trains on all of them and has no score. Try it on the Draw page."

@@ -1,10 +1,17 @@
 // Sends raw strokes, each [xs, ys, times], as the game records them.
-export default function ({ parentElement, setStateValue, data }) {
+// They are in the canvas's own pixels whatever its size on the screen, so sizes compare.
+// For guessing, it sends them after each stroke. For teaching, `data.label` names their class, and
+// it sends them when Add is pressed.
+export default function ({ parentElement, setStateValue, setTriggerValue, data }) {
   const canvas = parentElement.querySelector("canvas");
   const pen = canvas.getContext("2d");
-  const state = (canvas.state ??= { strokes: data ?? [], pointer: null }); // It outlives each rerun.
+  const add = parentElement.querySelector("[name=add]");
+  const isTeaching = "label" in data;
+  // This outlives each rerun.
+  const state = (canvas.state ??= { strokes: data.strokes ?? [], pointer: null });
 
   function paint() {
+    add.disabled = !data.label || !state.strokes.length;
     pen.clearRect(0, 0, canvas.width, canvas.height);
     pen.strokeStyle = getComputedStyle(canvas).color;
     pen.lineWidth = 9;
@@ -29,7 +36,7 @@ export default function ({ parentElement, setStateValue, data }) {
     state.strokes = strokes;
     state.pointer = null;
     paint();
-    setStateValue("strokes", structuredClone(strokes));
+    if (!isTeaching) setStateValue("strokes", structuredClone(strokes));
   }
 
   canvas.onpointerdown = (event) => {
@@ -45,5 +52,11 @@ export default function ({ parentElement, setStateValue, data }) {
   };
   parentElement.querySelector("[name=undo]").onclick = () => send(state.strokes.slice(0, -1));
   parentElement.querySelector("[name=clear]").onclick = () => send([]);
+  add.hidden = !isTeaching;
+  add.textContent = data.label ? `Add to “${data.label}”` : "Add";
+  add.onclick = () => {
+    setTriggerValue("added", { label: data.label, strokes: state.strokes });
+    send([]);
+  };
   paint();
 }

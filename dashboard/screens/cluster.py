@@ -8,7 +8,7 @@ import streamlit as st
 from app.jobs import local_head
 from app.jobs.api import ENDED, JobsApi, Unreachable
 from app.runs import manage
-from dashboard.frame import empty, figures, heading, link, live, quiet, workspace
+from dashboard.frame import actions, empty, figures, heading, link, live, quiet, workspace
 
 SHARE = st.column_config.ProgressColumn(min_value=0, max_value=1, format="percent")
 
@@ -22,7 +22,7 @@ def page() -> None:
     title, buttons = st.columns(2, vertical_alignment="center")
     with title:
         heading("Cluster", f"{'The local head' if api.is_local_head else 'Ray'} at {api.url}")
-    with buttons, st.container(horizontal=True, horizontal_alignment="right"):
+    with actions(buttons):
         st.link_button("Ray's dashboard", api.url, icon=":material/open_in_new:")
         if api.is_local_head:
             _head_buttons(api)

@@ -83,16 +83,16 @@ def _scores(runs: list[Run]) -> None:
         for metric, score in found.items():
             scores.setdefault(metric, {})[run.name] = score
         if not found:
-            quiet(f"{run.name} has no score, since it hasn't been validated.")
+            quiet(f"{run.name} has no score, since it has validated on nothing.")
     rows = {}
     for metric, by_run in scores.items():
-        best = metric.best_of(by_run) if len(by_run) > 1 else []
+        best = metric.best_of(by_run) if len(set(by_run.values())) > 1 else []
         cells = {name: metrics.as_text(score) for name, score in by_run.items()}
         cells |= {name: f"{cells[name]} ★" for name in best}
         rows[metric.title] = [cells.get(run.name, "") for run in runs]
     if rows:
         table = pd.DataFrame.from_dict(rows, orient="index", columns=[run.name for run in runs])
-        st.dataframe(table.rename_axis("Latest score"), height="content")
+        st.dataframe(table.rename_axis("Latest (★ best)"), height="content")
 
 
 def _overlay(curves: dict[Run, history.Curves], axis: str) -> None:

@@ -1,27 +1,49 @@
 """Draw: a model guesses your doodle, stroke by stroke."""
 
-from pathlib import Path
-
 import streamlit as st
 
-from dashboard.frame import bars, chips, empty, guarded, heading, pick, quiet, workspace
+from app.web.taught import DrawingSet
+from dashboard.frame import (
+    actions,
+    bars,
+    chips,
+    empty,
+    guarded,
+    heading,
+    link,
+    pick,
+    quiet,
+    workspace,
+)
+from dashboard.screens import canvas, teach
 from trainers.inference.predictor import Predictor, keep_to_the_cpu
-
-HERE = Path(__file__).parent
 
 
 def page() -> None:
-    heading("Draw", "Draw with a mouse or a finger. The model guesses after each stroke.")
-    trained = (summary for summary in workspace().summaries() if summary.weights_sha256)
-    names = [summary.name for summary in trained if "map3" in (summary.metrics or {})]
-    if not names:
-        empty("There is no model yet. A run writes one when it finishes or is stopped.")
+    if name := st.query_params.get("teach"):
+        teach.page(name)
         return
-    name = pick("Model", names, "model")
-    predictor = _load(name, workspace().run(name).model_card().file_sha256)
+    title, buttons = st.columns([1.5, 1], vertical_alignment="center")
+    with title:
+        heading("Draw", "Draw with a mouse or a finger. The model guesses after each stroke.")
+    buttons = actions(buttons)
+    names = workspace().classifiers()
+    with buttons:
+        link("Teach your own", "draw", "gesture", not names, teach=teach.first_name())
+    if not names:
+        empty("There is no model yet. Teach your own classes, or train on other drawings.")
+        return
+
+    run = workspace().run(pick("Model", names, "model"))
+    if drawings := DrawingSet.of_run(run):
+        with buttons:
+            link("Add drawings", "draw", "add", teach=drawings.name)
+    predictor = _load(run.name, run.model_card().file_sha256)
     st.fragment(guarded(_sketch))(predictor)
     st.subheader(f"It knows {len(predictor.classes):,} classes", anchor=False)
     chips(predictor.classes)
+    if not predictor.can_reject:
+        quiet("An earlier release trained it, so it can't say “None of these”. A clone of it can.")
 
 
 @st.cache_resource(max_entries=4, show_spinner="Loading the model")
@@ -33,15 +55,18 @@ def _load(name: str, sha256: str) -> Predictor:
 
 
 def _sketch(predictor: Predictor) -> None:
-    html, css, js = ((HERE / f"canvas.{kind}").read_text() for kind in ("html", "css", "js"))
-    canvas = st.components.v2.component("canvas", html=html, css=css, js=js)
-    left, right = st.columns([1.3, 1], gap="large")
+    left, right = st.columns([1.3, 1], gap="medium")
     with left:
-        drawn = st.session_state.get("canvas", {}).get("strokes")  # if the canvas is made anew
-        strokes = canvas(key="canvas", data=drawn, on_strokes_change=lambda: None).get("strokes")
+        strokes = canvas.for_guessing()
     with right:
+        reject = predictor.can_reject and st.toggle("It may say “None of these”", True)
         if not strokes:
             quiet("Its guesses will appear here.")
             return
-        bars([(name, f"{p:.0%}", p) for name, p in predictor.guess(strokes, top=5)], "guesses")
+        if guesses := predictor.guess(strokes, top=5, reject=reject):
+            bars([(name, f"{p:.0%}", p) for name, p in guesses], "guesses")
+        else:
+            bars([("None of these", "", 0)], "guesses")
+            ((nearest, _),) = predictor.guess(strokes, top=1)
+            quiet(f"The nearest class is {nearest}.")
         quiet(f"After stroke {len(strokes)}")

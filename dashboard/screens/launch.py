@@ -19,6 +19,11 @@ from trainers.runs.profile import profile_run, saved_profiles
 from trainers.runs.run import Run
 from trainers.runs.sweep import Sweep
 
+NEEDS_SCORES = (
+    "Sweeps and early stopping go by validation scores, and this data may leave no drawing for "
+    "those. To be sure of some, put `data.validation_share=0.2` under “Config keys”."
+)
+
 
 def page() -> None:
     # The job's id is in the address before the click, so no click or reload makes a second one.
@@ -110,11 +115,16 @@ def _review(request: TrainRequest, look: Look) -> bool:
     if checked.doubt:
         notice(checked.doubt, "warning")
         return True
+    needs_scores = request.kind() == "sweep" or config.early_stopping.patience
+    if look.may_have_no_score and needs_scores:
+        notice(NEEDS_SCORES, "warning")
+        return True
     parts = [
         "Ready." if look.is_whole else "Ready, as far as the start of the data shows.",
         not request.recipe and f"The recipe is {checked.launch.recipe}.",
         request.kind() == "train" and f"It gets {checked.hardware}.",
         look.bad_rows and f"It leaves out {counted(len(look.bad_rows), 'bad row')}.",
+        look.may_have_no_score and "It will likely train on every drawing, and have no score.",
         config.max_cost and f"It will cost at most {dollars(config.max_cost)}.",
         user_files(config) and "Your own code is tried first, and may yet be refused.",
     ]

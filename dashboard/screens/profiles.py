@@ -45,7 +45,7 @@ def _at_work(runs: list[Run]) -> None:
 
 def _show(profile: Profile) -> None:
     advice = profile.advice
-    notice(profile.answer or advice, "good")
+    notice(profile.answer or advice)
     for note in profile.notes:
         notice(note, "warning")
     best = {"fastest": profile.fastest, "cheapest": profile.cheapest}

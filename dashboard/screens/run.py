@@ -13,9 +13,20 @@ from app.data.prepare import how_little_a_score_means
 from app.runs.bottleneck import bottleneck_of
 from app.runs.inputs import FEW_FOR_VALIDATION
 from app.web import history, metrics
-from app.web.wording import bottleneck_on_a_page, failure_on_a_page
+from app.web.wording import bottleneck_on_a_page, failure_on_a_page, why_no_score
 from dashboard import charts, controls
-from dashboard.frame import bars, figures, guarded, heading, link, live, notice, quiet, workspace
+from dashboard.frame import (
+    actions,
+    bars,
+    figures,
+    guarded,
+    heading,
+    link,
+    live,
+    notice,
+    quiet,
+    workspace,
+)
 from dashboard.screens import run_curves, run_mistakes, run_model, run_program
 from trainers.data.manifest import read_manifest
 from trainers.errors import SketchrayError
@@ -24,10 +35,6 @@ from trainers.runs.run import Run
 from trainers.runs.sweep import Sweep
 
 LOG_BYTES = 100_000
-NO_SCORE = (
-    "It has no score, because it trains on every drawing and none is left to validate on. "
-    "To see how good it is, try it."
-)
 
 
 def page(name: str) -> None:
@@ -39,7 +46,7 @@ def page(name: str) -> None:
         started = time.strftime("Started %Y-%m-%d %H:%M", time.localtime(summary.created))
         facts = [started, counted(summary.workers, "worker"), counted(summary.restarts, "restart")]
         heading(run.name, " · ".join(facts) if summary.created else "", summary.status)
-    with buttons, st.container(horizontal=True, horizontal_alignment="right"):
+    with actions(buttons):
         guarded(_buttons)(run, summary)
     guarded(controls.resuming)(run, summary)
     live(_overview, run, summary, _held_out(run) != 0)
@@ -99,7 +106,7 @@ def _about_the_data(run: Run) -> None:
         notice(f"It trains without {parts}, which the Data page lists.", "warning")
     held_out = manifest["splits"]["validation"]
     if not held_out:
-        notice(NO_SCORE)
+        notice(why_no_score(manifest["options"]["validation_share"]))
     elif held_out < FEW_FOR_VALIDATION:
         notice(how_little_a_score_means(held_out), "warning")
 

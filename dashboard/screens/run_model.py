@@ -42,11 +42,12 @@ def show(run: Run) -> None:
 
 def _export(run: Run, card: ModelCard) -> None:
     st.subheader("Export", anchor=False)
-    outs = {each: run.exports(card) / f"{each}/model{SUFFIXES[each]}" for each in FORMATS}
+    formats = [each for each in FORMATS if each != "web" or card.encoding.is_portable]
+    outs = {each: run.exports(card) / f"{each}/model{SUFFIXES[each]}" for each in formats}
     if "format" not in st.session_state:  # After a reload, the one that is at work.
         at_work = (each for each, out in outs.items() if jobs.is_working(f"export/{out}"))
         st.session_state["format"] = next(at_work, "onnx")
-    format = st.selectbox("Format", list(FORMATS), format_func=FORMATS.__getitem__, key="format")
+    format = st.selectbox("Format", formats, format_func=FORMATS.__getitem__, key="format")
     out = outs[format]
     slot = f"export/{out}"
     if card_beside(out).exists():

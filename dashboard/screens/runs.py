@@ -1,6 +1,5 @@
 """Runs: the table of all of them, or one in full."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
@@ -54,15 +53,16 @@ def _table_of(listing: list[Listed]) -> None:
     """Show a column for each score that any of the runs has, and none that would be empty."""
     metrics = list(dict.fromkeys(metric for each in listing for metric in each.scores))
     rows = pd.DataFrame(_row(each, metrics) for each in listing).dropna(axis=1, how="all")
-    table(rows if rows["Kind"].nunique() > 1 else rows.drop(columns="Kind"), metrics)
+    table(rows if rows["Kind"].nunique() > 1 else rows.drop(columns="Kind"))
 
 
 def _row(listed: Listed, metrics: list[Metric]) -> dict[str, object]:
     summary = listed.summary
     return {
-        **standing(summary),
-        "Kind": "fit" if listed.is_fit else "strokes",
+        **name_and_status(summary),
         **{metric.title: listed.scores.get(metric) for metric in metrics},
+        "Progress": round(summary.progress, 2),
+        "Kind": "fit" if listed.is_fit else "strokes",
         "Workers": summary.workers,
         "Samples/s": summary.samples_per_s and round(summary.samples_per_s),
         "Cost": summary.cost,
@@ -70,18 +70,14 @@ def _row(listed: Listed, metrics: list[Metric]) -> dict[str, object]:
     }
 
 
-def standing(summary: Summary) -> dict[str, object]:
-    """Return the first columns of any table of runs."""
-    return {
-        "Run": summary.name,
-        "Status": f"{MARKS[summary.status]} {summary.status}",
-        "Progress": round(summary.progress, 2),
-    }
+def name_and_status(summary: Summary) -> dict[str, object]:
+    """Return the first columns of any table of runs. Scores come next, so a phone shows one."""
+    return {"Run": summary.name, "Status": f"{MARKS[summary.status]} {summary.status}"}
 
 
-def table(rows: pd.DataFrame, metrics: Iterable[Metric]) -> None:
+def table(rows: pd.DataFrame) -> None:
     """Show a table in which a click on a name opens its run."""
-    scores = {each.title: _score_column(rows[each.title]) for each in metrics if each.title in rows}
+    numbers = {name: _number_column(rows[name]) for name in rows.select_dtypes(float)}
     width = 40 + 8 * int(rows["Run"].str.len().max())  # Long names differ at their ends.
     name = st.column_config.ButtonColumn(
         width=width, type="tertiary", alignment="left", pinned=width < 260, key="opened"
@@ -89,7 +85,7 @@ def table(rows: pd.DataFrame, metrics: Iterable[Metric]) -> None:
     st.dataframe(
         rows,
         hide_index=True,
-        column_config=COLUMNS | scores | {"Run": name},
+        column_config=numbers | COLUMNS | {"Run": name},
         height="content" if len(rows) < 18 else 640,
         placeholder="",
         key="run-table",
@@ -98,7 +94,7 @@ def table(rows: pd.DataFrame, metrics: Iterable[Metric]) -> None:
         go("runs", run=click["label"])
 
 
-def _score_column(scores: pd.Series) -> Any:
-    """Three decimals would hide a tiny loss."""
-    is_tiny = scores.astype(float).abs().between(0, 0.01, inclusive="neither").any()
-    return st.column_config.NumberColumn(format="%.3g" if is_tiny else "%.3f")
+def _number_column(values: pd.Series) -> Any:
+    """Three decimals would hide a tiny loss or learning rate."""
+    is_tiny = values.abs().between(0, 0.01, inclusive="neither").any()
+    return st.column_config.NumberColumn(format="%.4g" if is_tiny else "%.3f")

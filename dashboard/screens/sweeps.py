@@ -11,6 +11,7 @@ from app.web.metrics import Metric
 from app.web.wording import failure_on_a_page
 from dashboard import charts, controls
 from dashboard.frame import (
+    actions,
     bars,
     empty,
     figures,
@@ -42,7 +43,7 @@ def page() -> None:
         name = pick("Sweep", list(summaries), "sweep")
     sweep = sweeps[name]
     summary = summaries[name]
-    with right, st.container(horizontal=True, horizontal_alignment="right"):
+    with actions(right):
         guarded(_buttons)(sweep, summary)
     guarded(controls.resuming)(sweep.run, summary)
     live(_trials, sweep, summary)
@@ -86,27 +87,26 @@ def _trials(sweep: Sweep, before: Summary) -> None:
     figures(values if summary.cost is None else values | {"Cost": dollars(summary.cost)})
     if ranking:
         _ranking(ranking, goal, summary)
-    if scored := [standing for standing in ranking if standing.score is not None]:
+    scored = [standing for standing in ranking if standing.score is not None]
+    if len(scored) > 1:
         rows = {s.run.name: _params(s) | {goal.title: s.score} for s in scored}
         table = pd.DataFrame.from_dict(rows, orient="index")
         charts.parallel_coordinates(table, "Settings and scores", goal.direction == "min")
-        _curves(scored[: len(charts.COLOURS)], goal)
+    _curves(scored[: len(charts.COLOURS)], goal)
 
 
 def _ranking(ranking: list[Standing], goal: Metric, sweep: Summary) -> None:
     """Show each trial's score and settings, and then its other scores."""
     st.subheader("Ranking", anchor=False)
-    columns = {goal}
     rows = []
     for standing in ranking:
-        row = runs.standing(standing.summary) | _status(standing, sweep)
+        row = runs.name_and_status(standing.summary) | _status(standing, sweep)
         row |= {goal.title: standing.score} | _params(standing)
         with suppress(SketchrayError):  # A damaged trial keeps its row.
             for metric, score in metrics.headline(standing.run, standing.summary).items():
                 row.setdefault(metric.title, score)
-                columns.add(metric)
-        rows.append(row)
-    runs.table(pd.DataFrame(rows), columns)
+        rows.append(row | {"Progress": round(standing.summary.progress, 2)})
+    runs.table(pd.DataFrame(rows))
 
 
 def _curves(best: list[Standing], goal: Metric) -> None:

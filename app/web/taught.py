@@ -1,0 +1,105 @@
+"""The drawings that someone makes on the Draw page, to teach a model their own classes.
+
+A set of them is one stroke file in Quick, Draw!'s raw format, which every command can read.
+"""
+
+import unicodedata
+from dataclasses import dataclass
+from itertools import count
+from threading import Lock
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from trainers.errors import InputError
+from trainers.runs.run import Run
+from trainers.storage import Location
+
+from ..requests.kinds import TrainRequest
+from ..runs import manage
+
+FOLDER = "taught"
+SUFFIX = ".ndjson"
+Strokes = list[list[list[int]]]  # each is [xs, ys, times], in the canvas's own pixels
+_editing = Lock()  # Each of a person's tabs has a thread of its own.
+
+
+class Example(BaseModel):
+    model_config = ConfigDict(extra="allow")  # Keys that someone adds to the file are kept.
+
+    word: str
+    drawing: Strokes
+
+
+def class_name(typed: str) -> str:
+    """Return the name as a dataset will have it, with its spaces and accents normalised."""
+    return unicodedata.normalize("NFC", " ".join(typed.split()))
+
+
+@dataclass(frozen=True)
+class DrawingSet:
+    storage: Location
+    name: str
+
+    @classmethod
+    def named(cls, storage: Location, name: str) -> Self:
+        """Raises InputError unless the set's runs can be named after it."""
+        Run.named(storage, name)
+        return cls(storage, name)
+
+    @classmethod
+    def all(cls, storage: Location) -> list[Self]:
+        names = (file.name for file in (storage / FOLDER).children())
+        return [cls(storage, name.removesuffix(SUFFIX)) for name in names if name.endswith(SUFFIX)]
+
+    @classmethod
+    def of_run(cls, run: Run) -> Self | None:
+        """Return the set that the run was trained on, if it was trained on one."""
+        sets = cls.all(run.storage)
+        return next((each for each in sets if run.record.sources == [each.file.uri]), None)
+
+    @property
+    def file(self) -> Location:
+        return self.storage / FOLDER / f"{self.name}{SUFFIX}"
+
+    def by_class(self) -> dict[str, list[Strokes]]:
+        """Return each class's drawings, in the order in which they were made."""
+        classes: dict[str, list[Strokes]] = {}
+        for example in self._read():
+            classes.setdefault(example.word, []).append(example.drawing)
+        return classes
+
+    def add(self, label: str, strokes: Strokes) -> None:
+        with _editing:
+            self._write([*self._read(), Example(word=label, drawing=strokes)])
+
+    def remove_last(self, label: str) -> None:
+        """Remove a class's latest drawing. The class goes with its only one."""
+        with _editing:
+            examples = self._read()
+            rows = [row for row, example in enumerate(examples) if example.word == label]
+            self._write([each for row, each in enumerate(examples) if row not in rows[-1:]])
+
+    def train_request(self, keep_size: bool) -> TrainRequest:
+        """Return a request for the next of the runs NAME-1, NAME-2 and so on."""
+        names = (f"{self.name}-{number}" for number in count(1))
+        name = next(name for name in names if not manage.find(self.storage, name))
+        settings = {"encoding.keep_size": True} if keep_size else {}
+        return TrainRequest.of(data=self.file, name=name, set=settings)
+
+    def _read(self) -> list[Example]:
+        lines = self.file.read().splitlines() if self.file.exists() else []
+        try:
+            return [Example.model_validate_json(line) for line in lines if line.strip()]
+        except ValidationError as error:
+            raise InputError(
+                f"{self.file} isn't as this page wrote it, so it is left alone.",
+                remedy="Choose another name for the set.",
+                code="damaged",
+            ) from error
+
+    def _write(self, examples: list[Example]) -> None:
+        if examples:
+            self.file.write("".join(f"{each.model_dump_json()}\n" for each in examples).encode())
+        else:
+            self.file.delete()
