@@ -1,34 +1,19 @@
 """Who is served, and what a click removes, against a real server and Chromium."""
 
 import re
-import shutil
 import signal
 
-import pytest
 import requests
 from playwright.sync_api import expect
 
 from benchmarks.browser import chromium
-from tests.dashboard.test_in_a_browser import click, served
+from tests.dashboard.browser import MARKS, click, served, socket_status
+from tests.helpers import ROOT, write
 from tests.trainers.runs.test_run import new_run as blank_run
 from trainers.runs.records import Summary
 from trainers.runs.sweep import Search, Sweep
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium"),
-]
-
-
-def socket_status(url):
-    headers = {
-        "Connection": "Upgrade",
-        "Upgrade": "websocket",
-        "Sec-WebSocket-Version": "13",
-        "Sec-WebSocket-Key": "A" * 22 + "==",
-    }
-    with requests.get(f"{url}/_stcore/stream", headers=headers, stream=True) as response:
-        return response.status_code
+pytestmark = MARKS
 
 
 def test_the_printed_token_lets_in_and_a_double_click_deletes_one_sweep(storage):
@@ -61,12 +46,12 @@ def test_the_printed_token_lets_in_and_a_double_click_deletes_one_sweep(storage)
         assert server.process.wait(30) == 0
 
 
-def test_a_password_guards_every_page_and_every_download(storage):
+def test_a_password_guards_every_page_and_every_download(storage, tmp_path):
+    """It is started in a project that has an `app` of its own."""
+    write(tmp_path / "app.py", "raise ImportError('the user has one too')")
+    env = {"SKETCHRAY_DASHBOARD_PASSWORD": "sésame", "PYTHONPATH": f"{tmp_path}:{ROOT}"}
     blank_run(storage, status="finished").log.append(b"private\n" * 15_000)
-    with (
-        served(env={"SKETCHRAY_DASHBOARD_PASSWORD": "sésame"}) as (url, server),
-        chromium() as page,
-    ):
+    with served(cwd=tmp_path, env=env) as (url, server), chromium() as page:
         listening = [c.laddr for c in server.processes()[0].net_connections() if not c.raddr]
         assert [f"http://{ip}:{port}" for ip, port in listening] == [url]
         page.goto(f"{url}/runs?run=run")
@@ -81,5 +66,8 @@ def test_a_password_guards_every_page_and_every_download(storage):
         assert download.value.path().read_bytes().startswith(b"private")
         assert page.request.get(download.value.url).status == 200
         assert [requests.get(download.value.url).status_code, socket_status(url)] == [403, 403]
+        page.goto(f"{url}/sweeps")
+        click(page, "Launch a sweep")
+        expect(page.get_by_role("heading", name="Check and launch")).to_be_visible()
         server.process.terminate()
         assert server.process.wait(30) == 0

@@ -79,7 +79,7 @@ def test_a_direction_is_what_was_recorded_or_else_what_the_name_implies(storage)
 def test_both_kinds_are_listed_together_each_with_its_own_scores(storage):
     make_up_fit(storage, "regression", 0.5)
     assert list(visit("runs").dataframe[0].value) == [
-        *("Run", "Status", "Progress", "val_loss ↓", "val_mae ↓"),
+        *("Run", "Status", "val_loss ↓", "val_mae ↓", "Progress"),
         *("Workers", "Samples/s", "Started"),
     ]
     make_up(storage, "doodles", 16)

@@ -10,7 +10,7 @@ from joserfc import jwk, jwt
 from playwright.sync_api import expect
 
 from benchmarks.browser import chromium
-from tests.dashboard.test_in_a_browser import click, served
+from tests.dashboard.browser import click, served
 from tests.helpers import ROOT, free_port, serving, write
 
 SECRETS = """
