@@ -63,7 +63,7 @@ def lines(
     }
     if x in ("step", "epoch"):
         encoding["x"]["axis"] |= {"tickMinStep": 1, "format": ",d"}
-    height += 14 * (sum(map(len, order or names)) // 35)  # for a legend of several lines
+    height += 14 * (sum(map(len, order)) // 35)  # for a legend of several lines
     tooltip = [{"field": by}, *({"field": f, "format": ",.4~r"} for f in (x, y))]
     opacity = {"condition": {"test": "datum.few", "value": 1}, "value": 0}
     layers = [

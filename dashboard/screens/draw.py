@@ -36,8 +36,9 @@ def page() -> None:
 
     run = workspace().run(pick("Model", names, "model"))
     if drawings := DrawingSet.of_run(run):
+        size = {"size": "matters"} if run.model_card().encoding.keep_size else {}
         with buttons:
-            link("Add drawings", "draw", "add", teach=drawings.name)
+            link("Add drawings", "draw", "add", False, teach=drawings.name, **size)
     predictor = _load(run.name, run.model_card().file_sha256)
     st.fragment(guarded(_sketch))(predictor)
     st.subheader(f"It knows {len(predictor.classes):,} classes", anchor=False)

@@ -55,24 +55,25 @@ def page(name: str) -> None:
 
     parts = guarded(_tabs)(run) or {"Logs": logs}
     tabs = st.tabs(list(parts), key="tab", on_change="rerun")
-    for tab, part in zip(tabs, parts.values(), strict=True):
+    for tab, (label, part) in zip(tabs, parts.items(), strict=True):
         if tab.open:
             with tab:
-                live(part, run, when=summary.is_live and part in (run_curves.show, _speed, logs))
+                live(part, run, when=summary.is_live and label in ("Curves", "Speed", "Logs"))
 
 
 def _tabs(run: Run) -> dict[str, Callable[[Run], None]]:
     """Return the tabs that apply to this run."""
     is_fit = run.record.is_fit
+    is_unscored = _held_out(run) == 0
     tabs: dict[str, Callable[[Run], None]] = {
-        "Curves": run_curves.show,
+        "Curves": run_curves.show_loss_alone if is_unscored else run_curves.show,
         "Speed": _speed,
         "Mistakes": run_mistakes.show,
         "Model": run_program.show if is_fit else run_model.show,
         "Logs": logs,
         "Config": _config,
     }
-    if is_fit or _held_out(run) == 0:
+    if is_fit or is_unscored:
         del tabs["Mistakes"]
     return tabs
 

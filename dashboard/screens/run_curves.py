@@ -18,6 +18,15 @@ def show(run: Run) -> None:
         _by_step(run)
 
 
+def show_loss_alone(run: Run) -> None:
+    """For a run with no validation, whose accuracy in training would pass for a score."""
+    steps = history.table(run, "steps")
+    if steps.empty:
+        quiet(NONE_YET)
+    else:
+        charts.lines(steps.assign(line="Training"), "Loss", "step", "loss", "line")
+
+
 def _by_step(run: Run) -> None:
     steps = history.table(run, "steps")
     checks = history.table(run, "validations")
@@ -34,7 +43,10 @@ def _by_step(run: Run) -> None:
         charts.lines(both, "Loss", "step", "loss", "line")
     with right:
         charts.lines(pd.concat(accuracy), "Accuracy", "step", "top1", "line")
-    quiet(f"Up to step {steps['step'].max():,}. Training loss includes any label smoothing.")
+    last = steps["step"].max()
+    quiet(
+        f"Up to step {last:,}. Training loss includes any label smoothing and generated scribbles."
+    )
 
 
 def _by_epoch(run: Run) -> None:

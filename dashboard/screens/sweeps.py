@@ -120,7 +120,8 @@ def _curves(best: list[Standing], goal: Metric) -> None:
     if lines:
         rows = pd.concat(lines)
         axis = "epoch" if "epoch" in rows else "step"
-        charts.lines(rows, f"{goal.title} of the best trials", axis, "value", "run")
+        order = [standing.run.name for standing in best]
+        charts.lines(rows, f"{goal.title} of the best trials", axis, "value", "run", order=order)
 
 
 def _status(standing: Standing, sweep: Summary) -> dict[str, object]:

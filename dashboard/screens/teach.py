@@ -68,9 +68,7 @@ def _train(drawings: DrawingSet, classes: dict[str, list[Strokes]]) -> None:
             )
         else:
             quiet(f"{total} of {len(classes):,} classes, saved in `{drawings.file}`")
-        keep_size = st.checkbox(
-            "Size matters, as between o and O", key="keep_size", persist_state="session"
-        )
+        keep_size = st.checkbox("Size matters, as between o and O", "size" in st.query_params)
         icon = ":material/rocket_launch:"
         if st.button("Train", type="primary", icon=icon, disabled=len(classes) < 2):
             jobs.start(_slot(drawings), drawings.train_request(keep_size))

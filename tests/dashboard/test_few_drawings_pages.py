@@ -38,6 +38,9 @@ def test_a_set_is_a_stroke_file_that_keeps_what_was_drawn(drawings, storage, tmp
 
     app = visit("draw", teach="mine")
     assert "Train" in enabled(app) and "<img src" not in html(app) and not app.markdown
+    assert (
+        not app.checkbox[0].value and visit("draw", teach="mine", size="matters").checkbox[0].value
+    )
     app.button("remove-null-2").click().run()
     assert drawings.by_class() == {"null": [line(90)], HOSTILE: [line(30)]}
     assert "Train" not in enabled(app.button("remove-null-1").click().run())
@@ -71,7 +74,7 @@ def test_a_run_with_no_validation_shows_no_score_and_says_why(drawings, storage,
     assert why_no_score(0.05) in html(app) and "Try it" in links(app)
     assert not [figure for figure in app.metric if "Validation" in figure.label]
     assert [tab.label for tab in app.tabs] == ["Curves", "Speed", "Model", "Logs", "Config"]
-    assert len(app.get("vega_lite_chart")) == 2
+    assert len(app.get("vega_lite_chart")) == 1
     table = visit("runs").dataframe[0].value.set_index("Run")
     assert list(table["Top-1 ↑"].dropna().index) == ["scored"]
     assert list(visit("compare").dataframe[0].value[run.name]) == ["", ""]

@@ -147,7 +147,7 @@ def test_from_no_data_to_a_guess(site, page, doodles_csv):
     expect(page.get_by_text("Guessed 640 drawings")).to_be_visible()
 
     click(page, "Try it")
-    page.get_by_text("It may say").click()  # Ten seconds of training leave it unsure of anything.
+    page.get_by_text("It may say").click()  # So short a run has no threshold to rely on.
     draw(page, STAR)
     expect(page.locator(".guesses span").first).to_have_text("star")
     click(page, "Clear")
@@ -170,10 +170,12 @@ def test_an_upload_with_other_columns_its_clone_and_a_longer_budget(site, page, 
     for role, column in {"Strokes": "ink", "Label": "sign", "Writer": "who"}.items():
         choose(page, f"{role} column", column)
         expect(page.locator("pre code")).to_contain_text(f"={column}")
-    choose(page, "Budget", "Steps")
     typed = {"Name": "upload", "How many": "4", "Workers": "1", "Dollars a worker-hour": "$0.35"}
     for label, text in typed.items():
         page.get_by_label(label, exact=True).fill(text)
+    page.get_by_label("How many").focus()  # Scrolling there later would close the list beside it.
+    expect(page.locator("pre code")).to_contain_text("--workers 1 --price 0.35")
+    choose(page, "Budget", "Steps")
     expect(page.locator("pre code")).to_contain_text("--steps 4 --workers 1 --price 0.35")
     page.reload()
     expect(page.get_by_text("180 drawings of 3 classes")).to_be_visible()
