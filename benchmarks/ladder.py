@@ -23,6 +23,7 @@ class Size(NamedTuple):
     pixels: int
     filters: int
     sequence_filters: int
+    stroke_filters: int
     blocks: int
     dense: int
 
@@ -33,9 +34,9 @@ class Size(NamedTuple):
 
 # Each size, and the drawings that it trains on. None is seen twice.
 LADDER = {
-    Size(12, 16, 12, 0, 192): (64_000, 256_000, 960_000),
-    Size(12, 32, 24, 1, 384): (64_000, 256_000, 960_000),
-    Size(16, 40, 32, 2, 512): (64_000, 256_000),
+    Size(12, 16, 12, 24, 0, 192): (64_000, 256_000, 960_000),
+    Size(12, 32, 24, 48, 1, 384): (64_000, 256_000, 960_000),
+    Size(16, 40, 32, 64, 2, 512): (64_000, 256_000),
 }
 
 

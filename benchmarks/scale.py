@@ -33,7 +33,9 @@ def generate(real: Dataset, drawings: int, folder: Path) -> Path:
     writer, rng = DatasetWriter(folder, ReadOptions()), np.random.default_rng(0)
     for done in range(0, drawings, len(labels)):
         hashes = rng.integers(0, 2**64, len(labels), np.uint64)
-        table = pa.table({"strokes": to_arrow(*packed), "key": keys, "hash": hashes})
+        table = pa.table(
+            {"strokes": to_arrow(packed.data, packed.offsets), "key": keys, "hash": hashes}
+        )
         table = table.append_column("scale", pa.array(np.ones(len(table), np.float32)))
         writer.add(table[: drawings - done], labels[: drawings - done], is_validation=False)
     layout = writer.finish(np.arange(len(real.classes)))

@@ -6,7 +6,7 @@
 # benchmarks/gpu_recipe.py counts that ratio, and trains a scaled-down copy.
 model: joint
 model_options: {filters: 64, sequence_filters: 96, blocks: 12, dense: 1024, dropout: 0.1}
-encoding: {name: both, size: 48, points: 128}
+encoding: {name: all, size: 48, points: 128}
 augment: {stretch: 0.1, shear: 0.1, rotate: 5}
 junk: 0.005
 optimizer:

@@ -3,8 +3,13 @@
 #
 #   sketchray train train_simplified --recipe plenty --minutes 5
 model: joint
-model_options: {filters: [32, 96, 320], coarse_sequence: true, dense: 640}
-encoding: {name: both, size: 12, points: 48}
+model_options:
+  filters: [32, 96, 320]
+  coarse_sequence: true
+  sequence_filters: 24
+  stroke_filters: 64
+  dense: 640
+encoding: {name: all, size: 12, points: 48}
 augment: {stretch: 0.05, shear: 0.05, rotate: 2}
 junk: 0.01
 optimizer: {name: muon, learning_rate: 0.009, weight_decay: 0.06, warmup: 0.03, decay: linear}

@@ -2,7 +2,7 @@
 #
 #   sketchray train train_simplified --minutes 5
 model: joint
-encoding: {name: both, size: 12, points: 48}
+encoding: {name: all, size: 12, points: 48}
 augment: {stretch: 0.12, shear: 0.12, rotate: 5}
 junk: 0.02
 optimizer: {name: muon, learning_rate: 0.009, weight_decay: 0.12, warmup: 0.03, decay: linear}

@@ -5,7 +5,7 @@
 # Two cores, 30 minutes, 338 classes of 1,000 drawings: test top-1 0.788, MAP@3 0.853.
 model: joint
 model_options: {filters: 64, sequence_filters: 48, blocks: 1, dense: 1024, dropout: 0.1}
-encoding: {name: both, size: 14, points: 48}
+encoding: {name: all, size: 14, points: 48}
 augment: {stretch: 0.18, shear: 0.18, rotate: 8}
 junk: 0.01
 optimizer: {name: muon, learning_rate: 0.007, weight_decay: 0.12, warmup: 0.02, decay: linear}

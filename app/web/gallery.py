@@ -11,6 +11,7 @@ from trainers.config import Config
 from trainers.data import peek
 from trainers.data.manifest import read_manifest
 from trainers.storage import Location
+from trainers.strokes import summary
 from trainers.strokes.encode import encode
 from trainers.strokes.packed import Drawing, pack
 from trainers.strokes.place import Distortion, place
@@ -41,7 +42,7 @@ def model_view(drawings: Sequence[Drawing], config: Config) -> np.ndarray:
     packed = pack(drawings)
     distortion = Distortion(config.augment, np.uint64(config.seed), np.arange(len(drawings)))
     rows = []
-    for view in config.encoding.views:
+    for view in config.encoding.model_copy(update={"keep_size": False}).views:
         cells = (_cell(levels, view) for levels in encode(packed, view, np.uint8, distortion))
         rows.append(np.hstack([np.pad(cell, ((3, 3), (3, 3), (0, 0))) for cell in cells]))
     return np.vstack(rows)
@@ -58,6 +59,13 @@ def _cell(levels: np.ndarray, view: Encoding) -> np.ndarray:
         ):
             hue = _HUES[index * len(_HUES) // len(levels)]
             cv2.circle(picture, (x, y), 2, hue.tolist(), cv2.FILLED, cv2.LINE_AA)
+    elif view.name == "strokes":
+        picture = np.zeros((side, side, 3), np.uint8)
+        for index, row in enumerate(levels[levels[:, summary.PRESENT] > 0] / 255 * (side - 13)):
+            middle = row[[summary.X, summary.Y]] + 6
+            half = row[[summary.WIDTH, summary.HEIGHT]] / 2
+            low, high = (corner.astype(int).tolist() for corner in (middle - half, middle + half))
+            cv2.rectangle(picture, low, high, _HUES[index % len(_HUES)].tolist(), 2)
     else:
         if levels.shape[2] > 3:  # A colour for each of the four directions.
             levels = (levels[..., :4] @ _HUES / 255).clip(0, 255).astype(np.uint8)

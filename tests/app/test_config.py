@@ -78,7 +78,8 @@ def test_the_schedule_warms_up_and_decays():
 @pytest.mark.parametrize(
     ("assignments", "model", "encoding"),
     [
-        ([], "joint", "both"),
+        ([], "joint", "all"),
+        (["encoding=both"], "joint", "both"),
         (["model=mine.py"], "mine.py", "pen"),
         (["model=mine.py", "encoding=both"], "mine.py", "both"),
         (["model=small_cnn"], "small_cnn", "pen"),

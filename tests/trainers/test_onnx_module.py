@@ -23,7 +23,7 @@ def largest_difference(strokes, encoding, as_points=False):
 
 
 @pytest.mark.parametrize("keep_size", [False, True])
-@pytest.mark.parametrize("name", ["both", "directions", "grey", "order"])
+@pytest.mark.parametrize("name", ["all", "directions", "grey", "order"])
 def test_each_encoding(name, keep_size):
     rng = np.random.default_rng(0)
     for strokes in [*TEST_STROKES, doodles.draw("house", rng), doodles.draw("spiral", rng)]:
@@ -33,7 +33,7 @@ def test_each_encoding(name, keep_size):
 def test_real_raw_drawings(real_data):
     with gzip.open(real_data / "pairs/raw.ndjson.gz") as file:
         drawings = [json.loads(line)["drawing"] for line in file][::15]
-    encoding = Encoding(name="both", size=12, points=48)
+    encoding = Encoding(name="all", size=12, points=48)
     assert np.mean([largest_difference(each, encoding) < 0.02 for each in drawings]) >= 0.98
 
 

@@ -1,7 +1,7 @@
 """Run an exported model. Each format imports only its own runtime."""
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -51,14 +51,14 @@ def from_saved_model(path: Path, _: ModelCard) -> Forward:
     return lambda inputs: model.serve(list(inputs) if isinstance(inputs, tuple) else inputs).numpy()
 
 
-def from_litert(path: Path, _: ModelCard) -> Forward:
+def from_litert(path: Path, card: ModelCard) -> Forward:
     interpreter = needed("ai_edge_litert.interpreter").Interpreter(model_path=str(path))
     run = interpreter.get_signature_runner(next(iter(interpreter.get_signature_list())))
     details = run.get_input_details()
-    ranks = {len(each["shape"]): name for name, each in details.items()}
+    names = {_key(each["shape"], card): name for name, each in details.items()}
 
     def forward(*views: np.ndarray) -> np.ndarray:
-        return next(iter(run(**{ranks[view.ndim]: view for view in views}).values()))
+        return next(iter(run(**{names[_key(view.shape, card)]: view for view in views}).values()))
 
     if all(each["shape_signature"][0] == -1 for each in details.values()):
         return lambda inputs: forward(*as_views(inputs))
@@ -68,10 +68,15 @@ def from_litert(path: Path, _: ModelCard) -> Forward:
     )
 
 
-def from_onnx(path: Path, _: ModelCard) -> Forward:
+def from_onnx(path: Path, card: ModelCard) -> Forward:
     session = needed("onnxruntime").InferenceSession(path, providers=["CPUExecutionProvider"])
-    ranks = {len(given.shape): given.name for given in session.get_inputs()}
-    return lambda inputs: session.run(None, {ranks[v.ndim]: v for v in as_views(inputs)})[0]
+    names = {_key(given.shape, card): given.name for given in session.get_inputs()}
+
+    def forward(inputs: Inputs) -> np.ndarray:
+        feeds = {names[_key(view.shape, card)]: view for view in as_views(inputs)}
+        return session.run(None, feeds)[0]
+
+    return forward
 
 
 LOADERS: dict[str, Callable[[Path, ModelCard], Forward]] = {
@@ -81,6 +86,11 @@ LOADERS: dict[str, Callable[[Path, ModelCard], Forward]] = {
     "onnx": from_onnx,
     "web": lambda folder, card: from_onnx(folder / WEB_MODEL, card),
 }
+
+
+def _key(shape: Sequence[Any], card: ModelCard) -> int:
+    """Return what pairs a view with a model's input. No two views have as many channels."""
+    return shape[-1] if len(card.encoding.views) > 1 else 0
 
 
 def as_views(inputs: Inputs) -> tuple[np.ndarray, ...]:

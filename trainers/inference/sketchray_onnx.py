@@ -23,6 +23,7 @@ import onnxruntime
 
 Strokes = list[np.ndarray]  # the points of each stroke
 Ink = dict[int, float]  # for some planes of the maps
+VIEWS = {"both": ["pen", "points"], "all": ["pen", "points", "strokes"]}
 
 
 class Recognizer:
@@ -54,8 +55,10 @@ class Recognizer:
 
     def logits(self, strokes: Sequence[Any], as_points: bool = False) -> np.ndarray:
         """Return the model's logit for each class."""
-        views = {v.ndim + 1: v[None] for v in encode(strokes, self._card["encoding"], as_points)}
-        feeds = {each.name: views[len(each.shape)] for each in self._session.get_inputs()}
+        views = encode(strokes, self._card["encoding"], as_points)
+        by_channels = {view.shape[-1]: view for view in views}
+        inputs = self._session.get_inputs()
+        feeds = {each.name: by_channels.get(each.shape[-1], views[0])[None] for each in inputs}
         output = self._session.run(None, feeds)[0][0]
         return output if self._card["gives"] == "logits" else np.log(output + 1e-30)
 
@@ -74,11 +77,12 @@ def encode(
     draw: dict[str, Callable[[], np.ndarray]] = {
         "pen": lambda: _pen(strokes, size),
         "points": lambda: _points(strokes, encoding["points"]),
+        "strokes": lambda: _summaries(strokes),
         "directions": lambda: _directions(strokes, size),
         "grey": lambda: lines(_by_stroke),
         "order": lambda: lines(_evenly, _by_stroke, _by_progress),
     }
-    names = ["pen", "points"] if encoding["name"] == "both" else [encoding["name"]]
+    names = VIEWS.get(encoding["name"], [encoding["name"]])
     views = [draw[name]() for name in names]
     if encoding.get("keep_size"):
         levels = _size_levels(_longer_side(raw))
@@ -144,7 +148,8 @@ def _on_axes(points: np.ndarray, change: Callable[[np.ndarray], np.ndarray]) -> 
 
 
 def _centred(strokes: Strokes) -> Strokes:
-    middle = sum(_box(strokes)) / 2
+    low, high = _box(strokes)
+    middle = (low + high) / 2
     scale = 1 / max(_longer_side(strokes), 0.5)
     placed = [(stroke - middle) * scale + 0.5 + 0.5j for stroke in strokes]
     return [_on_axes(stroke, lambda axis: axis.clip(0, 1).astype(np.float32)) for stroke in placed]
@@ -320,6 +325,38 @@ def _points(strokes: Strokes, count: int) -> np.ndarray:
         np.full(count, math.sqrt(spacing * count / 25)),
     ]
     return _levels(np.transpose(features))
+
+
+def _summaries(placed: Strokes) -> np.ndarray:
+    rows = np.zeros((8, 20))
+    for order, stroke in enumerate(_filling_the_square(placed, 1)[: len(rows)]):
+        rows[order] = [1, order / 12, len(placed) / 16, *_measurements(stroke)]
+    return _levels(rows)
+
+
+def _measurements(stroke: np.ndarray) -> list[float]:
+    low, high = _box([stroke])
+    middle = (low + high) / 2
+    width, height = (high - low).real, (high - low).imag
+    steps = np.diff(stroke)
+    area = ((stroke[1:] - stroke[0]).conjugate() * steps).imag.sum() / 2
+    steps = steps[steps != 0]
+    lengths = np.abs(steps)
+    length = lengths.sum() + 1e-6
+    dx, dy = steps.real / lengths, steps.imag / lengths
+    chord = stroke[-1] - stroke[0]
+    signed = np.angle(steps[1:] / steps[:-1]) / math.pi
+    turns = np.abs(signed)
+    return [
+        *(middle.real, middle.imag, width, height, width / (width + height + 1e-3)),
+        *(math.sqrt(length / 6), (1 + area / (width * height + 1e-3)) / 2),
+        *(abs(chord) / length, (1 + chord.real) / 2, (1 + chord.imag) / 2),
+        lengths @ dx**2 / length,
+        0.5 + lengths @ (dx * dy) / length,
+        lengths @ (2 * dx * dy) ** 2 / length,
+        0.5 + signed @ np.minimum(1, 12 * (1 - turns)) / 6,
+        *np.sqrt([turns.sum() / 12, (turns**2).sum() / 8, (turns**5).sum() / 5]),
+    ]
 
 
 Shade = Callable[[int, int, int], int]  # from a stroke's number, a point's, and the stroke's length

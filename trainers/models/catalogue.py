@@ -21,8 +21,8 @@ def _applications(smallest: int, *networks: str) -> dict[str, BuiltIn]:
 
 BUILT_IN = {
     "small_cnn": BuiltIn("small_cnn"),
-    "sequence": BuiltIn("sequence", ("points",)),
-    "joint": BuiltIn("joint", ("both",)),
+    "sequence": BuiltIn("sequence", ("points", "strokes")),
+    "joint": BuiltIn("joint", ("all", "both")),
     **_applications(32, "MobileNet", "MobileNetV2", "MobileNetV3Small", "MobileNetV3Large"),
     **_applications(32, *(f"ResNet{depth}{v}" for depth in (50, 101, 152) for v in ("", "V2"))),
     **_applications(32, *(f"EfficientNetV2{size}" for size in ("B0", "B1", "B2", "B3", *"SML"))),

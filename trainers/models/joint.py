@@ -1,4 +1,4 @@
-"""Convolutions over the maps and over the points of the `both` encoding, under one head."""
+"""A branch for each view of the encoding `all` or `both`, under one head."""
 
 import keras
 from keras import layers
@@ -8,7 +8,7 @@ from trainers.models.blocks import activate, classify
 
 
 def build(
-    input_shape: tuple[tuple[int, int, int], tuple[int, int]],
+    input_shape: tuple[tuple[int, ...], ...],
     num_classes: int,
     filters: int | list[int] = 48,
     sequence_filters: int = 32,
@@ -17,8 +17,9 @@ def build(
     dropout: float = 0.0,
     coarse_sequence: bool = False,
     view_dropout: float = 0.0,
+    stroke_filters: int = 48,
 ) -> keras.Model:
-    """Return a model from (maps, points) to logits.
+    """Return a model from (maps, points) or (maps, points, strokes) to logits.
 
     `filters` has the widths of the maps' three convolutions, or the first, which then doubles.
     `blocks` adds that many residual convolutions, at a quarter of the maps' size.
@@ -28,7 +29,7 @@ def build(
     widths = filters if isinstance(filters, list) else [filters, 2 * filters, 4 * filters]
 
     first, second, third = widths
-    maps_shape, points_shape = input_shape
+    maps_shape, points_shape, *more_shapes = input_shape
     images = keras.Input(maps_shape, name="images")
     points = keras.Input(points_shape, name="points")
 
@@ -42,8 +43,22 @@ def build(
     along = sequence.features(points, sequence_filters, coarse_sequence)
     if view_dropout:
         along = layers.Dropout(view_dropout, noise_shape=(None, 1))(along)
-    views = layers.Concatenate()([x, along])
-    return keras.Model((images, points), classify(views, num_classes, dense, dropout), name="joint")
+    strokes = [keras.Input(shape, name="strokes") for shape in more_shapes]
+    of_strokes = [_stroke_features(each, stroke_filters) for each in strokes]
+    views = layers.Concatenate()([x, along, *of_strokes])
+    logits = classify(views, num_classes, dense, dropout)
+    return keras.Model((images, points, *strokes), logits, name="joint")
+
+
+def _stroke_features(strokes: keras.KerasTensor, filters: int) -> keras.KerasTensor:
+    """Return a vector for each drawing: embed each stroke alike, then pool over the strokes."""
+    is_present = keras.ops.max(strokes, axis=-1, keepdims=True)
+    x = layers.Multiply()([layers.Rescaling(2, -1)(strokes), is_present])
+    for _ in range(2):
+        x = activate(layers.Conv1D(filters, 1, use_bias=False)(x))
+    x = layers.Multiply()([x, is_present])
+    mean = layers.Rescaling(3)(layers.GlobalAveragePooling1D()(x))  # Most of the rows are empty.
+    return layers.Concatenate()([mean, layers.GlobalMaxPooling1D()(x)])
 
 
 def _convolve(

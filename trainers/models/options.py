@@ -32,6 +32,7 @@ class _SmallCnn(_Sequence):
 class _Joint(_Options):
     filters: Width | Annotated[list[Width], Field(min_length=3, max_length=3)] = 1
     sequence_filters: Width = 1
+    stroke_filters: Width = 1
     blocks: Count = 0
     dense: Count = 0
     coarse_sequence: bool = False

@@ -17,8 +17,9 @@ from trainers.strokes.place import Distortion, Points, as_drawn, place, sizes
 from trainers.strokes.sequence import draw_points
 from trainers.strokes.settings import Encoding
 from trainers.strokes.size import size_levels
+from trainers.strokes.summary import draw_summaries
 
-Inputs = Any  # an array with a row for each drawing, or with two views a pair of them
+Inputs = Any  # an array with a row for each drawing, or with several views a tuple of them
 
 
 def encode(
@@ -46,7 +47,7 @@ def encode(
             return levels
         return encoding.to_floats(levels.astype(np.float32))
     points = place(drawings, distortion)
-    if encoding.name == "both":
+    if len(encoding.views) > 1:
         return tuple(_draw(points, view, dtype) for view in encoding.views)
     return _draw(points, encoding, dtype)
 
@@ -86,6 +87,8 @@ def _draw(points: Points, encoding: Encoding, dtype: DTypeLike) -> np.ndarray:
         draw_directions(*points, size, out)
     elif encoding.name == "pen":
         draw_pen(*points, size, out)
+    elif encoding.name == "strokes":
+        draw_summaries(*points, out)
     else:
         draw_points(*points, encoding.points, out)
     return out.reshape(count, *encoding.shape)

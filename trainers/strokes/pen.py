@@ -37,7 +37,7 @@ def draw_pen(
     pitch = (size + 1) * PLANES  # The spare row and column save edge checks.
     maps = np.empty((size + 1) * pitch, f32)
     ink = np.empty(PLANES, f32)
-    xs, ys = _fill_the_square(xs, ys, strokes, drawings, size - 1)
+    xs, ys = fill_the_square(xs, ys, strokes, drawings, size - 1)
     lengths = np.zeros(len(xs), f32)  # of the line that ends at each point
     for i in range(1, len(xs)):
         lengths[i] = np.sqrt((xs[i] - xs[i - 1]) ** 2 + (ys[i] - ys[i - 1]) ** 2)
@@ -86,7 +86,7 @@ def draw_pen(
 
 
 @kernel
-def _fill_the_square(
+def fill_the_square(
     xs: np.ndarray, ys: np.ndarray, strokes: np.ndarray, drawings: np.ndarray, side: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Stretch the shorter side part of the way: thin drawings get more cells, and stay thin."""

@@ -12,9 +12,12 @@ from trainers.errors import did_you_mean
 from trainers.settings import Settings
 from trainers.user_code import UserFile
 
-Name = Literal["grey", "order", "kaggle", "directions", "pen", "points", "both"]
+Name = Literal["grey", "order", "kaggle", "directions", "pen", "points", "strokes", "both", "all"]
 _PLANES = {"grey": 1, "order": 3, "kaggle": 1, "directions": 8, "pen": 16}
+_VIEWS = {"both": ("pen", "points"), "all": ("pen", "points", "strokes")}
 POINT_FEATURES = 6
+SUMMARISED_STROKES = 8
+STROKE_FEATURES = 20
 SIZE_CHANNELS = 3
 _OWN = r"\.py(:\w+)?$|\.pkl$"  # the file of a drawing function
 
@@ -48,7 +51,7 @@ class Encoding(Settings):
             )
         if value.get("options"):
             raise ValueError("only a drawing function of your own takes options")
-        return {"size": 16} | value if name in ("directions", "pen", "both") else value
+        return {"size": 16} | value if name in ("directions", "pen", *_VIEWS) else value
 
     @model_serializer(mode="wrap")
     def _only_what_applies(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
@@ -80,20 +83,22 @@ class Encoding(Settings):
     @property
     def views(self) -> list["Encoding"]:
         """An encoding for each input of the model."""
-        if self.name != "both":
+        if self.name not in _VIEWS:
             return [self]
-        return [self.model_copy(update={"name": name}) for name in ("pen", "points")]
+        return [self.model_copy(update={"name": name}) for name in _VIEWS[self.name]]
 
     @property
     def shape(self) -> Any:
-        """The shape of one encoded drawing. With two views, it is a pair of shapes."""
-        if self.name == "both":
+        """The shape of one encoded drawing. With several views, it is a tuple of shapes."""
+        if self.name in _VIEWS:
             return tuple(view.shape for view in self.views)
         if self.is_own:
             return np.shape(self.function([[[0, 255, 128], [0, 100, 200]]], **self.options))
         size_channels = SIZE_CHANNELS if self.keep_size else 0
         if self.name == "points":
             return self.points, POINT_FEATURES + size_channels
+        if self.name == "strokes":
+            return SUMMARISED_STROKES, STROKE_FEATURES + size_channels
         return self.size, self.size, _PLANES[self.name] + size_channels
 
     def to_floats(self, levels: Any) -> Any:

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainers.strokes import pen
+from trainers.strokes import pen, summary
 from trainers.strokes.directions import EARLY, ENDS, LATE, STARTS
 from trainers.strokes.encode import encode
 from trainers.strokes.packed import pack
@@ -175,3 +175,23 @@ def test_both_is_pen_and_points():
     maps, sequence = encode(pack([drawing]), Encoding(name="both"), np.uint8)
     assert np.array_equal(maps[0], draw(drawing, name="pen"))
     assert np.array_equal(sequence[0], draw(drawing, name="points"))
+
+
+def test_each_stroke_is_summarised_by_its_shape():
+    square = [[0, 255, 255, 0, 0], [0, 0, 255, 255, 0]]  # clockwise
+    back_and_forth = [[0, 255, 0], [255, 0, 255]]
+    drawing = pack([[square, back_and_forth, [[51], [102]]]])
+    (rows,) = encode(drawing, Encoding(name="strokes"))
+    assert rows[:, summary.PRESENT].tolist() == [1, 1, 1, 0, 0, 0, 0, 0] and not rows[3:].any()
+    expected = {
+        summary.X: [0.5, 0.5, 0.2],
+        summary.WIDTH: [1, 1, 0],
+        summary.AREA: [1, 0.5, 0.5],
+        summary.LEVEL: [0.5, 0.5, 0],
+        summary.SLANT: [0.5, 0, 0.5],
+        summary.DIAGONAL: [0, 1, 0],
+        summary.TURN: [0.75, 0.5, 0.5],
+        summary.SPIKES: [(3 / 32 / 5) ** 0.5, 0.2**0.5, 0],
+    }
+    for feature, values in expected.items():
+        assert rows[:3, feature] == pytest.approx(values, abs=0.005), feature

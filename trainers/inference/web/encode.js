@@ -18,6 +18,7 @@ export function encode({ strokes, side }, { name, size, points, line_width: widt
   const views = {
     pen: () => picture(pen(strokes, size)),
     points: () => view([points, 6], sequence(strokes, points)),
+    strokes: () => view([8, 20], summaries(strokes)),
     directions: () => picture(directions(strokes, size)),
     grey: () => picture(lines(byStroke)),
     order: () => {
@@ -25,7 +26,7 @@ export function encode({ strokes, side }, { name, size, points, line_width: widt
       return picture(Array.from(planes[0]).flatMap((_, at) => planes.map((plane) => plane[at])));
     },
   };
-  return (name === "both" ? ["pen", "points"] : [name]).map((each) => views[each]());
+  return ({ both: ["pen", "points"], all: ["pen", "points", "strokes"] }[name] ?? [name]).map((each) => views[each]());
 }
 
 // Returns the shape and the levels, with three more channels that tell the drawing's size.
@@ -72,13 +73,18 @@ class Maps {
   }
 }
 
-function pen(placed, size) {
+// Stretches the shorter side part of the way.
+function fillingTheSquare(placed, side) {
   const [fillX, fillY] = [0, 1].map((axis) => {
     const [low, high] = extent(placed, axis);
     const [middle, gain] = [(low + high) / 2, 1 / Math.sqrt(Math.max(high - low, 0.1))];
-    return (value) => clamp(middle + (value - middle) * gain) * (size - 1);
+    return (value) => clamp(middle + (value - middle) * gain) * side;
   });
-  const strokes = moved(placed, (x, y) => [fillX(x), fillY(y)]);
+  return moved(placed, (x, y) => [fillX(x), fillY(y)]);
+}
+
+function pen(placed, size) {
+  const strokes = fillingTheSquare(placed, size - 1);
   const [maps, total] = [new Maps(size, 16), totalInk(strokes)];
   let drawn = 0;
   strokes.forEach((stroke, order) => {
@@ -154,6 +160,40 @@ function sequence(strokes, count) {
     values.push(Number(fresh), Math.sqrt((spacing * count) / 25));
   }
   return values.map((value) => Math.trunc(clamp(value) * 255 + 0.5));
+}
+
+function summaries(placed) {
+  const rows = fillingTheSquare(placed, 1).slice(0, 8);
+  const values = rows.flatMap((stroke, order) => [1, order / 12, placed.length / 16, ...measurements(stroke)]);
+  return Array.from({ length: 8 * 20 }, (_, at) => Math.trunc(clamp(values[at] ?? 0) * 255 + 0.5));
+}
+
+function measurements(stroke) {
+  const sum = (items, of) => items.reduce((total, item) => total + of(item), 0);
+  const [[left, right], [top, bottom]] = [extent([stroke], 0), extent([stroke], 1)];
+  const [width, height, length] = [right - left, bottom - top, inkOf(stroke) + 1e-6];
+  const [[startX, startY], [endX, endY]] = [stroke[0], stroke.at(-1)];
+  const lines = stroke
+    .slice(1)
+    .map(([x, y], i) => ({ x, y, dx: x - stroke[i][0], dy: y - stroke[i][1], step: distance(stroke[i], [x, y]) }))
+    .filter(({ step }) => step);
+  const turns = lines.slice(1).map(({ dx, dy }, i) => {
+    const last = lines[i];
+    return Math.atan2(last.dx * dy - last.dy * dx, last.dx * dx + last.dy * dy) / Math.PI;
+  });
+  const area = sum(lines, ({ x, y, dx, dy }) => ((x - startX) * dy - (y - startY) * dx) / 2);
+  return [
+    ...[(left + right) / 2, (top + bottom) / 2, width, height, width / (width + height + 1e-3)],
+    ...[Math.sqrt(length / 6), (1 + area / (width * height + 1e-3)) / 2],
+    ...[distance(stroke[0], stroke.at(-1)) / length, (1 + endX - startX) / 2, (1 + endY - startY) / 2],
+    sum(lines, ({ dx, step }) => (dx * dx) / step) / length,
+    0.5 + sum(lines, ({ dx, dy, step }) => (dx * dy) / step) / length,
+    sum(lines, ({ dx, dy, step }) => (2 * dx * dy) ** 2 / step ** 3) / length,
+    0.5 + sum(turns, (turn) => turn * Math.min(1, 12 * (1 - Math.abs(turn)))) / 6,
+    Math.sqrt(sum(turns, Math.abs) / 12),
+    Math.sqrt(sum(turns, (turn) => turn ** 2) / 8),
+    Math.sqrt(sum(turns, (turn) => Math.abs(turn) ** 5) / 5),
+  ];
 }
 
 // Anti-aliased lines. Each is drawn along its longer axis u, one cross-section at a time.

@@ -37,7 +37,7 @@ class Model {
     const views = this.encode(strokes);
     const feeds = {};
     for (const { name, shape } of session.inputMetadata) {
-      const view = views.find((each) => each.shape.length + 1 === shape.length);
+      const view = views.find((each) => each.shape.at(-1) === shape.at(-1)) ?? views[0];
       feeds[name] = new ort.Tensor("float32", view.values, [1, ...view.shape]);
     }
     const output = Array.from((await session.run(feeds))[session.outputNames[0]].data);
