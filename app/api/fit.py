@@ -127,7 +127,7 @@ def _resume(run: Run, stored: stored_run.Run, staged: StagedFit, keywords: dict[
     is_same = stored.record.dataset_id.startswith(staged.fingerprint())
     if not is_same or (is_finished and epochs != stored.config().budget.epochs):
         raise InputError(
-            f"The run {run.name!r} had another model, other data or other arguments.",
+            f"The run {run.name!r} had another model, loss, optimizer, data or arguments.",
             remedy="Choose another name, or delete that run.",
             setting="name",
             code="name_taken",

@@ -40,10 +40,11 @@ class StagedSweep(StagedFit):
         super().__init__(build, arguments, self._keywords | {"space": self._space.keys})
 
         # One model is built here, so that a mistake shows at once and with its own traceback.
+        # It also stands for the others in the fingerprint.
         data = self._checked.data
         with tf.device("CPU"):
-            self._example = build(**self._space.first_values())
-            build_variables(self._example, data.example, data.validation_example)
+            self._model = build(**self._space.first_values())
+            build_variables(self._model, data.example, data.validation_example)
 
     def goal(self, metric: str | None, mode: str) -> dict[str, str]:
         """Return the metric that ranks the trials, and whether its `min` or its `max` is best."""
@@ -55,8 +56,8 @@ class StagedSweep(StagedFit):
                 code="bad_value",
             )
         name = metric.removeprefix("val_")
-        known = dict.fromkeys(self._example.get_metrics_result()) | metric_directions(self._example)
-        if name not in known and not has_own_step(self._example):
+        known = dict.fromkeys(self._model.get_metrics_result()) | metric_directions(self._model)
+        if name not in known and not has_own_step(self._model):
             raise InputError(
                 f"The model has no metric {name!r}. {did_you_mean(name, known)}", code="bad_value"
             )
@@ -93,7 +94,7 @@ class StagedSweep(StagedFit):
         )
         if not (is_same_data and is_same_search):
             raise InputError(
-                f"The sweep {handle.name!r} had another space, other data or other arguments.",
+                f"The sweep {handle.name!r} had another model, space, data or arguments.",
                 remedy="Choose another name, or delete that sweep.",
                 setting="name",
                 code="name_taken",

@@ -24,6 +24,7 @@ from trainers.training.fit.arguments import (
 )
 from trainers.training.fit.batch_server import BatchServer, EpochRequest
 from trainers.training.fit.description import describe_arguments
+from trainers.training.fit.outline import keeping_the_outline, outline_of
 from trainers.training.fit.pickling import KerasPickler
 from trainers.training.fit.program import PROGRAM_FILE, build_variables, dump_program
 from trainers.training.progress import EpochProgress
@@ -55,6 +56,7 @@ class StagedFit:
         self._check_streams()
         _check_settings(options.get("set"))
         self.data_error: Exception | None = None  # that reading a stream has raised
+        self._model: keras.Model = model
         data = checked.data
         if self._builds_model:
             data = data._replace(build=model)
@@ -89,8 +91,8 @@ class StagedFit:
         """Return what a second call must have in common with the first, to go on with its run."""
         data = self._checked.data
         shapes = [tuple(variable.shape) for variable in self.inventory.variables]
-        outline = (shapes, self._checked.batch_size, self._checked.samples, data.initial_epoch)
-        checksum = zlib.crc32(repr((outline, list(map(_name_of, data.callbacks)))).encode())
+        sizes = (shapes, self._checked.batch_size, self._checked.samples)
+        checksum = zlib.crc32(repr((sizes, self._arguments, outline_of(self._model))).encode())
         for array in tf.nest.flatten(data.training if isinstance(data.training, tuple) else ()):
             if array.dtype != object:
                 checksum = zlib.crc32(np.ascontiguousarray(array).view(np.uint8).data, checksum)
@@ -134,7 +136,8 @@ class StagedFit:
     def take_back(self, state: bytes) -> None:
         """Give the user's model, optimizers and callbacks the state that rank 0's copies had."""
         progress = EpochProgress.from_bytes(state)
-        assign(self.inventory.variables, progress.variables or [])
+        with keeping_the_outline(self.inventory.optimizers):
+            assign(self.inventory.variables, progress.variables or [])
         callbacks = self._checked.data.callbacks
         apply_changes(callbacks, progress.callbacks or {}, self.inventory.classes)
 
@@ -171,10 +174,6 @@ def _check_settings(given: Any) -> None:
             raise InputError(
                 f"`fit` has no use for {key!r}. Use its own arguments.", code="unknown_key"
             )
-
-
-def _name_of(callback: object) -> str:
-    return type(callback).__name__
 
 
 def _xla_setting(model: Any) -> bool | str:

@@ -1,0 +1,65 @@
+"""Which calls `resume=True` takes for the one that began a run."""
+
+import keras
+import pytest
+import tensorflow as tf
+from keras import layers, losses, optimizers
+
+from app.api.fit_sweep import StagedSweep
+from app.api.staging import StagedFit
+from tests.trainers.fit.against_keras import fit_on
+from tests.trainers.fit.tables import X, Y
+from trainers.training.fit.arguments import FitArguments
+
+
+def model(activation="relu", dropout=0.1, middle=tf.square, optimizer=None, loss=None, **hidden):
+    """Each call gives other names, seeds and weights."""
+    inputs = keras.Input((5,))
+    x = layers.Dropout(dropout)(layers.Dense(3, activation, **hidden)(inputs))
+    built = keras.Model(inputs, layers.Dense(1)(layers.Lambda(middle)(x)))
+    built.compile(optimizer or optimizers.SGD(0.01), loss or losses.Huber(), metrics=["mae"])
+    return built
+
+
+def fingerprint(model, **keywords):
+    return StagedFit(model, FitArguments(X, Y, **keywords), {}).fingerprint()
+
+
+def test_each_edit_changes_it_and_building_again_does_not():
+    schedule = optimizers.schedules.CosineDecay
+    edits = [
+        {},
+        {"activation": "tanh"},
+        {"dropout": 0.2},
+        {"kernel_regularizer": "l2"},
+        {"middle": lambda x: 2 * x},
+        {"middle": lambda x: 3 * x},
+        {"loss": "mae"},
+        {"loss": losses.Huber(delta=2.0)},
+        {"optimizer": optimizers.SGD(0.02)},
+        {"optimizer": optimizers.SGD(0.01, clipnorm=1)},
+        {"optimizer": optimizers.SGD(schedule(0.01, 10))},
+        {"optimizer": optimizers.SGD(schedule(0.01, 20))},
+    ]
+    found = [fingerprint(model(**edit)) for edit in edits]
+    found.append(fingerprint(model(), shuffle=False))
+    assert len(set(found)) == len(found) and fingerprint(model()) == found[0]
+
+
+def test_a_rate_that_a_callback_left_is_no_edit(pair, storage):
+    trained = model()
+    halving = [keras.callbacks.LearningRateScheduler(lambda _, rate: rate / 2)]
+    before = fingerprint(trained)
+    fit_on(pair, trained, X, Y, callbacks=halving)
+    assert float(trained.optimizer.learning_rate) == pytest.approx(0.005)
+    assert fingerprint(trained) == before
+    trained.optimizer.learning_rate = 0.1
+    assert fingerprint(trained) != before
+
+
+def test_a_sweeps_follows_its_build_function():
+    def of_a_sweep(build):
+        return StagedSweep(build, (X, Y), {"dropout": [0.1, 0.2]}, {}).fingerprint()
+
+    edited = of_a_sweep(lambda dropout: model("tanh", dropout))
+    assert of_a_sweep(model) == of_a_sweep(model) != edited
