@@ -14,6 +14,7 @@ from typing import Any, is_typeddict
 import sketchray
 from app.api import keywords
 from app.api.handles import Profile, Run, Sweep
+from trainers.inference.sketchray_onnx import Recognizer
 
 PAGE = Path(__file__).with_name("api.md")
 WIDTH = 100
@@ -23,7 +24,8 @@ INTRODUCTION = """\
 # API reference
 
 This page lists what `import sketchray` gives. [From Python or a notebook](python.md) explains how
-to use it, and `help(sketchray.fit)` shows the same text in Python.
+to use it, and `help(sketchray.fit)` shows the same text in Python. `Batches` has its
+example under [Your own code](own-code.md#your-own-training-script).
 
 ```python
 import sketchray
@@ -39,13 +41,14 @@ MEMBERS: dict[type, tuple[str, ...]] = {
     Run: (*CONTROLS, "history", "model", "out_of_fold", "predict", "evaluate", "export"),
     Sweep: ("trials", "best", "space"),
     Profile: (),
-    sketchray.Predictor: ("guess", "probabilities"),
+    sketchray.Predictor: ("guess", "probabilities", "rejects"),
+    Recognizer: ("guess",),
     sketchray.Batches: ("at_epoch", "as_keras"),
     sketchray.SketchrayError: (),
     sketchray.InputError: (),
     sketchray.RunFailed: (),
 }
-CONSTRUCTED = (sketchray.Predictor, sketchray.Batches)  # Users get the others from functions.
+CONSTRUCTED = (sketchray.Predictor, Recognizer, sketchray.Batches)  # Functions return the others.
 ENTRY = re.compile(r"^([\w*, ]+): ", re.MULTILINE)
 
 
@@ -61,8 +64,7 @@ def page() -> str:
         ]
     for owner, members in MEMBERS.items():
         parts.append(f"## {owner.__name__}")
-        is_called = owner in CONSTRUCTED
-        parts += function(f"sketchray.{owner.__name__}", owner) if is_called else described(owner)
+        parts += constructor(owner) if owner in CONSTRUCTED else described(owner)
         for name in members:
             parts += member(owner, name)
     parts += shared_keywords()
@@ -72,6 +74,12 @@ def page() -> str:
 def heading_of(name: str) -> str:
     """A function has its module in front, so that `sweep` and `Sweep` get different anchors."""
     return f"sketchray.{name}" if name in FUNCTIONS else name
+
+
+def constructor(owner: type) -> list[str]:
+    initialiser = vars(owner)["__init__"]
+    more = described(initialiser) if initialiser.__doc__ else ()
+    return [*function(owner.__name__, owner), *more]
 
 
 def member(owner: type, name: str) -> list[str]:

@@ -65,9 +65,12 @@ class Failure:
 class SketchrayError(Exception):
     """Something failed for a reason that the message explains.
 
-    The message is the `cause`, followed by the `remedy`. A remedy may name flags. If it does,
-    `setting` is the config key or request field to change, so that the dashboard can name its own
-    field for that instead.
+    Attributes:
+        code: A fixed word for the cause, such as `name_taken`. Go by this, not by the message.
+        cause: What went wrong. The message is this, followed by the remedy.
+        remedy: What to do about it. It may name flags.
+        setting: The config key or request field that such a flag sets, so that the dashboard can
+            name its own field instead.
     """
 
     code: Code = "failed"
@@ -93,7 +96,7 @@ class SketchrayError(Exception):
 
 
 class InputError(SketchrayError):
-    """Bad input or usage. The message names the cause and the remedy."""
+    """A `SketchrayError` for bad input or usage."""
 
     code: Code = "bad_input"
     exit_status = 2
@@ -106,7 +109,7 @@ class StorageError(SketchrayError):
 
 
 class RunFailed(SketchrayError):
-    """Training can't go on, and starting it again wouldn't help."""
+    """A `SketchrayError` for training that can't go on, and that a restart wouldn't help."""
 
     code: Code = "run_failed"
 

@@ -116,7 +116,8 @@ class Splitting(Selecting, total=False):
 
     Args:
         validation: Stroke files to validate on, in place of a share of the data.
-        validation_share: The share of the drawings to hold out. By default 0.05.
+        validation_share: The share of the drawings to hold out. By default 0.05. With 0, every
+            drawing is trained on.
         validation_cap: The most drawings to hold out. By default 50,000.
         fold: Hold out one of several parts, as in `"1/5"`, and keep its probabilities.
         unrecognized_weight: The weight in the loss of drawings that the game didn't recognize.

@@ -53,10 +53,19 @@ class _Member(NamedTuple):
 
 
 class Predictor:
-    """One model, or the mean of the probabilities of several with the same classes.
+    """Guesses the class of drawings, with one trained model or an ensemble of several.
 
-    A source is a run's name, its folder, a copy of its `model` folder, or what `export` wrote.
-    With `flip`, each model also sees the mirror image. With `best`, runs use their best checkpoint.
+        Predictor("first").guess([[[10, 60, 110], [90, 5, 90]]], top=3)
+
+    Args:
+        sources: Each is a run's name, its folder, a copy of its `model` folder, or what `export`
+            wrote. Several must know the same classes, and their probabilities are averaged.
+        flip: Whether each model also sees the mirror image.
+        best: Whether a run uses its checkpoint with the best MAP@3, in place of its last.
+
+    Attributes:
+        classes: The names of the classes, in the order of the probabilities.
+        can_reject: Whether `reject` works, which it doesn't for a model of an earlier release.
     """
 
     def __init__(self, *sources: Source, flip: bool = False, best: bool = False) -> None:
@@ -70,9 +79,20 @@ class Predictor:
     def guess(
         self, strokes: Sequence[Any], top: int = 3, as_points: bool = False, reject: bool = False
     ) -> list[tuple[str, float]]:
-        """Return the likeliest classes for one drawing, with their probabilities.
+        """Guess the class of one drawing.
 
-        With `reject`, a drawing that is none of the classes gives [].
+        Args:
+            strokes: A list of strokes, at any scale. Each is `[xs, ys]`, `[xs, ys, times]`, a list
+                of `{x, y}`, or an object with such `points`.
+            top: How many guesses to return.
+            as_points: Whether each stroke is `[[x, y], ...]` instead.
+            reject: Whether to return `[]` for a drawing that is none of the classes.
+
+        Returns:
+            A list of `(class, probability)`, the likeliest first.
+
+        Raises:
+            InputError: If the strokes can't be read, or for `reject` unless `can_reject`.
         """
         if reject and self.rejects([strokes], as_points)[0]:
             return []
@@ -80,15 +100,14 @@ class Predictor:
         return [(self.classes[i], float(row[i])) for i in np.argsort(-row, kind="stable")[:top]]
 
     def probabilities(self, drawings: Sequence[Any], as_points: bool = False) -> np.ndarray:
-        """Return a row for each drawing. Strokes are [xs, ys] or [xs, ys, times], at any scale.
+        """Return an array with a row for each drawing, and a column for each of `classes`.
 
-        With `as_points` they are [[x, y], ...]. They may also be lists of {x, y}, or objects with
-        such `points`. Raw strokes are simplified as `prepare` does it.
+        `drawings` is a list of what `guess` takes. Raw strokes are simplified as for training.
         """
         return np.exp(self.log_probabilities(pack_raw(drawings, as_points)))
 
     def rejects(self, drawings: Sequence[Any], as_points: bool = False) -> np.ndarray:
-        """Return for each drawing whether it is none of the classes. Several models are averaged.
+        """Return an array that says for each drawing whether it is none of the classes.
 
         Raises InputError for a model that an earlier release trained, which has no threshold.
         """
@@ -99,7 +118,7 @@ class Predictor:
                 remedy="Train it again, or leave out `reject`.",
                 code="no_threshold",
             )
-        margins = [np.empty(0)]
+        margins = [np.empty(0)]  # An ensemble goes by the mean of its models'.
         for batch in _in_batches(pack_raw(drawings, as_points)):
             margins.append(np.mean([member.margins(batch) for member in self._members], axis=0))
         return np.concatenate(margins) < 0
