@@ -25,7 +25,8 @@ INTRODUCTION = """\
 
 This page lists what `import sketchray` gives. [From Python or a notebook](python.md) explains how
 to use it, and `help(sketchray.fit)` shows the same text in Python. `Batches` has its
-example under [Your own code](own-code.md#your-own-training-script).
+example under [Your own code](own-code.md#your-own-training-script). `Recognizer` comes from the
+module [beside an ONNX export](exporting.md#in-python-without-sketchray).
 
 ```python
 import sketchray

@@ -27,14 +27,7 @@ VIEWS = {"both": ["pen", "points"], "all": ["pen", "points", "strokes"]}
 
 
 class Recognizer:
-    """An ONNX export, for apps. It is in the file `sketchray_onnx.py` beside that export.
-
-    Args:
-        path: The `.onnx` file. Its `.onnx.json` must lie beside it.
-
-    Attributes:
-        classes: The names of the classes.
-    """
+    """An exported model, with its encoding, its temperature and its threshold."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._card = json.loads(Path(f"{path}.json").read_bytes())
@@ -44,11 +37,11 @@ class Recognizer:
     def guess(
         self, strokes: Sequence[Any], top: int = 3, as_points: bool = False, reject: bool = False
     ) -> list[tuple[str, float]]:
-        """Return the likeliest classes for one drawing, as a list of `(class, probability)`.
+        """Return the likeliest classes for one drawing, with calibrated probabilities.
 
-        A stroke is `[xs, ys]`, `[xs, ys, times]`, a list of `{x, y}`, or an object with such
-        `points`. With `as_points` it is `[[x, y], ...]`. With `reject`, a drawing that is none of
-        the classes gives `[]`. Raises ValueError for strokes that can't be read.
+        A stroke is [xs, ys], [xs, ys, times], a list of {x, y}, or an object with such `points`.
+        With `as_points` it is [[x, y], ...]. With `reject`, a drawing that is none of the classes
+        gives []. Raises ValueError for strokes that can't be read.
         """
         threshold = self._card.get("reject_below")
         if reject and threshold is None:
