@@ -107,7 +107,7 @@ def _followed(aims: np.ndarray, lag: float, rng: Rng) -> np.ndarray:
     return np.array(points)
 
 
-def _normal(rng: Rng, count: int) -> np.ndarray:
+def _normal(rng: Rng, count: int | np.integer) -> np.ndarray:
     return rng.normal(size=count) + 1j * rng.normal(size=count)
 
 

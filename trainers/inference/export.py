@@ -86,8 +86,8 @@ def _check(card: ModelCard, out: Location) -> None:
             f"The encoding {card.encoding.name} is drawn by Python, which a browser can't run. "
             "Export it as onnx, and draw as its test vectors show."
         )
-    for module in _NEEDS.get(card.format, []):
-        runtimes.needed(module)
+    for runtime in _NEEDS.get(card.format, []):
+        runtimes.needed(runtime)
 
 
 def _test_vectors(forward: runtimes.Forward, card: ModelCard) -> list[Example]:

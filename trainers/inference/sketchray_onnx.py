@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
+import onnxruntime  # type: ignore[import-untyped]
 
 Strokes = list[np.ndarray]  # the points of each stroke
 Ink = dict[int, float]  # for some planes of the maps
