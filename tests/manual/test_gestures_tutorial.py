@@ -32,14 +32,19 @@ pytestmark = [
 ENCODE = """async ([strokes, encoding]) => {
     const { encode } = await import("./encode.js");
     const { readStrokes } = await import("./strokes.js");
-    return encode(readStrokes(strokes), encoding).map((view) => Array.from(view.values));
+    const views = encode(readStrokes(strokes), encoding);
+    return JSON.stringify(views.map((view) => Array.from(view.values)));
 }"""
 
 
 @pytest.fixture(scope="module")
 def followed(tmp_path_factory):
-    """What the page leaves. `opened` stands in for its block with npm and a server."""
-    blocks = tutorial("gestures", {"--name gestures": "--name gestures --steps 150"})
+    """What the page leaves. `opened` stands in for its block with npm and a server.
+
+    The model gets all three views, as under the other recipes, so that the browser must feed each.
+    """
+    flags = "--steps 150 --set encoding=all --set encoding.size=12 --set encoding.points=48"
+    blocks = tutorial("gestures", {"--name gestures": f"--name gestures {flags}"})
     write, train, guess, export, _, app = blocks
     folder = tmp_path_factory.mktemp("gestures")
     with pytest.MonkeyPatch.context() as patch:
@@ -88,11 +93,13 @@ def test_the_browser_gives_the_test_vectors_logits(followed):
 
 
 def test_the_browser_encodes_as_python_does(followed):
-    for name, keep_size in product(("pen", "points", "directions", "grey", "order"), (False, True)):
+    names = ("pen", "points", "strokes", "both", "directions", "grey", "order")
+    for name, keep_size, strokes in product(names, (False, True), TEST_STROKES):
         encoding = Encoding(name=name, keep_size=keep_size)
-        for strokes in TEST_STROKES:
-            (ours,) = followed.page.evaluate(ENCODE, [strokes, encoding.model_dump()])
-            (theirs,) = as_views(encode(pack_raw([strokes]), encoding))
+        views = json.loads(followed.page.evaluate(ENCODE, [strokes, encoding.model_dump()]))
+        for ours, theirs in zip(
+            views, as_views(encode(pack_raw([strokes]), encoding)), strict=True
+        ):
             assert np.abs(ours - theirs.ravel()).max() < 0.04, name
 
 
