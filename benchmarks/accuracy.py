@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.common import real_data, result_of, scratch, test_answers
+from benchmarks.few_examples import junk_passing
 from trainers import scores
 from trainers.inference.predictor import Predictor
 
@@ -46,6 +47,9 @@ def report(folder: Path, run: dict[str, Any]) -> float:
         scores.judge(predictor.probabilities([r["drawing"] for r in rows]), labels)
     )
     print(f"{len(rows):,} unfiltered: top-1 {found['top1']:.4f}, MAP@3 {found['map3']:.4f}")
+    if predictor.can_reject:
+        kept = 1 - predictor.rejects([row["drawing"] for row in rows]).mean()
+        print(f"kept: {kept:.3f}", junk_passing(predictor, np.random.default_rng(0)))
     print("validation: top-1 {top1:.4f}, MAP@3 {map3:.4f}".format(**run["metrics"]))
     print(
         f"{run['step']:,} steps, {run['samples_per_s']:,.0f}/s, input wait {run['input_wait']:.2%}"

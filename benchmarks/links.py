@@ -22,7 +22,7 @@ import numpy as np
 from benchmarks.common import prepare_real, real_data, result_of, scratch, test_answers
 from trainers.predictor import Predictor
 
-SECONDS, SECONDS_FOR_SPEED_ALONE, BATCH_SIZE = 90, 15, 1024  # the batch that `auto` gives two
+SECONDS, SECONDS_FOR_SPEED_ALONE, BATCH_SIZE = 60, 15, 1024  # the batch that `auto` gives two
 
 
 @contextmanager
