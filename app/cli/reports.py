@@ -169,7 +169,7 @@ def _speed(summary: Summary) -> str | None:
         return None
     restarts = f", {counted(summary.restarts, 'restart')}" if summary.restarts else ""
     return (
-        f"{summary.samples_per_s:,.0f} drawings/s on {counted(summary.workers, 'worker')}, "
+        f"{summary.samples_per_s:,.0f} samples/s on {counted(summary.workers, 'worker')}, "
         f"input wait {summary.input_wait:.1%}{restarts}"
     )
 
@@ -186,7 +186,7 @@ def _time_split(summary: Summary) -> Table:
         shares = (f"{worker.seconds[phase] / total:.1%}" for phase in PHASES)
         return [str(worker.rank), f"{worker.samples_per_s:,.0f}", *shares]
 
-    headers = ["Worker", ">Drawings/s", *(f">{phase.capitalize()}" for phase in PHASES)]
+    headers = ["Worker", ">Samples/s", *(f">{phase.capitalize()}" for phase in PHASES)]
     return table(headers, map(row, summary.per_worker))
 
 
@@ -198,7 +198,7 @@ def _run_list(result: results.RunList) -> RenderableType:
     kinds = {summary.name: " (sweep)" for summary in result.sweeps}
     kinds |= {summary.name: " (profile)" for summary in result.profiles}
     return table(
-        ["Run", "Status", ">Step", ">Top-1", ">MAP@3", ">Drawings/s", "Started"],
+        ["Run", "Status", ">Step", ">Top-1", ">MAP@3", ">Samples/s", "Started"],
         (
             [
                 summary.name + kinds.get(summary.name, ""),
@@ -275,7 +275,7 @@ def _profile(result: results.ProfileResult) -> RenderableType:
         "Workers",
         "Batch",
         "sync=",
-        "Drawings/s",
+        "Samples/s",
         "Scaling",
         "Input",
         "Compute",

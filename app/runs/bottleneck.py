@@ -43,7 +43,7 @@ def bottleneck_of(per_worker: Sequence[WorkerSpeed], efficiency: float | None = 
             f"Input limits this run: a worker waits {shares['input']:.0%} of the time for batches",
             "raise --cpus-per-worker, or make each batch with less work",
         )
-    less_often = "have the workers meet less often, with --set sync=N or a larger --batch-size"
+    less_often = "use a larger batch, or set sync=16 so that the workers meet only every 16 steps"
     if workers > 1 and shares["sync"] > MOST_SYNC:
         finding = f"Synchronisation limits this run: it takes {shares['sync']:.0%} of the time"
         return Bottleneck("synchronisation", finding, less_often)

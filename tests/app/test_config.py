@@ -30,7 +30,7 @@ def test_another_model_or_encoding_drops_the_recipes_options_for_it():
     assert configure("model=mine.py:build", recipe="demo").model_options == {}
     assert configure("encoding=grey").encoding.shape == (64, 64, 1)
     assert configure("encoding.size=32", "encoding=grey").encoding.shape == (32, 32, 1)
-    assert configure("encoding.size=32").encoding.shape == ((32, 32, 16), (48, 6))
+    assert configure("encoding.size=32").encoding.shape == ((32, 32, 16), (48, 6), (8, 20))
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_a_model_and_an_encoding_are_made_to_fit(assignments, model, encoding):
 @pytest.mark.parametrize(
     ("assignments", "cause"),
     [
-        (["model=joint", "encoding=grey"], "--set encoding=both"),
+        (["model=joint", "encoding=grey"], "--set encoding=all"),
         (["model=xception", "encoding=grey"], "size 71 or more"),
         (["max_cost=5"], "--price"),
     ],

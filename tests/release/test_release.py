@@ -97,6 +97,7 @@ def test_its_runs_sweep_and_profile_open(release):
         config = stored["record"]["config"]
         config["kind"] = "strokes"
         config["data"] |= {"split_by_name": False, "split_by_writer": False}
+        config["data"]["train_on_scarce"] = False
     assert keeps_keys("profile", profile.model_dump(exclude_unset=True)) == stored
 
 

@@ -76,7 +76,7 @@ def decide(
         bits = bits if config.sync_bits == "auto" else config.sync_bits
         what = f"Averaging weights every {sync} steps"
         if sync == "step":
-            what = "Reducing gradients at every step"
+            what = "Adding up the workers' gradients at every step"
         reason = f"{what}, in {bits} bits (sync={sync}): {why}."
         return SyncChoice(
             asked=_asked(config),
@@ -88,7 +88,7 @@ def decide(
         )
 
     if config.sync != "auto" and (config.sync != "step" or config.sync_bits != "auto"):
-        return chosen(config.sync, 16, "the config says so")
+        return chosen(config.sync, 16, "that is this run's setting")
     sending = time_sending()
     why = f"sending the model's {size / 1e6:.1f} MB takes {1000 * sending:,.0f} ms"
     if not on_gpu and sending <= min(FAST_SECONDS, size / FAST_BYTES_PER_S):
