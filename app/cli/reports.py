@@ -198,19 +198,27 @@ def _run_list(result: results.RunList) -> RenderableType:
     kinds = {summary.name: " (sweep)" for summary in result.sweeps}
     kinds |= {summary.name: " (profile)" for summary in result.profiles}
     return table(
-        ["Run", "Status", ">Step", ">Top-1", ">MAP@3", ">Samples/s", "Started"],
+        ["Run", "Status", ">Step", "Score", ">Samples/s", "Started"],
         (
             [
                 summary.name + kinds.get(summary.name, ""),
                 status(summary),
                 f"{summary.step:,}",
-                *(_figure((summary.metrics or {}).get(key)) for key in ("top1", "map3")),
+                _main_score(summary.metrics or {}),
                 f"{summary.samples_per_s:,.0f}" if summary.samples_per_s else "",
                 time.strftime("%m-%d %H:%M", time.localtime(summary.created)),
             ]
             for summary in sorted(summaries, key=lambda summary: summary.created)
         ),
     )
+
+
+def _main_score(metrics: dict[str, float]) -> str:
+    """Return a strokes run's top-1 and MAP@3, or a fit's loss, on validation data if it has any."""
+    for keys in (("top1", "map3"), ("val_loss",), ("loss",)):
+        if found := {key: metrics[key] for key in keys if key in metrics}:
+            return metrics_line(found)
+    return ""
 
 
 def _figure(value: float | None) -> str:

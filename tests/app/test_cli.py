@@ -5,11 +5,14 @@ import sys
 
 import pytest
 
+from app.cli.reports import view_of
 from app.diagnose.doctor import report
+from app.requests.results import RunList
 from benchmarks.made_up_runs import make_up
 from tests.helpers import ROOT, as_csv, call, kaggle_rows, prepare, write
 from tests.trainers.runs.test_run import new_run
 from trainers.probes import Findings
+from trainers.runs.records import Summary
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["train", "--help"]])
@@ -78,3 +81,18 @@ def test_mistake(arguments, code, named, tmp_path, storage, doodles):
     assert (result.status, result.json["code"]) == (2, code)
     assert named in result.json["error"] and result.said == f"Error: {result.json['error']}\n"
     assert storage.files() == before
+
+
+@pytest.mark.parametrize(
+    ("metrics", "shown"),
+    [
+        ({"loss": 2.0, "top1": 0.5, "map3": 0.6}, "top-1 0.500  MAP@3 0.600"),
+        ({"loss": 2.0, "mae": 1.0, "val_loss": 3.0}, "val_loss 3.000"),
+        ({"loss": 2.0, "mae": 1.0}, "loss 2.000"),
+    ],
+)
+def test_the_list_of_runs_has_a_score_for_each_kind(metrics, shown):
+    runs = [Summary(name="a", metrics=metrics)]
+    listing = view_of(RunList(storage="", runs=runs, sweeps=[], profiles=[]))
+    (scores,) = (column for column in listing.columns if column.header == "Score")
+    assert [str(cell) for cell in scores.cells] == [shown]

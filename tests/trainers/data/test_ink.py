@@ -116,6 +116,12 @@ def test_what_a_viewer_shows_is_where_it_shows_it(body, attributes, end):
     assert svg(body, attributes) == [[[0, end[0]], [0, end[1]]]]
 
 
+@pytest.mark.parametrize("transform", ["matrix(1 0 0)", "rotate(a)"])
+def test_a_malformed_transform_is_named(tmp_path, transform):
+    write(tmp_path / "cat/0.svg", f'<svg><g transform="{transform}">{LINE}</g></svg>')
+    assert transform in failure_of(tmp_path, label_from="folder").message
+
+
 def test_a_drawing_that_expands_too_far_is_a_bad_row():
     assert problems_in(FILES / "a_million_strokes.svg") == [Problem.TOO_LARGE]
     long_path = f'<defs><path id="p" d="M0 0{" " * 100_000}"/></defs>'

@@ -147,7 +147,10 @@ def _chosen_child(switch: Element) -> list[Element]:
 def _transformed(own: Style, outer: Matrix) -> Matrix:
     if "transform" not in own:
         return outer
-    return Matrix(own["transform"], ppi=PIXELS_PER_INCH, relative_length=0) * outer
+    try:
+        return Matrix(own["transform"], ppi=PIXELS_PER_INCH, relative_length=0) * outer
+    except IndexError as error:
+        raise ValueError(f"the transform {own['transform']!r} lacks a number") from error
 
 
 def _view_box(own: Style) -> Any:
