@@ -30,8 +30,8 @@ class Calibration(NamedTuple):
 def calibrate(logits_of: Callable[[Packed], np.ndarray], dataset: Dataset) -> Calibration:
     """Return both numbers, from the held-out drawings and from new scribbles.
 
-    With none held out, the temperature stays 1. The threshold is then just above the scribbles,
-    since a new writer's drawings score lower than those that were trained on.
+    With none held out, the training drawings stand in, and the temperature stays 1.
+    Keeping real drawings comes before rejecting scribbles, so no threshold is above `keeps_real`.
     """
     split: Split = "validation" if dataset.size("validation") else "train"
     drawings, labels = _evenly_spaced(dataset, split, min(dataset.size(split), MOST_DRAWINGS))
@@ -43,7 +43,9 @@ def calibrate(logits_of: Callable[[Packed], np.ndarray], dataset: Dataset) -> Ca
     rejects_junk = float(np.quantile(logits_of(scribbles).max(axis=1), REJECTED))
 
     if split == "train":
+        # A new writer's drawings score lower than these, so stay just above the scribbles.
         return Calibration(1.0, min(keeps_real, rejects_junk))
+    # Halfway leaves room for new writers on one side, and for other kinds of junk on the other.
     halfway = (keeps_real + rejects_junk) / 2
     return Calibration(scores.temperature(logits, labels), min(keeps_real, halfway))
 

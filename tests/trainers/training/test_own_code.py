@@ -46,11 +46,13 @@ def refused(model, *changes):
     return str(caught.value)
 
 
-def test_a_softmax_trains_as_its_logits_do(solo, new_run):
+def test_a_softmax_trains_as_its_logits_do(solo, new_run, doodles):
     runs = [new_run(ordinary(name)) for name in ("dense_softmax", "dense_logits")]
     (softmax,), (logits,) = map(solo.train, runs)
     assert softmax["weights"] == pytest.approx(logits["weights"], abs=1e-6)
     np.testing.assert_allclose(*(Predictor(run).probabilities([TENT]) for run in runs), atol=1e-5)
+    _, _, held_out = zip(*contents(doodles, "validation"), strict=True)
+    assert all(Predictor(run).rejects(held_out).mean() < 0.1 for run in runs)
 
 
 @pytest.mark.parametrize(
