@@ -20,6 +20,7 @@ STEP = 0.12  # Longer lines are cut into steps, so that they can bend.
 MOST_STEPS = 400  # in one stroke, beyond its own points
 PACE_WAVELENGTH = 0.6  # along the stroke, between two independent changes of the pen's motion
 CLOSED_GAP = 0.15  # A stroke is a loop if its ends are this near, as a part of its length.
+LONG_STROKE = 2.0  # The ends of a longer stroke are no less exact than this one's.
 LOOP_SHIFT = 2.0  # A loop's start moves this many times as far as an open stroke's.
 END_LENGTH = 0.15  # over which the direction of an open end is taken
 ROUNDING = 2.0  # of corners, for each unit of `speed`
@@ -58,7 +59,7 @@ def redraw(
         first = drawings[d]
         count = drawings[d + 1] - first
         begun_at = at
-        _scale_to_1(old[strokes[first] : strokes[first + count]])
+        extent = _scale_to_1(old[strokes[first] : strokes[first + count]])
         _choose_order(order[:count], mix(key, _ORDER), reorder)
         for place in range(count):
             stroke = first + order[place]
@@ -77,6 +78,9 @@ def redraw(
             at += points
             new_strokes[first + place + 1] = at
         _warp(new[begun_at:at], mix(key, _WARP), warp)
+        if not extent:  # A tap stays a point. Its tremor would be scaled up to a full-size line.
+            for i in range(begun_at, at):
+                new[i] = 0
 
     new_xs, new_ys = np.empty(at, np.float32), np.empty(at, np.float32)
     for i in range(at):
@@ -86,14 +90,17 @@ def redraw(
 
 
 @inline
-def _scale_to_1(points: np.ndarray) -> None:
+def _scale_to_1(points: np.ndarray) -> float:
+    """Scale the points in place. Returns how long their box's longer side was."""
     left, top, right, bottom = math.inf, math.inf, -math.inf, -math.inf
     for point in points:
         left, right = min(left, point.real), max(right, point.real)
         top, bottom = min(top, point.imag), max(bottom, point.imag)
-    scale = 1 / max(right - left, bottom - top, 1.0)
+    extent = max(right - left, bottom - top)
+    scale = 1 / max(extent, 1.0)
     for i in range(len(points)):
         points[i] *= scale
+    return extent
 
 
 @inline
@@ -128,14 +135,16 @@ def _with_other_ends(path: np.ndarray, key: np.uint64, limit: float, out: np.nda
     """
     length = _length(path)
     gap = abs(path[-1] - path[0])
-    lap = length + gap if gap < CLOSED_GAP * min(length, 2.0) else 0.0
+    capped_length = min(length, LONG_STROKE)
+    is_a_loop = gap < CLOSED_GAP * capped_length
+    lap = length + gap if is_a_loop else 0.0  # the way once around
     shift = LOOP_SHIFT * limit * lap * uniform(key, 3)
-    begin = shift + limit * min(length, 2.0) * uniform(key, 1)
-    end = shift + length + limit * min(length, 2.0) * uniform(key, 2)
+    begin = shift + limit * capped_length * uniform(key, 1)
+    end = shift + length + limit * capped_length * uniform(key, 2)
 
     out[0] = _point_at(path, begin, length, lap)
     count = 1
-    for laps_ahead in range(-1, 2) if lap else range(1):
+    for laps_ahead in range(-1, 2) if is_a_loop else range(1):
         along = laps_ahead * lap
         for i in range(len(path)):
             along += abs(path[i] - path[max(i - 1, 0)])

@@ -31,6 +31,12 @@ def test_no_recipe_turns_a_swipe_around(recipe):
     assert ((last - first).real > 2 * abs((last - first).imag) / 3).all()
 
 
+@pytest.mark.parametrize("tap", [[[[7], [7]]], [[[7, 7], [9, 9]], [[7], [9]]]])
+def test_a_tap_stays_a_point(tap):
+    first, last = copies(tap, **LARGEST)
+    assert set(first) == set(last) == {0.5 + 0.5j}
+
+
 def test_reverse_and_reorder_are_chances():
     first, last = copies(SWIPE, reverse=0.25)
     assert (first.real > last.real).mean() == pytest.approx(0.25, abs=0.08)
