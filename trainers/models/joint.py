@@ -52,7 +52,7 @@ def build(
 
 def _stroke_features(strokes: keras.KerasTensor, filters: int) -> keras.KerasTensor:
     """Return a vector for each drawing: embed each stroke alike, then pool over the strokes."""
-    is_present = keras.ops.max(strokes, axis=-1, keepdims=True)
+    is_present = strokes[:, :, :1]  # the first of a row's measurements
     x = layers.Multiply()([layers.Rescaling(2, -1)(strokes), is_present])
     for _ in range(2):
         x = activate(layers.Conv1D(filters, 1, use_bias=False)(x))

@@ -15,11 +15,12 @@ from app.runs.inputs import inherited_settings
 from tests.helpers import ROOT, Command, call, prepare, serving
 from trainers.errors import InputError
 from trainers.inference.export import export
-from trainers.inference.predictor import Predictor, keras_model
+from trainers.inference.predictor import Predictor, keras_model, pack_raw
 from trainers.models.catalogue import BUILT_IN
 from trainers.models.factory import ModelFactory
 from trainers.runs.run import Run
 from trainers.storage import Location
+from trainers.strokes.encode import encode
 
 JOINT = {
     "model": "joint",
@@ -101,6 +102,17 @@ def test_an_application_gives_logits(model, tmp_path):
     assert logits.shape == (2, 5) and not np.allclose(logits.sum(axis=1), 1)
 
 
+def test_the_joint_model_ignores_the_size_of_a_stroke_that_is_absent():
+    config = build_config(read_recipe("quick"), [("encoding.keep_size", True)])
+    model = ModelFactory(config, 5, None).build()
+    maps, points, strokes = encode(pack_raw([[[[0, 90], [0, 40]]]]), config.encoding)
+    assert strokes[0, 1:].any()
+    only_the_first = np.concatenate([strokes[:, :1], 0 * strokes[:, 1:]], axis=1)
+    np.testing.assert_array_equal(
+        model((maps, points, strokes)), model((maps, points, only_the_first))
+    )
+
+
 @pytest.mark.parametrize(
     ("options", "maps", "sequence"),
     [
@@ -109,7 +121,7 @@ def test_an_application_gives_logits(model, tmp_path):
     ],
 )
 def test_the_joint_models_widths(options, maps, sequence, tmp_path):
-    config = build_config(read_recipe("quick"), [("model_options", options)])
+    config = build_config(read_recipe("quick"), [("model_options", options), ("encoding", "both")])
     layers = ModelFactory(config, 5, Location.of(tmp_path)).build().layers
     for kind, widths in ((keras.layers.Conv2D, maps), (keras.layers.Conv1D, sequence)):
         assert [layer.filters for layer in layers if isinstance(layer, kind)] == widths
