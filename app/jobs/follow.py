@@ -13,6 +13,7 @@ from typing import NamedTuple, Self
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from trainers.errors import Failure, SketchrayError
+from trainers.inference.export_files import ONNX_MODULE
 from trainers.storage import Location
 
 from ..cluster.address import Address
@@ -166,5 +167,6 @@ def _target(name: PurePosixPath, path: str) -> Path | None:
     if path == CALLBACK_FILES:  # A cluster doesn't get to write a file such as .bashrc.
         return None if name.parts[0].startswith(".") else Path.cwd() / name
     output = Path(path)
-    belongs = name.parts[0] in (output.name, f"{output.name}.json")  # An export has metadata.
+    beside_an_export = (f"{output.name}.json", ONNX_MODULE.name)
+    belongs = name.parts[0] in (output.name, *beside_an_export)
     return output.parent / name if belongs else None

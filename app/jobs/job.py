@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Self
 
 from trainers.errors import InputError
+from trainers.inference.export_files import check_free
 from trainers.runs.run import Run
 from trainers.storage import Location, default_storage
 
 from ..cluster import local
 from ..cluster.session import nccl_settings
 from ..data.outputs import STANDARD_OUTPUT
-from ..requests.kinds import DownloadRequest, NewRunRequest, PrepareRequest, Request
+from ..requests.kinds import DownloadRequest, ExportRequest, NewRunRequest, PrepareRequest, Request
 from ..runs import tracking
 from ..runs.launch import new_name
 from . import spec
@@ -56,6 +57,8 @@ class Job:
             name = request.name or id or new_name(request.name_stem)
             Run.named(default_storage(), name)  # It refuses a bad name.
             request = request.changed(name=name)
+        if isinstance(request, ExportRequest) and Location.of(request.out).is_local:
+            check_free(Location.of(request.out), request.format)  # The node may not see our disk.
 
         working_dir = WorkingDir()
         request = working_dir.pack(request)

@@ -146,6 +146,9 @@ def test_outputs_come_back_from_a_cluster_that_shares_no_disk(head, doodles_csv,
         assert float(row[answer["word"].split()[0]]) == max(map(float, row.values()))
     assert sum(float(row["sun"]) for row in rows) == pytest.approx(40, abs=0.5)
 
+    remote("export", "first", "--format", "onnx", "--out", private / "app/m.onnx").finish()
+    arrived = sorted(file.name for file in (copies / "app").iterdir())
+    assert arrived == ["m.onnx", "m.onnx.json", "sketchray_onnx.py"]
     assert not list(head.storage.path.glob(".outputs-*"))
 
     # With no way to the storage either, the client fetches the file from the Jobs API.
@@ -155,6 +158,8 @@ def test_outputs_come_back_from_a_cluster_that_shares_no_disk(head, doodles_csv,
     assert converted.finish().json["drawings"] == 640
     assert len((copies / "m.csv").read_text().splitlines()) == 641
 
+    taken = remote("export", "first", "--format", "onnx", "--out", private / "in.csv")
+    assert taken.finish(2).json["code"] == "bad_input"
     for refused in (
         remote(*words, "--data", private / "in.csv"),
         remote("train", "@doodles", "--storage", private),

@@ -9,6 +9,7 @@ import numpy as np
 from trainers import scratch
 from trainers.errors import InputError, SketchrayError, one_line
 from trainers.inference import runtimes
+from trainers.inference.export_files import ONNX_MODULE, check_free, module_beside
 from trainers.inference.predictor import classifier_card, keras_model, pack_raw
 from trainers.runs.model_card import Example, ModelCard, ModelFolder, card_beside, weights_sha256
 from trainers.runs.run import Run
@@ -19,7 +20,6 @@ from trainers.strokes.packed import scribbles
 SUFFIXES = {"keras": ".keras", "saved-model": "", "litert": ".tflite", "onnx": ".onnx", "web": ""}
 _ONNX = ["onnxruntime", "tf2onnx"]
 _NEEDS = {"litert": ["ai_edge_litert"], "onnx": _ONNX, "web": _ONNX}
-ONNX_MODULE = Path(__file__).with_name("sketchray_onnx.py")
 TOLERANCE = 1e-3  # of the largest output
 # Generated: a simplified drawing, a dot, and a raw drawing with times.
 TEST_STROKES: list[Any] = [
@@ -62,23 +62,13 @@ def export(run: Run, format: str, out: Location, best: bool = False) -> float:
             )
         Location.of(path).copy_to(out)
     card.write(card_beside(out))
-    if module := module_beside(out, card):
-        module.write(ONNX_MODULE.read_bytes())
+    if format == "onnx" and card.encoding.is_portable:
+        module_beside(out).write(ONNX_MODULE.read_bytes())
     return difference
 
 
-def module_beside(out: Location, card: ModelCard) -> Location | None:
-    """Return where an export's Python module goes, if it has one."""
-    has_module = card.format == "onnx" and card.encoding.is_portable
-    return out.parent / ONNX_MODULE.name if has_module else None
-
-
 def _check(card: ModelCard, out: Location) -> None:
-    if taken := [path for path in (out, card_beside(out)) if path.exists()]:
-        raise InputError(f"{taken[0]} exists. Delete it, or choose another --out.")
-    module = module_beside(out, card)
-    if module and module.exists() and module.read() != ONNX_MODULE.read_bytes():
-        raise InputError(f"{module} exists, and isn't today's. Delete it, or choose another --out.")
+    check_free(out, card.format)
     if card.format == "keras" and not out.name.endswith(".keras"):
         raise InputError("Keras loads only files whose name ends in .keras. Change --out.")
     if card.format == "web" and not card.encoding.is_portable:
