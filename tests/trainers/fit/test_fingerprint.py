@@ -1,6 +1,10 @@
 """Which calls `resume=True` takes for the one that began a run."""
 
+from functools import partial
+from itertools import product
+
 import keras
+import numpy as np
 import pytest
 import tensorflow as tf
 from keras import layers, losses, optimizers
@@ -10,6 +14,7 @@ from app.api.staging import StagedFit
 from tests.trainers.fit.against_keras import fit_on
 from tests.trainers.fit.tables import X, Y
 from trainers.training.fit.arguments import FitArguments
+from trainers.training.fit.outline import outline_of
 
 
 def model(activation="relu", dropout=0.1, middle=tf.square, optimizer=None, loss=None, **hidden):
@@ -21,11 +26,29 @@ def model(activation="relu", dropout=0.1, middle=tf.square, optimizer=None, loss
     return built
 
 
+def power_loss(truth, guess, power):
+    return abs(truth - guess) ** power
+
+
+def closed_over(power):
+    return lambda truth, guess: power_loss(truth, guess, power)
+
+
+class Weighted(keras.Loss):
+    def __init__(self, weights, out_dtype=tf.float32):
+        super().__init__()
+        self.weights = weights
+        self.out_dtype = out_dtype
+
+    def call(self, truth, guess):
+        return self.weights * abs(truth - guess)
+
+
 def fingerprint(model, **keywords):
     return StagedFit(model, FitArguments(X, Y, **keywords), {}).fingerprint()
 
 
-def test_each_edit_changes_it_and_building_again_does_not():
+def edited_models():
     schedule = optimizers.schedules.CosineDecay
     edits = [
         {},
@@ -36,14 +59,30 @@ def test_each_edit_changes_it_and_building_again_does_not():
         {"middle": lambda x: 3 * x},
         {"loss": "mae"},
         {"loss": losses.Huber(delta=2.0)},
+        *({"loss": closed_over(power)} for power in (2, np.float32(3), np.float32(4))),
+        *({"loss": partial(power_loss, power=power)} for power in (2, 3)),
+        *(
+            {"loss": Weighted(make([w]))}
+            for make, w in product((np.array, tf.constant), (1.0, 2.0))
+        ),
+        {"loss": Weighted(np.array([1.0]), tf.float64)},
         {"optimizer": optimizers.SGD(0.02)},
         {"optimizer": optimizers.SGD(0.01, clipnorm=1)},
         {"optimizer": optimizers.SGD(schedule(0.01, 10))},
         {"optimizer": optimizers.SGD(schedule(0.01, 20))},
     ]
-    found = [fingerprint(model(**edit)) for edit in edits]
-    found.append(fingerprint(model(), shuffle=False))
-    assert len(set(found)) == len(found) and fingerprint(model()) == found[0]
+    return [model(**edit) for edit in edits]
+
+
+def test_each_edit_changes_the_outline_and_building_again_does_not():
+    first, again = ([repr(outline_of(each)) for each in edited_models()] for _ in range(2))
+    assert len(set(first)) == len(first) and again == first
+
+
+def test_it_follows_the_model_and_the_arguments():
+    found = fingerprint(model())
+    assert fingerprint(model()) == found
+    assert found not in (fingerprint(model("tanh")), fingerprint(model(), shuffle=False))
 
 
 def test_a_rate_that_a_callback_left_is_no_edit(pair, storage):

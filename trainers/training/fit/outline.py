@@ -4,22 +4,33 @@ Building the same model again gives the same outline, in any process, and so doe
 `get_config` can't serve: it has numbered names and drawn seeds, and a user's class may lack it.
 """
 
+import functools
 import inspect
+import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import keras
+import numpy as np
+import tensorflow as tf
 
 MOST_DEPTH = 8  # A user's objects may refer to each other.
 _LIBRARIES = ("abc", "builtins", "keras", "numpy", "tensorflow")
 _PLAIN = (str, bytes, int, float, type(None))
 # Keras keeps these settings under other names than those of their parameters.
 _RENAMED = {"_user_loss", "_user_loss_weights", "_fn_kwargs"}
-# For each optimizer: the learning rate that a run left in it, and the one that the user had set.
-_rates: WeakKeyDictionary[keras.Optimizer, dict[float, float]] = WeakKeyDictionary()
+_NUMBERS = (int, float, np.ndarray, np.generic, tf.Tensor)
+
+
+class _Rates(NamedTuple):
+    given: float  # by the user
+    left: float  # in the optimizer, by a run
+
+
+_rates: WeakKeyDictionary[keras.Optimizer, _Rates] = WeakKeyDictionary()
 
 
 def outline_of(model: keras.Model) -> list[Any]:
@@ -35,7 +46,7 @@ def keeping_the_outline(optimizers: list[keras.Optimizer]) -> Iterator[None]:
     given = {each: _rate_as_given(each) for each in optimizers if _has_a_plain_rate(each)}
     yield
     for optimizer, rate in given.items():
-        _rates[optimizer] = {float(optimizer._learning_rate): rate}
+        _rates[optimizer] = _Rates(given=rate, left=float(optimizer._learning_rate))
 
 
 def _has_a_plain_rate(value: Any) -> bool:
@@ -44,12 +55,17 @@ def _has_a_plain_rate(value: Any) -> bool:
 
 def _rate_as_given(optimizer: keras.Optimizer) -> float:
     rate = float(optimizer._learning_rate)
-    return _rates.get(optimizer, {}).get(rate, rate)
+    known = _rates.get(optimizer)
+    return known.given if known and known.left == rate else rate
 
 
 def _outline(value: Any, depth: int) -> Any:
     if isinstance(value, _PLAIN):
         return value
+    if isinstance(value, _NUMBERS):
+        return _checksum(value)
+    if isinstance(value, tf.DType):
+        return value.name
     if not depth or isinstance(value, keras.Layer):  # Each layer has an entry of its own.
         return type(value).__name__
     if isinstance(value, Mapping):
@@ -58,17 +74,28 @@ def _outline(value: Any, depth: int) -> Any:
         return [_outline(each, depth - 1) for each in value]
     if isinstance(value, FunctionType):
         return value.__name__, _code(value)
+    if isinstance(value, functools.partial):
+        return _outline([value.func, value.args, value.keywords], depth - 1)
     return _settings(value, depth - 1)
+
+
+def _checksum(values: Any) -> int:
+    """Return that of an array or a constant tensor."""
+    array = np.asarray(tf.get_static_value(values))
+    return zlib.crc32(repr(array.tolist()).encode() if array.dtype == object else array.tobytes())
 
 
 def _settings(value: Any, depth: int) -> Any:
     """Return its class, its own methods' code, and what it keeps of its constructor's arguments."""
     classes = type(value).__mro__
-    constructors = [vars(each)["__init__"] for each in classes if "__init__" in vars(each)]
+    constructors = filter(inspect.isfunction, (vars(each).get("__init__") for each in classes))
     parameters = {name for each in constructors for name in inspect.signature(each).parameters}
+    attributes = getattr(value, "__dict__", {})
+    if _is_from_a_library(type(value)):  # Its tensors are state, such as what `adapt` has found.
+        attributes = {name: each for name, each in attributes.items() if not tf.is_tensor(each)}
     kept = {
         name: _outline(each, depth)
-        for name, each in getattr(value, "__dict__", {}).items()
+        for name, each in attributes.items()
         if _is_a_setting(name, parameters) or isinstance(each, keras.Optimizer | keras.Loss)
     }
     if _has_a_plain_rate(value):
@@ -89,7 +116,20 @@ def _is_a_setting(name: str, parameters: set[str]) -> bool:
 
 def _code(function: FunctionType) -> Any:
     """Return what a user's function does, without its comments and lines. None for a library's."""
-    if str(function.__module__).partition(".")[0] in _LIBRARIES:
+    if _is_from_a_library(function):
         return None
     code = function.__code__
-    return code.co_code, code.co_names, _outline(code.co_consts, 1)
+    return code.co_code, code.co_names, _outline(code.co_consts, 1), _bound_numbers(function)
+
+
+def _bound_numbers(function: FunctionType) -> list[Any]:
+    """Return the numbers among its defaults and in its closure, as for `focal_loss(gamma=2)`."""
+    bound = [function.__defaults__, function.__kwdefaults__]
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # The enclosing function hasn't set that variable.
+            bound.append(cell.cell_contents)
+    return [_outline(each, 0) for each in tf.nest.flatten(bound) if isinstance(each, _NUMBERS)]
+
+
+def _is_from_a_library(definition: type | FunctionType) -> bool:
+    return str(definition.__module__).partition(".")[0] in _LIBRARIES
