@@ -145,9 +145,11 @@ class Batches:
         rows = self.rows(step, slots)
         drawings, labels = self.dataset.take(self.split, rows)
         key = _epoch_key(self.seed, epoch, _AUGMENT)
-        if self.fill_batches:  # Each copy of a drawing gets random numbers of its own.
-            rows = rows + (index * self.batch_size + slots) // self.drawings * self.drawings
+        random_ids = rows  # With the key, each gives one drawing's random numbers.
+        if self.fill_batches:  # Each copy of a drawing gets its own.
+            copy_number = (index * self.batch_size + slots) // self.drawings
+            random_ids = rows + copy_number * self.drawings
         if self.junk:
-            drawings, labels = with_junk(drawings, labels, self.junk, key, rows)
-        distortion = Distortion(self.augment, key, rows)
+            drawings, labels = with_junk(drawings, labels, self.junk, key, random_ids)
+        distortion = Distortion(self.augment, key, random_ids)
         return encode(drawings, self.encoding, self.dtype, distortion), labels

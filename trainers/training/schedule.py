@@ -63,8 +63,8 @@ class LocalRounds(NamedTuple):
         """Return how many steps are left of the round that goes on from `step`."""
         length = self.sync_every
         if self.warms_up:
-            power_of_two = 1 << max(step // ROUNDS_FOR_EACH_LENGTH, 2).bit_length() - 1
-            length = min(length, power_of_two)
+            doublings = int(math.log2(max(step / ROUNDS_FOR_EACH_LENGTH, 2)))
+            length = min(length, 2**doublings)
         return length - step % length
 
 
