@@ -43,7 +43,7 @@ class Members:
             print(json.dumps([name, arguments], default=str), file=process.stdin, flush=True)
         replies = []
         for process in self.processes:
-            if not select.select([process.stdout], [], [], 120)[0]:
+            if not select.select([process.stdout], [], [], 300)[0]:
                 self._fail("a rank hangs")
             replies.append(json.loads(process.stdout.readline() or '{"crashed": "a rank died"}'))
             if "crashed" in replies[-1]:

@@ -80,6 +80,7 @@ def test_an_interrupt_waits_for_the_end_of_an_import(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("moment", ["imports", "gcs_server"])
+@pytest.mark.slow
 def test_ctrl_c_while_starting(moment, doodles, storage, temporary):
     def has_begun():
         status = (ROOT / f"/proc/{command.process.pid}/status").read_text()

@@ -139,6 +139,7 @@ def test_a_lock_that_a_killed_process_left_is_broken(tmp_path, no_hard_links, mo
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"ours"]
 
 
+@pytest.mark.slow
 def test_a_run_trains_and_resumes_without_hard_links(no_hard_links, new_run, solo):
     run = new_run("dense", budget__steps=6)
     assert solo.train(run, pause_after=3)[0]["ending"] == "paused"

@@ -22,6 +22,7 @@ from trainers.training.fit.arguments import FitArguments
 from trainers.training.fit.task import LOCAL_STATISTICS_NOTE
 
 
+@pytest.mark.slow
 def test_sample_weights_and_a_changing_rate_even_across_a_kill(pair, storage):
     """The last batch has one row, so it can't be split."""
 
@@ -38,6 +39,7 @@ def test_sample_weights_and_a_changing_rate_even_across_a_kill(pair, storage):
 
 
 @pytest.mark.parametrize("members, layout", [("pair", None), ("solo", "replicas"), ("solo", None)])
+@pytest.mark.slow
 def test_class_weights_and_a_schedule_even_across_a_pause(members, layout, storage, request):
     keywords = {"class_weight": {0: 3.0, 2: 0.5}, "validation_split": 0.2, "validation_freq": 2}
     keywords |= {"initial_epoch": 1, "shuffle": False}
@@ -72,6 +74,7 @@ def test_micro_batches_change_no_result(pair, storage):
     compare(pair, program, set=[("micro_batch_size", 3)])
 
 
+@pytest.mark.slow
 def test_xla_gives_what_keras_gives_with_it(pair, storage):
     def program():
         model = classifier(dropout=0.3)
@@ -121,6 +124,7 @@ def test_micro_batches_that_would_change_the_statistics_are_refused(pair, storag
     assert "micro-batches" in fit_on(pair, model, x, y, 129, set=[("micro_batch_size", 64)]).failed
 
 
+@pytest.mark.slow
 def test_the_order_follows_keras_seed_and_is_otherwise_new(pair, storage):
     def weights(seed=None, **keywords):
         model = regression()
@@ -199,6 +203,7 @@ def test_processes_make_each_batch_once_though_the_dataset_shuffles_itself(pair,
 
 
 @pytest.mark.parametrize("interrupt", [None, {"pause_after": 11}])
+@pytest.mark.slow
 def test_a_dataset_of_unknown_length_with_a_short_last_batch(pair, storage, interrupt):
     def program():
         rows = tf.data.Dataset.from_tensor_slices((X, LABELS)).filter(lambda x, y: x[0] > -1)

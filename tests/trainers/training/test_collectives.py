@@ -28,6 +28,7 @@ def test_every_collective_has_a_type_that_gpus_accept(pair, new_run, sync, bits)
 
 
 @pytest.mark.parametrize("sync", ["step", 2])
+@pytest.mark.slow
 def test_the_instance_keys_do_not_grow_with_the_steps(pair, new_run, sync):
     changes = {"sync": sync, "sync_bits": 16, "checkpoint_every": 5}
     _, short_keys, short_count = watched(pair, new_run("dense", budget__steps=10, **changes))
@@ -56,6 +57,7 @@ def test_float16_neither_overflows_nor_loses_small_changes(pair):
     assert tiny["total"] == pytest.approx([3e-20, 0], rel=2e-3, abs=0)
 
 
+@pytest.mark.slow
 def test_a_killed_run_in_16_bits_ends_on_the_undisturbed_weights(pair, new_run):
     changes = {"sync": "step", "sync_bits": 16, "checkpoint_every": 7}
     undisturbed = pair.train(new_run("dense", **changes))

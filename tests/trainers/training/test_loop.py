@@ -98,6 +98,7 @@ def test_a_model_placed_on_two_devices(solo, new_run):
     assert result["metrics"]["top1"] > 0.3
 
 
+@pytest.mark.slow
 def test_plain_fit_on_batches_under_mirrored_strategy(solo, doodles):
     (result,) = solo.call("fit_mirrored", dataset=doodles.location)
     assert result["accuracy"] > 0.6 and result["reshuffled"]
