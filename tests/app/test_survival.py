@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from app.config.build import read_recipe
 from tests.helpers import ROOT, Command, call, serving, write
 from tests.processes import kill_tree
 from trainers.runs.run import Attempt, Run
@@ -35,7 +36,7 @@ def train(doodles, *flags):
 
 @pytest.fixture
 def undisturbed(pair, new_run):
-    return pair.train(new_run("paced", budget__steps=STEPS))[0]
+    return pair.train(new_run("paced", budget__steps=STEPS, junk=read_recipe("demo")["junk"]))[0]
 
 
 @pytest.fixture

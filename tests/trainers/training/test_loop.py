@@ -20,7 +20,7 @@ def test_two_workers_then_one_then_two_see_each_drawing_once(pair, solo, new_run
     ]
     assert sorted(seen) == sorted(dataset.take("train", range(dataset.size("train")))[1])
     assert attempts[1][0]["sizes"] == [17]  # The lone worker needed no more memory.
-    assert [row["step"] for row in run.history()] == list(range(1, 13))
+    assert [row["step"] for row in run.history()] == list(range(1, 14))
     assert attempts[2][0]["weights_sha256"] == pair.train(new_run(**changes))[0]["weights_sha256"]
 
 

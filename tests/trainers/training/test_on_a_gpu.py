@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tomllib
 from importlib import metadata
+from itertools import product
 
 import keras
 import numpy as np
@@ -92,9 +93,16 @@ def without_repeats(application):
     return build
 
 
-@pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
+# An operation that has a kernel for 16 bits has one for float32 too.
+APPLICATIONS = product(FAMILIES, ["bfloat16", "float16"])
+
+
 @pytest.mark.parametrize(
-    "model", [*OWN_MODELS, *(pytest.param(m, marks=pytest.mark.slow) for m in FAMILIES)]
+    ("model", "precision"),
+    [
+        *product(OWN_MODELS, ["float32", "bfloat16", "float16"]),
+        *(pytest.param(*each, marks=pytest.mark.slow) for each in APPLICATIONS),
+    ],
 )
 def test_every_operation_of_the_step_has_a_gpu_kernel(model, precision, monkeypatch):
     monkeypatch.setattr(faster_layers, "_is_on_the_cpu", lambda: False)
