@@ -16,7 +16,7 @@ ROUND_SECONDS = 0.5  # under `sync=step`. It bounds the delay of a stop, and of 
 MOST_ROUND_STEPS = 512  # likewise. A round's results wait on the device until it ends.
 FIRST_ROUND_STEPS = 3  # until the pace of the steps is known
 DRIFT_CHECK_SECONDS = 60
-ROUNDS_FOR_EACH_LENGTH = 8  # of local SGD, before that length doubles
+ROUNDS_FOR_EACH_LENGTH = 10  # of local SGD, before that length doubles
 
 
 class Timeline(Protocol):

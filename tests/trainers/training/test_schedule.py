@@ -49,7 +49,7 @@ def test_saves_by_steps_and_at_each_validation():
 def test_local_rounds_start_short_and_end_at_the_same_steps_from_any_start():
     rounds = LocalRounds(12, warms_up=True)
     ends = sorted({step + rounds.steps_to_end(step) for step in range(200)})
-    assert ends == [*range(2, 32, 2), *range(32, 64, 4), *range(64, 129, 8), *range(132, 205, 12)]
+    assert ends == [*range(2, 40, 2), *range(40, 80, 4), *range(80, 161, 8), *range(168, 205, 12)]
 
 
 def test_drift_is_looked_for_even_if_nothing_is_saved():
