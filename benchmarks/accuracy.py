@@ -49,7 +49,8 @@ def report(folder: Path, run: dict[str, Any]) -> float:
     print(f"{len(rows):,} unfiltered: top-1 {found['top1']:.4f}, MAP@3 {found['map3']:.4f}")
     if predictor.can_reject:
         kept = 1 - predictor.rejects([row["drawing"] for row in rows]).mean()
-        print(f"kept: {kept:.3f}", junk_passing(predictor, np.random.default_rng(0)))
+        shares = {"kept": kept} | junk_passing(predictor, np.random.default_rng(0))
+        print(", ".join(f"{name} {share:.3f}" for name, share in shares.items()))
     print("validation: top-1 {top1:.4f}, MAP@3 {map3:.4f}".format(**run["metrics"]))
     print(
         f"{run['step']:,} steps, {run['samples_per_s']:,.0f}/s, input wait {run['input_wait']:.2%}"

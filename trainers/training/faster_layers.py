@@ -12,6 +12,8 @@ import tensorflow as tf
 # more, it loses in the gradient of its input, which a model's first layer doesn't need. That layer
 # shows by its few channels, and so by few values: places times channels.
 FEW_PLACES, FEW_VALUES = 16, 800
+# Unless the channels are a multiple of this, oneDNN's BatchNorm in bfloat16 is many times slower.
+BFLOAT16_CHANNELS = 16
 Shape = tuple[int, ...]
 
 
@@ -21,7 +23,7 @@ def speed_up(model: keras.Model) -> None:
         if type(layer) is keras.layers.BatchNormalization:
             renormalises = layer.get_config().get("renorm")  # Older Keras has no such option.
             if layer.scale and layer.center and not renormalises:
-                layer.call = partial(_batch_norm, layer)
+                layer.call = partial(_batch_norm, layer, on_cpu)
         elif on_cpu and type(layer) in (keras.layers.Conv1D, keras.layers.Conv2D):
             simple = layer.groups == 1 and set(layer.dilation_rate) == {1}
             if simple and layer.data_format == "channels_last" and layer.padding != "causal":
@@ -79,6 +81,7 @@ def _take(cells: tf.Tensor, taken: np.ndarray) -> tf.Tensor:
 
 def _batch_norm(
     layer: keras.layers.BatchNormalization,
+    on_cpu: bool,
     inputs: tf.Tensor,
     training: bool | None = None,
     mask: tf.Tensor | None = None,
@@ -89,6 +92,8 @@ def _batch_norm(
         return type(layer).call(layer, inputs, training, mask)
     shape = keras.ops.shape(inputs)
     pictures = inputs if len(shape) == 4 else tf.reshape(inputs, [-1, 1, 1, shape[-1]])
+    if on_cpu and inputs.dtype == tf.bfloat16 and shape[-1] % BFLOAT16_CHANNELS:
+        pictures = tf.cast(pictures, tf.float32)
     outputs, mean, variance = tf.compat.v1.nn.fused_batch_norm(
         pictures, layer.gamma.value, layer.beta.value, epsilon=layer.epsilon
     )
@@ -96,4 +101,5 @@ def _batch_norm(
     variance *= (count - 1) / count  # Keras keeps the biased one.
     for average, value in ((layer.moving_mean, mean), (layer.moving_variance, variance)):
         average.assign(average.value * layer.momentum + value * (1 - layer.momentum))
+    outputs = tf.cast(outputs, inputs.dtype)
     return outputs if len(shape) == 4 else tf.reshape(outputs, shape)

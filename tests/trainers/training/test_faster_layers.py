@@ -70,6 +70,17 @@ def test_our_operations_replace_those_of_keras_where_they_are_faster(shape, make
     assert operations() == {ours or theirs}
 
 
+@pytest.mark.parametrize(("channels", "computed_in"), [(32, tf.bfloat16), (36, tf.float32)])
+def test_batch_norm_avoids_the_slow_bfloat16_kernel(channels, computed_in):
+    layer = keras.layers.BatchNormalization(dtype="mixed_bfloat16")
+    model = keras.Sequential([keras.Input((3, channels)), layer])
+    speed_up(model)
+    step = tf.function(lambda x: model(x, training=True))
+    graph = step.get_concrete_function(tf.zeros((2, 3, channels))).graph
+    (fused,) = (each for each in graph.get_operations() if each.type == "FusedBatchNormV3")
+    assert fused.get_attr("T") == computed_in and graph.outputs[0].dtype == tf.bfloat16
+
+
 @pytest.mark.parametrize("shape", [(3, 3, 8, 16), (16, 64)])
 def test_orthogonalising_keeps_the_directions_and_evens_their_sizes(shape):
     values = np.random.default_rng(0).normal(size=shape) * np.linspace(1, 8, shape[-1])
