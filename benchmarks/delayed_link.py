@@ -21,13 +21,18 @@ from benchmarks.common import prepare_real, result_of, scratch
 SECONDS = 30
 BATCH_SIZE = 1024
 TUNSETIFF, IFF_TUN, IFF_NO_PI = 0x400454CA, 0x0001, 0x1000  # from linux/if_tun.h
+# The workers listen only on the device that is named lo, so the slow one takes that name.
 DETOUR = """
-ip link set slow mtu 60000 up
-echo 1 > /proc/sys/net/ipv4/conf/slow/route_localnet
-echo 1 > /proc/sys/net/ipv4/conf/slow/accept_local
-ip route add 127.0.0.0/8 dev slow src 127.0.0.1 table 100
+ip link set lo down
+ip link set lo name direct
+ip link set slow name lo
+ip link set direct up
+ip link set lo mtu 60000 up
+echo 1 > /proc/sys/net/ipv4/conf/lo/route_localnet
+echo 1 > /proc/sys/net/ipv4/conf/lo/accept_local
+ip route add 127.0.0.0/8 dev lo src 127.0.0.1 table 100
 ip rule add pref 20 lookup local
-ip rule add pref 10 iif lo ipproto tcp lookup 100
+ip rule add pref 10 iif direct ipproto tcp lookup 100
 ip rule del pref 0
 """
 

@@ -3,7 +3,7 @@
 #   sketchray train train_simplified --classes kaggle
 #
 # No GPU has run it. It does much arithmetic for each parameter, so its workers have little to send.
-# benchmarks/gpu_recipe.py counts that ratio, and trains a scaled-down copy.
+# docs/performance.md has a forecast of its score, hours and cost.
 model: joint
 model_options: {filters: 64, sequence_filters: 96, blocks: 12, dense: 1024, dropout: 0.1}
 encoding: {name: all, size: 48, points: 128}

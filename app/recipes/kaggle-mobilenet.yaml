@@ -2,7 +2,7 @@
 #
 #   sketchray train train_simplified --recipe kaggle-mobilenet --classes kaggle
 #
-# Unmeasured here: it needs a GPU and the full data. The notebook is reported at 0.892 MAP@3 on
+# It needs a GPU and the full data. The notebook is reported at 0.892 MAP@3 on
 # Kaggle's leaderboard. It lowers its rate on plateaus, where this decays it evenly. OpenCV draws
 # far more slowly than our own encoders, so give each GPU several CPUs.
 model: mobilenet

@@ -1,8 +1,6 @@
 # `quick` with a wider and deeper model, for half an hour on a CPU.
 #
 #   sketchray train train_simplified --recipe thorough --workers 2
-#
-# Two cores, 30 minutes, 338 classes of 1,000 drawings: test top-1 0.788, MAP@3 0.853.
 model: joint
 model_options: {filters: 64, sequence_filters: 48, blocks: 1, dense: 1024, dropout: 0.1}
 encoding: {name: all, size: 14, points: 48}
