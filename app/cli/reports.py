@@ -215,7 +215,7 @@ def _run_list(result: results.RunList) -> RenderableType:
 
 def _main_score(metrics: dict[str, float]) -> str:
     """Return a strokes run's top-1 and MAP@3, or a fit's loss, on validation data if it has any."""
-    for keys in (("top1", "map3"), ("val_loss",), ("loss",)):
+    for keys in (["top1", "map3"], ["val_loss"], ["loss"]):
         if found := {key: metrics[key] for key in keys if key in metrics}:
             return metrics_line(found)
     return ""
