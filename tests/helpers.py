@@ -19,6 +19,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import psutil
+import pytest
 import typer
 from typer.testing import CliRunner
 
@@ -31,6 +32,7 @@ from trainers.data.chunks import read_in_order
 from trainers.data.options import ReadOptions
 from trainers.data.prepare import write_dataset
 from trainers.data.survey import survey
+from trainers.errors import SketchrayError
 from trainers.storage import Location
 
 ROOT = Path(__file__).parents[1]
@@ -65,6 +67,11 @@ def refusal(*arguments):
     assert result.status == 2, result
     assert result.json["error"] in result.said
     return result.json["error"]
+
+
+def raising(code, match=None):
+    """Expect a SketchrayError with this code."""
+    return pytest.raises(SketchrayError, match=match, check=lambda error: error.code == code)
 
 
 class Command:

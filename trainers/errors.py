@@ -21,12 +21,29 @@ Code = Literal[
     "bad_name",
     "name_taken",
     "not_found",
-    "damaged",
+    "would_overwrite",
     "no_validation",
+    "cost_limit",
+    "no_login",
+    "not_installed",
+    # The files
+    "damaged",
+    "ambiguous",  # A file can be read in two ways.
+    "bad_rows",
+    "too_large",
+    "newer_format",
+    "other_dataset",  # It isn't the one that the run was trained on.
+    "no_space",
+    "download_failed",
+    # The model
+    "bad_model",
+    "not_distributable",  # Workers couldn't give the result that Keras gives.
+    "no_model",
     "no_threshold",
     # The hardware
     "never_fits",
     "no_free_gpu",
+    "gpu_unusable",
     "other_gpus",
     "queue_timeout",
     "setup_failed",
