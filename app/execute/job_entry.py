@@ -19,7 +19,7 @@ from pathlib import Path
 from trainers.errors import Failure, InputError
 
 from ..console import notices
-from ..jobs.spec import CALLBACK_FILES, OUTPUT_FIELDS, VARIABLE, JobSpec, installed_version
+from ..jobs.spec import CALLBACK_FILES, VARIABLE, JobSpec, installed_version
 
 SHARE_IT = "Use a bucket (s3:// or gs://), or a folder that the nodes mount."
 
@@ -87,7 +87,7 @@ def _run(spec: JobSpec, unshared: list[str]) -> int:
 
     request = request_from_json(spec.request)
     terminal = Terminal(sends_notices=True)
-    meant_out = getattr(request, "out", None)
+    meant_out = request.outputs().get("out")
 
     def report(outcome: Outcome) -> int:
         if isinstance(outcome, Result) and meant_out in unshared:  # Name the client's own path.
@@ -99,8 +99,8 @@ def _run(spec: JobSpec, unshared: list[str]) -> int:
 
     with scratch.folder("job") as folder:
         stand_ins = {}
-        for field in OUTPUT_FIELDS:
-            if (path := getattr(request, field, None)) in unshared:
+        for field, path in request.outputs().items():
+            if path in unshared:
                 stand_ins[path] = folder / field / Path(path).name
                 request = request.changed(**{field: str(stand_ins[path])})
         if spec.can_copy_back:

@@ -33,7 +33,8 @@ def remote_api(address: Address) -> JobsApi | None:
     if not address.is_jobs_api:
         raise InputError(
             f"Jobs go to a cluster's Jobs API, as in http://127.0.0.1:8265, not to {address}. "
-            "Change --address or RAY_ADDRESS."
+            "Change --address or RAY_ADDRESS.",
+            code="bad_value",
         )
     return JobsApi(address.text, _token())
 

@@ -13,7 +13,6 @@ from typing import NamedTuple, Self
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from trainers.errors import Failure, SketchrayError
-from trainers.inference.export_files import ONNX_MODULE
 from trainers.storage import Location
 
 from ..cluster.address import Address
@@ -146,27 +145,25 @@ def _fetch_outputs(api: JobsApi, job: Job, report: JobReport) -> None:
     for path, name in sent.items():
         if job.outbox:
             with suppress(FileNotFoundError):  # An earlier follower has fetched it.
-                _unpack((job.outbox / name).read(), path)
+                _unpack((job.outbox / name).read(), path, job.request)
         else:
-            _unpack(api.file_among_logs(report.node, name), path)
+            _unpack(api.file_among_logs(report.node, name), path, job.request)
     if sent and job.outbox:
         job.outbox.delete()
 
 
-def _unpack(zipped: bytes, path: str) -> None:
+def _unpack(zipped: bytes, path: str, request: Request) -> None:
     with zipfile.ZipFile(io.BytesIO(zipped)) as archive:
         for name in archive.namelist():
-            if target := _target(PurePosixPath(name), path):
+            if target := _target(PurePosixPath(name), path, request):
                 Location.of(target).write(archive.read(name))
 
 
-def _target(name: PurePosixPath, path: str) -> Path | None:
+def _target(name: PurePosixPath, path: str, request: Request) -> Path | None:
     """Return where a file of the output `path` goes, or None if it has no business there."""
     if name.is_absolute() or ".." in name.parts:
         return None
     if path == CALLBACK_FILES:  # A cluster doesn't get to write a file such as .bashrc.
         return None if name.parts[0].startswith(".") else Path.cwd() / name
-    output = Path(path)
-    beside_an_export = (f"{output.name}.json", ONNX_MODULE.name)
-    belongs = name.parts[0] in (output.name, *beside_an_export)
-    return output.parent / name if belongs else None
+    expected = [file.name for file in request.files_for(Location(path))]
+    return Path(path).parent / name if name.parts[0] in expected else None

@@ -11,14 +11,13 @@ from pathlib import Path
 from typing import Self
 
 from trainers.errors import InputError
-from trainers.inference.export_files import check_free
 from trainers.runs.run import Run
 from trainers.storage import Location, default_storage
 
 from ..cluster import local
 from ..cluster.session import nccl_settings
 from ..data.outputs import STANDARD_OUTPUT
-from ..requests.kinds import DownloadRequest, ExportRequest, NewRunRequest, PrepareRequest, Request
+from ..requests.kinds import DownloadRequest, NewRunRequest, PrepareRequest, Request
 from ..runs import tracking
 from ..runs.launch import new_name
 from . import spec
@@ -57,22 +56,21 @@ class Job:
             name = request.name or id or new_name(request.name_stem)
             Run.named(default_storage(), name)  # It refuses a bad name.
             request = request.changed(name=name)
-        if isinstance(request, ExportRequest) and Location.of(request.out).is_local:
-            check_free(Location.of(request.out), request.format)  # The node may not see our disk.
 
         working_dir = WorkingDir()
         request = working_dir.pack(request)
         outputs = {
-            field: _output_uri(text, working_dir)
-            for field in spec.OUTPUT_FIELDS
-            if (text := getattr(request, field, None))
+            field: _output_uri(text, working_dir) for field, text in request.outputs().items()
         }
+        local_outputs = [path for path in outputs.values() if path.startswith("/")]
+        for path in local_outputs:  # The node may not see our disk.
+            request.check_output(Location(path))
         is_too_large = isinstance(request, PrepareRequest | DownloadRequest)
         return cls(
             id=id or f"{request.kind()}-{uuid.uuid4().hex[:10]}",
             request=request.changed(**outputs),
             working_dir=working_dir,
-            outputs=[path for path in outputs.values() if path.startswith("/")],
+            outputs=local_outputs,
             can_copy_back=not detached and not is_too_large,
         )
 
@@ -155,10 +153,15 @@ class Job:
 
 def _output_uri(text: str, sent: WorkingDir) -> str:
     if text in STANDARD_OUTPUT:
-        raise InputError("A job's standard output is its log. Give --out the name of a file.")
+        raise InputError(
+            "A job's standard output is its log. Give --out the name of a file.", code="bad_value"
+        )
     location = Location.of(text)
     if location in sent.originals:  # The job sees only a copy of it.
-        raise InputError(f"{location} is one of the files being read. Choose another --out.")
+        raise InputError(
+            f"{location} is one of the files being read. Choose another --out.",
+            code="would_overwrite",
+        )
     return location.uri
 
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 VARIABLE = "SKETCHRAY_JOB"  # holds the JobSpec, as JSON
 # In their minor version. Python must, because functions from `fit` travel as bytecode.
 MUST_MATCH = ("python", "keras", "numba", "ray", "tensorflow")
-OUTPUT_FIELDS = ("out", "probabilities", "folder")  # of a request
 CALLBACK_FILES = "."  # names, among a job's outputs, the files that its callbacks wrote
 
 

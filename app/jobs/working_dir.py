@@ -96,7 +96,8 @@ class WorkingDir:
         if len(archive) > MOST_BYTES:
             raise InputError(
                 f"The job's files take {len(archive) >> 20} MiB, and Ray takes up to "
-                f"{MOST_BYTES >> 20}. Put the model's file in a bucket, and give its URI."
+                f"{MOST_BYTES >> 20}. Put the model's file in a bucket, and give its URI.",
+                code="too_large",
             )
         return archive
 

@@ -13,6 +13,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 from trainers.config import Resources
 from trainers.data.options import ReadOptions
 from trainers.errors import InputError
+from trainers.inference.export_files import check_free, export_files
 from trainers.storage import Location
 
 from ..config.build import Changes, apply_changes, build_config, checked
@@ -48,6 +49,7 @@ class Request(BaseModel):
 
     needs_ray: ClassVar[bool] = False
     needs_storage: ClassVar[bool] = False
+    output_fields: ClassVar[tuple[str, ...]] = ()  # those that say where to write
 
     storage: str | None = None  # None for SKETCHRAY_STORAGE, or else the usual place
     address: str | None = None  # None for RAY_ADDRESS, or else this machine
@@ -77,6 +79,17 @@ class Request(BaseModel):
     def run_name(self) -> str | None:
         """The run, sweep or profile that it starts or resumes, if it names one."""
         return None
+
+    def outputs(self) -> dict[str, str]:
+        """Return the paths that it writes to, by field."""
+        return {field: path for field in self.output_fields if (path := getattr(self, field))}
+
+    def files_for(self, output: Location) -> list[Location]:
+        """Return all that it may write for one of its outputs: that, and any files beside it."""
+        return [output]
+
+    def check_output(self, output: Location) -> None:
+        """Raise InputError if writing that output would replace a file that it must keep."""
 
 
 def as_plain_json(values: Any) -> Any:
@@ -215,6 +228,7 @@ class PredictRequest(ScoringRequest):
         "data.text_encoding",
         "data.max_bad_share",
     )
+    output_fields = ("out", "probabilities")
 
     out: str
     probabilities: str | None = None
@@ -223,17 +237,26 @@ class PredictRequest(ScoringRequest):
 
 class ExportRequest(Request):
     needs_storage = True
+    output_fields = ("out",)
 
     name: str
     format: ExportFormat
     out: str
     best: bool = False
 
+    def files_for(self, output: Location) -> list[Location]:
+        return export_files(output, with_module=self.format == "onnx")
+
+    def check_output(self, output: Location) -> None:
+        check_free(output, with_module=self.format == "onnx")
+
 
 # Data
 
 
 class DownloadRequest(Request):
+    output_fields = ("folder",)
+
     folder: str
     classes: str = ""  # with commas between them
     per_class: int | None = Field(None, ge=1)
@@ -251,11 +274,14 @@ class InspectRequest(ReadingRequest):
 
 
 class ConvertRequest(ReadingRequest):
+    output_fields = ("out",)
+
     out: str
 
 
 class PrepareRequest(ReadingRequest):
     needs_ray = True
+    output_fields = ("out",)
 
     out: str
 

@@ -10,13 +10,14 @@ from types import SimpleNamespace
 
 import pytest
 
+from app.console import notices
 from app.console.notices import Stage
 from app.console.terminal import Terminal
 from app.jobs import api, spec
 from app.jobs.follow import JobReport, follow
 from app.jobs.job import ENTRY, Job
 from app.jobs.transcript import Transcript
-from tests.helpers import ROOT, free_port, parse, refusal, refusal_code, serving, write
+from tests.helpers import ROOT, call, free_port, parse, refusal_code, serving, write
 
 
 def run_entry(job_spec):
@@ -33,18 +34,19 @@ def run_entry(job_spec):
 
 
 @pytest.mark.parametrize(
-    ("words", "cause"),
+    ("words", "code", "named"),
     [
-        (["trian", "x"], "Did you mean 'train'"),
-        (["dashboard"], "can't be a job"),
-        (["train", "x", "--minuts", "1"], "--minuts"),
-        (["train", "x", "--set", "model=gone.py"], "gone.py doesn't exist"),
-        (["train", "x", "--name", "a/b"], "can't name a run"),
-        (["train", "x", "--address", "127.0.0.1:6379"], "Jobs API"),
+        (["trian", "x"], "bad_input", "'train'"),
+        (["dashboard"], "bad_input", "'dashboard'"),
+        (["train", "x", "--minuts", "1"], "bad_input", "--minuts"),
+        (["train", "x", "--set", "model=gone.py"], "not_found", "gone.py"),
+        (["train", "x", "--name", "a/b"], "bad_name", "'a/b'"),
+        (["train", "x", "--address", "127.0.0.1:6379"], "bad_value", "127.0.0.1:6379"),
     ],
 )
-def test_a_bad_command_is_refused_before_any_head_starts(words, cause):
-    assert cause in refusal("submit", "--json", "--", *words)
+def test_a_bad_command_is_refused_before_any_head_starts(words, code, named):
+    refused = call("submit", "--json", "--", *words)
+    assert (refused.status, refused.json["code"]) == (2, code) and named in refused.json["error"]
 
 
 def test_a_cluster_that_is_down_or_of_another_version_or_no_ray():
@@ -105,7 +107,7 @@ def test_a_node_with_another_version_refuses_the_job(versions):
 
 def test_an_output_that_would_vanish_with_the_job_is_refused(tmp_path, doodles_csv):
     out = tmp_path / "runtime_resources/working_dir_files/_ray_pkg_1/out.csv"
-    assert "Ray deletes" in refusal("convert", doodles_csv, "--out", out)
+    assert refusal_code("convert", doodles_csv, "--out", out) == "not_shared"
 
 
 def test_progress_reaches_a_follower_as_data(monkeypatch, capfd):
@@ -164,3 +166,28 @@ def test_outputs_travel_through_the_storage(doodles_csv, tmp_path):
         result = follow(api.JobsApi(url), job, Terminal(), detach=False)
     assert (result.written, result.report["drawings"]) == (str(out), 640)
     assert len(out.read_text().splitlines()) == 641 and not list(storage.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("words", "accepted"),
+    [
+        ("convert in.csv", ["out"]),
+        ("export run --format keras", ["out", "out.json"]),
+        ("export run --format onnx", ["out", "out.json", "sketchray_onnx.py"]),
+    ],
+)
+def test_only_the_files_of_a_request_come_back(words, accepted, tmp_path):
+    storage, out = tmp_path / "storage", tmp_path / "mine/out"
+    storage.mkdir()
+    job = Job.of(parse(f"{words} --out {out} --storage {storage}"))
+    with zipfile.ZipFile(zipped := io.BytesIO(), "w") as archive:
+        for name in ("out", "out.json", "sketchray_onnx.py", "other", "../out"):
+            archive.writestr(name, "sent")
+    (job.outbox / "sent.zip").write(zipped.getvalue())
+
+    log = notices.encode("output", [str(out), "sent.zip"]) + "\n"
+    answers = iter([{"status": "SUCCEEDED"}, {"logs": log}])
+    with serving(lambda _: (200, json.dumps(next(answers)))) as url:
+        follow(api.JobsApi(url), job, Terminal(), detach=False)
+    arrived = sorted(file for file in tmp_path.rglob("*") if file.is_file())
+    assert arrived == [out.with_name(name) for name in accepted]

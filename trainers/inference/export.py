@@ -52,23 +52,29 @@ def export(run: Run, format: str, out: Location, best: bool = False) -> float:
         except Exception as error:
             raise SketchrayError(
                 f"The model of {run.name!r} doesn't work as {format} on its own: "
-                f"{one_line(error)} Try --format saved-model."
+                f"{one_line(error)} Try --format saved-model.",
+                code="bad_model",
             ) from error
         difference = float(np.abs(outputs - expected).max())
         if not difference <= TOLERANCE * max(1, np.abs(expected).max()):
             raise SketchrayError(
                 f"As {format}, the model's logits differ from Keras's by up to {difference:.3g}, "
-                "so nothing was written. Try another format."
+                "so nothing was written. Try another format.",
+                code="bad_model",
             )
         Location.of(path).copy_to(out)
     card.write(card_beside(out))
-    if format == "onnx" and card.encoding.is_portable:
+    if _gets_the_module(card):
         module_beside(out).write(ONNX_MODULE.read_bytes())
     return difference
 
 
+def _gets_the_module(card: ModelCard) -> bool:
+    return card.format == "onnx" and card.encoding.is_portable
+
+
 def _check(card: ModelCard, out: Location) -> None:
-    check_free(out, card.format)
+    check_free(out, with_module=_gets_the_module(card))
     if card.format == "keras" and not out.name.endswith(".keras"):
         raise InputError("Keras loads only files whose name ends in .keras. Change --out.")
     if card.format == "web" and not card.encoding.is_portable:

@@ -14,10 +14,21 @@ def module_beside(out: Location) -> Location:
     return out.parent / ONNX_MODULE.name
 
 
-def check_free(out: Location, format: str) -> None:
+def export_files(out: Location, with_module: bool) -> list[Location]:
+    """Return the model's file or folder, and the files that go beside it."""
+    files = [out, card_beside(out)]
+    return [*files, module_beside(out)] if with_module else files
+
+
+def check_free(out: Location, with_module: bool) -> None:
     """Raise InputError if exporting to `out` would replace a file."""
     if taken := [path for path in (out, card_beside(out)) if path.exists()]:
-        raise InputError(f"{taken[0]} exists. Delete it, or choose another --out.")
+        raise InputError(
+            f"{taken[0]} exists. Delete it, or choose another --out.", code="would_overwrite"
+        )
     module = module_beside(out)
-    if format == "onnx" and module.exists() and module.read() != ONNX_MODULE.read_bytes():
-        raise InputError(f"{module} exists, and isn't today's. Delete it, or choose another --out.")
+    if with_module and module.exists() and module.read() != ONNX_MODULE.read_bytes():
+        raise InputError(
+            f"{module} exists, and isn't today's. Delete it, or choose another --out.",
+            code="would_overwrite",
+        )
