@@ -1,13 +1,20 @@
 """From logits to guesses, metrics and per-class results."""
 
 from collections import Counter
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 LABEL, GUESS, RANK, LOSS = range(4)
 SMALLEST_PROBABILITY = 1e-30  # added before a logarithm
 _MAP3 = np.array([1, 1 / 2, 1 / 3, 0])
+
+OutputKind = Literal["logits", "softmax", "sigmoid"]
+
+
+def as_logits(output: np.ndarray, kind: OutputKind) -> np.ndarray:
+    """Return a model's output as logits. Those of probabilities are their logarithms."""
+    return output if kind == "logits" else np.log(output + SMALLEST_PROBABILITY)
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:

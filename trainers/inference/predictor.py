@@ -149,7 +149,9 @@ def pack_raw(drawings: Sequence[Any], as_points: bool = False) -> Packed:
     packed, problems = parse_drawings(text, offsets, as_points)
     if problems.any():
         index = np.flatnonzero(problems)[0]
-        raise InputError(f"Drawing {index} can't be read: {REASONS[Problem(problems[index])]}.")
+        raise InputError(
+            f"Drawing {index} can't be read: {REASONS[Problem(problems[index])]}.", code="bad_rows"
+        )
     return packed
 
 

@@ -21,7 +21,8 @@ def needed(module: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         raise InputError(
-            f"This format needs {module.partition('.')[0]}. Install Sketchray's `export` extra."
+            f"This format needs {module.partition('.')[0]}. Install Sketchray's `export` extra.",
+            code="not_installed",
         ) from error
 
 

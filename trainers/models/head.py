@@ -1,13 +1,13 @@
 """Which of a model's outputs guesses the class, and what its values are."""
 
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from trainers.errors import RunFailed
-from trainers.scores import SMALLEST_PROBABILITY
+from trainers.scores import SMALLEST_PROBABILITY, OutputKind
 from trainers.strokes.encode import encode
 from trainers.strokes.packed import scribbles
 from trainers.strokes.settings import Encoding
@@ -17,7 +17,7 @@ MANY_CLASSES = 8  # So many logits don't all lie between 0 and 1 by chance.
 
 class Head(NamedTuple):
     place: int = 0  # among the flattened outputs
-    kind: Literal["logits", "softmax", "sigmoid"] = "logits"
+    kind: OutputKind = "logits"
     outputs: int = 1
 
     @classmethod
@@ -27,7 +27,8 @@ class Head(NamedTuple):
         if (8, classes) not in shapes:
             raise RunFailed(
                 f"The model gives outputs of shape {' and '.join(map(str, shapes))} for 8 "
-                f"drawings. It must give one value for each of the {classes} classes."
+                f"drawings. It must give one value for each of the {classes} classes.",
+                code="bad_model",
             )
         output = outputs[index := shapes.index((8, classes))]
         values = np.asarray(tf.cast(output, tf.float32))
@@ -37,8 +38,12 @@ class Head(NamedTuple):
         is_sigmoid = squashed or hasattr(output, "_keras_logits")
         return cls(index, "sigmoid" if is_sigmoid else "logits", len(outputs))
 
+    def output(self, outputs: Any) -> tf.Tensor:
+        return keras.tree.flatten(outputs)[self.place]
+
     def logits(self, outputs: Any) -> tf.Tensor:
-        output = keras.tree.flatten(outputs)[self.place]
+        """Return the logits to train on. Whoever loads the model sees only its `output`."""
+        output = self.output(outputs)
         if self.kind == "softmax" and hasattr(output, "_keras_logits"):  # as Keras's losses do
             return tf.cast(output._keras_logits, tf.float32)
         output = tf.cast(output, tf.float32)

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel, Field, model_validator
 
 from trainers.runs.records import Record, Result
-from trainers.scores import SMALLEST_PROBABILITY
+from trainers.scores import OutputKind, as_logits
 from trainers.storage import Location
 from trainers.strokes.settings import Encoding
 
@@ -31,7 +31,7 @@ class ModelCard(Record):
     file_sha256: str  # of the run's model.keras
     format: Literal["keras", "saved-model", "litert", "onnx", "web"] = "keras"
     output: int = 0  # which of the model's outputs guesses the class
-    gives: Literal["logits", "softmax", "sigmoid"] = "logits"
+    gives: OutputKind = "logits"
     temperature: float = 1.0  # Logits that are divided by it give calibrated probabilities.
     reject_below: float | None = None  # A drawing with no logit as high is none of the classes.
     test_vectors: list[Example] = Field(default_factory=list)  # in an export
@@ -47,7 +47,7 @@ class ModelCard(Record):
         return self.model_dump_json(indent=1, include=keys).encode()
 
     def logits(self, output: np.ndarray) -> np.ndarray:
-        return output if self.gives == "logits" else np.log(output + SMALLEST_PROBABILITY)
+        return as_logits(output, self.gives)
 
 
 @dataclass(frozen=True)

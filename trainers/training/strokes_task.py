@@ -25,7 +25,6 @@ from trainers.runs.checkpoints import Arrays, TrainState
 from trainers.runs.model_card import ModelCard, weights_sha256
 from trainers.runs.records import Plan, Result, ValidationReport
 from trainers.runs.run import Run
-from trainers.strokes.packed import Packed
 from trainers.training.calibration import calibrate
 from trainers.training.callbacks import Callbacks, load_callbacks
 from trainers.training.classifier import Classifier
@@ -212,7 +211,7 @@ class StrokesTask:
         if keep_model:
             return
         dataset = self._batches.dataset
-        calibration = calibrate(self._logits_of_the_saved_model, dataset)
+        calibration = calibrate(self._validation.logits, dataset)
         if dataset.size("validation"):
             report = scores.report(self._judged, dataset.classes)
             mistakes = scores.mistakes(self._judged)
@@ -230,11 +229,6 @@ class StrokesTask:
             gives=self.classifier.head.kind,
             **calibration._asdict(),
         )
-
-    def _logits_of_the_saved_model(self, drawings: Packed) -> np.ndarray:
-        """Whoever loads a model that ends in a softmax sees only its probabilities."""
-        logits = self._validation.logits(drawings)
-        return scores.log_softmax(logits) if self.classifier.head.kind == "softmax" else logits
 
     def _queue(self, step: Step, batch: Batch, learning_rate: float) -> list[tf.Tensor]:
         rate = self._replicas.to_tensors(np.float32(learning_rate))
@@ -329,4 +323,4 @@ def _open_dataset(run: Run) -> Dataset:
     try:
         return Dataset.with_id(run.dataset, run.record.dataset_id)
     except InputError as error:
-        raise RunFailed(f"{error} {run.how_to_restore_the_dataset}") from error
+        raise RunFailed(f"{error} {run.how_to_restore_the_dataset}", code=error.code) from error

@@ -52,7 +52,7 @@ class Validation:
         self._threads = threads
         self._processes = processes
         self._encoding = classifier.config.encoding
-        self._forward = Step(replicas, Link(replicas.own_devices), self._logits)
+        self._forward = Step(replicas, Link(replicas.own_devices), self._output)
         self.all_rows = np.arange(dataset.size("validation"))
         self._subset = self.all_rows if len(self.all_rows) <= SMALLEST_SUBSET else None
 
@@ -110,8 +110,8 @@ class Validation:
             )
             count = len(tf.nest.flatten(images)[0])
             padded = tf.nest.map_structure(self._repeated_to_a_batch, images)
-            on_each = self._replicas.to_tensors([padded] * len(self._replicas.devices))
-            results.append(self._forward(on_each)[0].numpy()[:count])
+            on_each = self._logits_on_each([padded] * len(self._replicas.devices))
+            results.append(on_each[0][:count])
         return np.concatenate(results)
 
     def logits_on_this_worker(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
@@ -129,9 +129,9 @@ class Validation:
         batches = range(math.ceil(len(rows) / (self._batch_size * replicas)))
         with in_processes(partial(self._draw, rows, local, replicas), self._processes) as draw:
             for shards in prefetched(draw, batches, self._threads):
-                images = self._replicas.to_tensors([shard.images for shard in shards])
-                for shard, logits in zip(shards, self._forward(images), strict=True):
-                    yield shard, logits.numpy()[: len(shard.labels)]
+                on_each = self._logits_on_each([shard.images for shard in shards])
+                for shard, logits in zip(shards, on_each, strict=True):
+                    yield shard, logits[: len(shard.labels)]
 
     def _draw(self, rows: np.ndarray, local: range, replicas: int, batch: int) -> list[PaddedBatch]:
         shards = []
@@ -146,11 +146,15 @@ class Validation:
     def _repeated_to_a_batch(self, view: np.ndarray) -> np.ndarray:
         return np.resize(view, (self._batch_size, *view.shape[1:]))
 
-    def _logits(self, replica: Replica, images: Inputs) -> tf.Tensor:
+    def _logits_on_each(self, images: list[Inputs]) -> list[np.ndarray]:
+        """Return each local replica's logits, read as a Predictor reads the saved model's."""
+        outputs = self._forward(self._replicas.to_tensors(images))
+        return [scores.as_logits(each.numpy(), self._classifier.head.kind) for each in outputs]
+
+    def _output(self, replica: Replica, images: Inputs) -> tf.Tensor:
         model = self.models[replica.local_index]
-        return self._classifier.head.logits(
-            model(as_floats(images, self._encoding), training=False)
-        )
+        outputs = model(as_floats(images, self._encoding), training=False)
+        return tf.cast(self._classifier.head.output(outputs), tf.float32)
 
     @cached_property
     def _objective(self) -> Objective:
