@@ -19,6 +19,7 @@ from ..execute.dispatch import exit_status
 from ..requests import results
 from ..requests.kinds import DemoRequest, Request
 from ..runs.bottleneck import bottleneck_of
+from ..runs.headline import headline_keys
 from .printout import Printout, failure_printout
 from .words import setting_flags
 
@@ -214,11 +215,8 @@ def _run_list(result: results.RunList) -> RenderableType:
 
 
 def _main_score(metrics: dict[str, float]) -> str:
-    """Return a strokes run's top-1 and MAP@3, or a fit's loss, on validation data if it has any."""
-    for keys in (["top1", "map3"], ["val_loss"], ["loss"]):
-        if found := {key: metrics[key] for key in keys if key in metrics}:
-            return metrics_line(found)
-    return ""
+    """Return as much of a run's headline as a table's column has room for."""
+    return metrics_line({key: metrics[key] for key in headline_keys(metrics)[:2]})
 
 
 def _figure(value: float | None) -> str:

@@ -9,6 +9,8 @@ from trainers.runs.records import Summary
 from trainers.runs.run import Run
 from trainers.runs.sweep import Goal, Sweep
 
+from ..runs.headline import by_importance, headline_keys
+
 _ARROWS = {"max": " ↑", "min": " ↓", None: ""}
 # Keras's usual names, for a metric whose run hasn't recorded a direction.
 _FALLING = ("mae", "mse", "mape", "msle", "mean_absolute_error", "mean_squared_error")
@@ -65,10 +67,9 @@ def scores(run: Run, summary: Summary) -> dict[Metric, float]:
 
 
 def headline(run: Run, summary: Summary) -> dict[Metric, float]:
-    """Return up to three of its scores. Those from training count only if there are no others."""
-    found = list(scores(run, summary).items())
-    validated = [(metric, value) for metric, value in found if metric.key.startswith("val_")]
-    return dict((validated or found)[:3])
+    """Return up to three scores that sum the run up."""
+    keys = headline_keys(summary.metrics or {})[:3]
+    return {metric: value for metric, value in scores(run, summary).items() if metric.key in keys}
 
 
 def as_text(score: float) -> str:
@@ -79,17 +80,13 @@ def as_text(score: float) -> str:
 
 
 def _described(keys: Iterable[str], recorded: dict[str, Direction]) -> list[Metric]:
-    def importance(key: str) -> tuple[bool, bool, bool]:
-        name = key.removeprefix("val_")
-        return name == key, name != "loss", name.endswith("loss")
-
     def direction(key: str) -> Direction | None:
         name = key.removeprefix("val_")
         # With several outputs, Keras logs a metric as OUTPUT_METRIC.
         of_an_output = (each for ending, each in recorded.items() if name.endswith(f"_{ending}"))
         return recorded.get(name) or next(of_an_output, None) or _direction_by_name(name)
 
-    return [Metric(key, key, direction(key)) for key in sorted(keys, key=importance)]
+    return [Metric(key, key, direction(key)) for key in by_importance(keys)]
 
 
 def _direction_by_name(name: str) -> Direction | None:
