@@ -10,7 +10,6 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from trainers.data.fit_data import FEED_ADDRESS, FitManifest, write_feed_address, write_fit_data
@@ -24,7 +23,7 @@ from trainers.training.fit.arguments import (
 )
 from trainers.training.fit.batch_server import BatchServer, EpochRequest
 from trainers.training.fit.description import describe_arguments
-from trainers.training.fit.outline import keeping_the_outline, outline_of
+from trainers.training.fit.outline import array_checksum, keeping_the_outline, outline_of
 from trainers.training.fit.pickling import KerasPickler
 from trainers.training.fit.program import PROGRAM_FILE, build_variables, dump_program
 from trainers.training.progress import EpochProgress
@@ -94,8 +93,7 @@ class StagedFit:
         sizes = (shapes, self._checked.batch_size, self._checked.samples)
         checksum = zlib.crc32(repr((sizes, self._arguments, outline_of(self._model))).encode())
         for array in tf.nest.flatten(data.training if isinstance(data.training, tuple) else ()):
-            if array.dtype != object:
-                checksum = zlib.crc32(np.ascontiguousarray(array).view(np.uint8).data, checksum)
+            checksum = array_checksum(array, checksum)
         return f"{checksum:08x}"
 
     @contextmanager
@@ -158,7 +156,8 @@ class StagedFit:
             raise InputError(
                 "A tf.data.Dataset or a generator is read in this process, which the workers of a "
                 "job can't reach. Pass arrays or a PyDataset, or call this on the cluster's head "
-                'with address="auto".'
+                'with address="auto".',
+                code="not_distributable",
             )
         if self._builds_model and not all(stream.can_restart for stream in streams):
             raise InputError(

@@ -85,6 +85,17 @@ def test_it_follows_the_model_and_the_arguments():
     assert found not in (fingerprint(model("tanh")), fingerprint(model(), shuffle=False))
 
 
+def test_it_follows_the_text_in_an_array_of_strings():
+    def of_texts(*texts):
+        reading = [keras.Input((1,), dtype="string"), layers.Hashing(8, output_mode="one_hot")]
+        reader = keras.Sequential([*reading, layers.Dense(1)])
+        reader.compile("sgd", "mse")
+        arguments = FitArguments(np.array(texts, object)[:, None], np.ones(2))
+        return StagedFit(reader, arguments, {}).fingerprint()
+
+    assert of_texts("cat", "dog") == of_texts("cat", "dog") != of_texts("cat", "owl")
+
+
 def test_a_rate_that_a_callback_left_is_no_edit(pair, storage):
     trained = model()
     halving = [keras.callbacks.LearningRateScheduler(lambda _, rate: rate / 2)]

@@ -40,6 +40,13 @@ def outline_of(model: keras.Model) -> list[Any]:
     ]
 
 
+def array_checksum(array: np.ndarray, start: int = 0) -> int:
+    """Return the CRC-32 of its values, continued from `start`."""
+    if array.dtype == object:  # It holds only the addresses of its strings.
+        return zlib.crc32(repr(array.tolist()).encode(), start)
+    return zlib.crc32(np.ascontiguousarray(array).view(np.uint8).data, start)
+
+
 @contextmanager
 def keeping_the_outline(optimizers: list[keras.Optimizer]) -> Iterator[None]:
     """A learning rate that changes within the block is a callback's doing, and no edit."""
@@ -63,7 +70,7 @@ def _outline(value: Any, depth: int) -> Any:
     if isinstance(value, _PLAIN):
         return value
     if isinstance(value, _NUMBERS):
-        return _checksum(value)
+        return array_checksum(np.asarray(tf.get_static_value(value)))
     if isinstance(value, tf.DType):
         return value.name
     if not depth or isinstance(value, keras.Layer):  # Each layer has an entry of its own.
@@ -77,12 +84,6 @@ def _outline(value: Any, depth: int) -> Any:
     if isinstance(value, functools.partial):
         return _outline([value.func, value.args, value.keywords], depth - 1)
     return _settings(value, depth - 1)
-
-
-def _checksum(values: Any) -> int:
-    """Return that of an array or a constant tensor."""
-    array = np.asarray(tf.get_static_value(values))
-    return zlib.crc32(repr(array.tolist()).encode() if array.dtype == object else array.tobytes())
 
 
 def _settings(value: Any, depth: int) -> Any:
