@@ -61,7 +61,7 @@ def train(
         replicas = Replicas(mirrored())
     elif layout == "placed":
         replicas = Replicas(tf.distribute.get_strategy())
-    seen, sizes = [], set()
+    seen, sizes, clocks = [], set(), []
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
 
     def spy(batch, budget_fraction):
@@ -87,7 +87,14 @@ def train(
             weight.assign(tf.math.nextafter(weight, np.inf))
         return train_step(batch, budget_fraction)
 
+    def decide_and_note(self, requested):
+        flags = decide(self, requested)
+        clocks.append(self.seconds)
+        return flags
+
     with ExitStack() as stack:
+        decide = schedule.Schedule.decide
+        stack.enter_context(patch.object(schedule.Schedule, "decide", decide_and_note))
         stack.callback(os.chdir, Path.cwd())
         stack.callback(resource.setrlimit, resource.RLIMIT_FSIZE, limits)
         stack.enter_context(patch.multiple(retries, TRIES=3, FIRST_PAUSE=0.01))
@@ -111,6 +118,7 @@ def train(
         "compiled": getattr(task, "classifier", task).learners[0].uses_xla,
         "separable": getattr(task, "is_separable", None),
         "seconds": reporter.report.seconds,
+        "clock": clocks[-1],
         "notes": reporter.report.notes,
         "sizes": sorted(sizes),
         "collectives": collectives,

@@ -62,7 +62,7 @@ def test_local_steps_end_together_on_the_clock(pair, new_run):
     run = new_run("dense", sync=10**6, budget__minutes=0.03)
     two, history = pair.train(run), run.history()
     assert two[0]["weights"] == two[1]["weights"] and two[0]["step"] == two[1]["step"] < 10**6
-    assert history[-1]["seconds"] > 1.5 and history[-1]["learning_rate"] < 1e-4
+    assert two[0]["clock"] >= 1.8 and history[-1]["learning_rate"] < 1e-4
 
 
 def test_under_local_steps_all_ranks_take_the_lowest_loss_scale_and_fail_together(pair, new_run):
@@ -71,9 +71,8 @@ def test_under_local_steps_all_ranks_take_the_lowest_loss_scale_and_fail_togethe
     assert two[0]["weights"] == two[1]["weights"] and np.isfinite(two[0]["weights"]).all()
 
     failed = pair.train(new_run("poisoned", **LOCAL))
-    assert (
-        failed[0] == failed[1] and "not finite (NaN or infinite) at step 1," in failed[0]["failed"]
-    )
+    assert failed[0] == failed[1] and failed[0]["code"] == "diverged"
+    assert "step 1," in failed[0]["failed"]
 
 
 @pytest.mark.slow
