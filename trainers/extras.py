@@ -14,7 +14,8 @@ def require_extra(extra: Extra, feature: str, *modules: str) -> None:
         if not _is_installed(module):
             raise InputError(
                 f"{feature} needs {module}, which isn't installed. In Sketchray's folder, run "
-                f"`pip install '.[{extra}]'`."
+                f"`pip install '.[{extra}]'`.",
+                code="not_installed",
             )
 
 

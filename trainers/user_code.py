@@ -42,7 +42,9 @@ class UserFile:
     def signature(self) -> ast.arguments | None:
         """Checks the file without running it. None unless it has the function's `def`."""
         if not self.file.is_file():
-            raise InputError(f"The file {self.file} doesn't exist. Check the path.")
+            raise InputError(
+                f"The file {self.file} doesn't exist. Check the path.", code="not_found"
+            )
         if self.function is None:
             return None
         tree = _parse(self.file)
@@ -53,7 +55,8 @@ class UserFile:
         if self.function not in (*functions, *bound):
             raise InputError(
                 f"{self.file} has no function {self.function!r}. "
-                + did_you_mean(self.function, functions)
+                + did_you_mean(self.function, functions),
+                code="not_found",
             )
         return functions.get(self.function)
 

@@ -38,7 +38,8 @@ def sending(what: str) -> Iterator[None]:
     except (pickle.PicklingError, TypeError, ValueError) as error:
         raise InputError(
             f"{what} can't be sent to the workers: {one_line(error)} Open files and connections "
-            "where they are used."
+            "where they are used.",
+            code="not_distributable",
         ) from error
 
 

@@ -46,14 +46,16 @@ def guard(host: str, no_token: bool = False) -> Literal["none", "token", "passwo
         if not _login_is_set_up():
             raise InputError(
                 f"{USERS} needs `st.login`: install Sketchray's `login` extra, and put an [auth] "
-                "section with a client_id in .streamlit/secrets.toml."
+                "section with a client_id in .streamlit/secrets.toml.",
+                code="no_login",
             )
         return "login"
     if not is_loopback(host):
         raise InputError(
             f"The dashboard runs code, so on {host or 'every interface'} it needs a password in "
             f"{PASSWORD}, or `st.login` with the allowed e-mail addresses in {USERS}. Or start it "
-            "with `sketchray dashboard` alone, and reach it through an SSH tunnel."
+            "with `sketchray dashboard` alone, and reach it through an SSH tunnel.",
+            code="no_login",
         )
     return "none" if no_token else "token"
 

@@ -135,6 +135,7 @@ class SshChoices:
                 f"There is no key at {key_file}.",
                 remedy="Check the path, or leave out --ssh-key to make a new one.",
                 setting="ssh_key",
+                code="not_found",
             )
         return cls(name, addresses, user, key_file, _ssh_storage(bucket, storage))
 

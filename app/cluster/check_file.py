@@ -43,7 +43,9 @@ def findings_in(file: str) -> list[Finding]:
 def _read(file: str) -> list[dict[str, Any]]:
     location = Location.of(file)
     if not location.is_file():
-        raise InputError(f"The cluster file {file} doesn't exist. Check the path.")
+        raise InputError(
+            f"The cluster file {file} doesn't exist. Check the path.", code="not_found"
+        )
     try:  # as Ray reads it
         documents = [each for each in yaml.safe_load_all(location.read()) if each]
     except yaml.YAMLError as error:

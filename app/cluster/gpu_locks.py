@@ -35,7 +35,8 @@ def take_gpus(resources: Resources, held: ExitStack, say: Callable[[str], None])
     if "MIG-" in (allowed := os.environ.get("CUDA_VISIBLE_DEVICES", "")):
         raise InputError(
             f"CUDA_VISIBLE_DEVICES={allowed} names a MIG instance, and Sketchray uses only whole "
-            "GPUs. Name one of those, or pass --gpus none for the CPU."
+            "GPUs. Name one of those, or pass --gpus none for the CPU.",
+            code="gpu_unusable",
         )
     visible = visible_gpus()
     if isinstance(resources.gpus, list):
@@ -125,12 +126,20 @@ def _take_named(index: int, visible: list[Gpu], held: ExitStack) -> Gpu:
         try:
             exists = any(gpu.index == index for gpu in list_gpus())
         except NoGpus as why:
-            raise InputError(f"There is no GPU {index}: {why}. Leave out --gpus.") from None
+            raise InputError(
+                f"There is no GPU {index}: {why}. Leave out --gpus.", code="not_found"
+            ) from None
         allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
         why_not = f"CUDA_VISIBLE_DEVICES={allowed} hides it" if exists else "there is no such card"
-        raise InputError(f"Can't use GPU {index}: {why_not}. `sketchray devices` lists the cards.")
+        raise InputError(
+            f"Can't use GPU {index}: {why_not}. `sketchray devices` lists the cards.",
+            code="gpu_unusable",
+        )
     if not _lock(gpu, held):
-        raise InputError(f"GPU {index} {RESERVED}. Wait for it, or choose another with --gpus.")
+        raise InputError(
+            f"GPU {index} {RESERVED}. Wait for it, or choose another with --gpus.",
+            code="no_free_gpu",
+        )
     return gpu
 
 

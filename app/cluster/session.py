@@ -125,11 +125,15 @@ class Cluster:
             if isinstance(resources.gpus, list):
                 raise InputError(
                     "GPU numbers mean nothing on a joined cluster. Leave out --gpus, and choose "
-                    "with --accelerator-type and --workers."
+                    "with --accelerator-type and --workers.",
+                    code="bad_value",
                 )
             return self._possible_nodes()
         if resources.accelerator_type:
-            raise InputError("--accelerator-type is for joined clusters. Choose GPUs with --gpus.")
+            raise InputError(
+                "--accelerator-type is for joined clusters. Choose GPUs with --gpus.",
+                code="bad_value",
+            )
         if self._gpus is None:
             self._gpus = take_gpus(resources, self._locks, self._terminal.warn)
             self._private.check_gpus([gpu.uuid for gpu in self._gpus])
@@ -267,10 +271,13 @@ class Cluster:
         except ray.exceptions.AuthenticationError as error:
             raise InputError(
                 f"The cluster at {address} needs its token. Set RAY_AUTH_MODE=token, and "
-                "RAY_AUTH_TOKEN to the cluster's token."
+                "RAY_AUTH_TOKEN to the cluster's token.",
+                code="wrong_token",
             ) from error
         except (ConnectionError, RuntimeError) as error:
-            raise InputError(f"Can't join the cluster at {address}: {error}") from error
+            raise InputError(
+                f"Can't join the cluster at {address}: {error}", code="cluster_unreachable"
+            ) from error
         self._stack.callback(ray.shutdown)
 
 
@@ -294,7 +301,8 @@ def _check_reachable(address: str) -> None:
     if "://" in address or not port.isdigit():
         raise InputError(
             f"Can't join {address}. Give the head's HOST:PORT (usually port 6379), on a machine of "
-            "the cluster. From elsewhere, give its Jobs API, as in http://127.0.0.1:8265."
+            "the cluster. From elsewhere, give its Jobs API, as in http://127.0.0.1:8265.",
+            code="bad_value",
         )
     try:
         socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()

@@ -37,7 +37,7 @@ def require_visible(cluster: Cluster, locations: Sequence[Location]) -> None:
     for host, unseen in cluster.on_every_node(probes.unseen, locations):
         if unseen:
             remedy = REMEDY if unseen[0].is_local else "Give it access to the bucket."
-            raise InputError(f"The node {host} can't see {unseen[0]}. {remedy}")
+            raise InputError(f"The node {host} can't see {unseen[0]}. {remedy}", code="not_shared")
 
 
 def storage_faults(cluster: Cluster, storage: Location) -> list[tuple[str, str | None]]:
@@ -53,7 +53,8 @@ def lasting(text: str | Location) -> Location:
     if "/runtime_resources/working_dir_files/" in location.uri:
         raise InputError(
             f"{text} is in the job's working folder, which Ray deletes when the job ends. Give an "
-            "absolute path or a URI, or use `sketchray submit`, which copies outputs back."
+            "absolute path or a URI, or use `sketchray submit`, which copies outputs back.",
+            code="not_shared",
         )
     return location
 
@@ -69,5 +70,6 @@ def _refuse_if_new_nodes_lack(cluster: Cluster, location: Location) -> None:
     if not (innermost and innermost.fstype.startswith(_SHARED_FILESYSTEMS)):
         raise InputError(
             f"{location} is on this node's own disk, so the nodes that the autoscaler starts won't "
-            f"see it. {REMEDY}"
+            f"see it. {REMEDY}",
+            code="not_shared",
         )

@@ -63,7 +63,7 @@ def clean(storage: Location, dry_run: bool = False) -> dict[str, int]:
         needed = {run.record.dataset_id for run in runs}
     except Damaged as error:
         raise InputError(
-            f"{error} Delete that run first: it may need one of the datasets."
+            f"{error} Delete that run first: it may need one of the datasets.", code="damaged"
         ) from None
 
     cached, removed = storage / "datasets", {}

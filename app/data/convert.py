@@ -33,7 +33,9 @@ def convert(survey: Survey, chunks: Iterable[Chunk], out: Output) -> Selection:
     """
     name = ".csv" if out.is_standard else out.location.name.lower()
     if not name.removesuffix(".gz").endswith((".csv", ".ndjson", ".jsonl")):
-        raise InputError(f"Can't tell the format of {out}. End its name in .csv or .ndjson.")
+        raise InputError(
+            f"Can't tell the format of {out}. End its name in .csv or .ndjson.", code="bad_value"
+        )
     out.check_against(survey)
     roles = {"strokes", *(role for item in survey.inputs for role in item.reader.roles)}
     roles = roles | {"label"} if survey.inputs[0].labelled else roles

@@ -43,7 +43,8 @@ def resolve_classes(names: list[str]) -> list[str]:
     for name in expand_presets(names or ["google"]):
         if (plain := spelled_plainly(name).lower()) not in known:
             raise InputError(
-                f"Quick, Draw! has no class {name!r}. {did_you_mean(name, known.values())}"
+                f"Quick, Draw! has no class {name!r}. {did_you_mean(name, known.values())}",
+                code="not_found",
             )
         resolved.append(known[plain])
     return list(dict.fromkeys(resolved))
@@ -112,7 +113,8 @@ class Download:
         except requests.RequestException as error:
             raise SketchrayError(
                 f"Couldn't fetch {name!r} from {self.base_url} ({type(error).__name__}). "
-                "Check the connection, and run the command again to carry on."
+                "Check the connection, and run the command again to carry on.",
+                code="download_failed",
             ) from error
         if partial.exists() and not target.exists():
             partial.rename(target)
@@ -130,7 +132,10 @@ class Download:
         headers = {"Range": f"bytes={size - len(tail)}-", "Accept-Encoding": "identity"}
         with requests.get(url, headers=headers, stream=True, timeout=30) as response:
             if response.status_code in (403, 404):
-                raise SketchrayError(f"{url} answers {response.status_code} {response.reason}.")
+                raise SketchrayError(
+                    f"{url} answers {response.status_code} {response.reason}.",
+                    code="download_failed",
+                )
             if response.status_code == 416:
                 raise _other_file(path)
             response.raise_for_status()
@@ -181,5 +186,6 @@ def _cut_to(path: Path, lines: int) -> int:
 def _other_file(path: Path) -> InputError:
     return InputError(
         f"{path} isn't the start of the file that was asked for. Raw and simplified drawings need "
-        "separate folders: choose another one, or delete the file."
+        "separate folders: choose another one, or delete the file.",
+        code="would_overwrite",
     )

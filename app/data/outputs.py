@@ -23,7 +23,9 @@ class Output:
         self.location = Location("/dev/stdout") if self.is_standard else lasting(text)
         path = self.location.path if self.location.is_local and not self.is_standard else None
         if path and path.exists() and not path.is_file():
-            raise InputError(f"{self} is a folder or a device. Give --out the name of a file.")
+            raise InputError(
+                f"{self} is a folder or a device. Give --out the name of a file.", code="bad_value"
+            )
 
     def __str__(self) -> str:
         return self.location.uri
@@ -35,12 +37,18 @@ class Output:
         if found.options.class_names:
             inputs.append(Location.of(found.options.class_names))
         if any(map(self._is, inputs)):
-            raise InputError(f"{self} is one of the files being read. Choose another --out.")
+            raise InputError(
+                f"{self} is one of the files being read. Choose another --out.",
+                code="would_overwrite",
+            )
 
     def check_outside(self, runs: Iterable[Run]) -> None:
         for run in runs:
             if run.needs(self.location):
-                raise InputError(f"{self} is part of the run {run.name!r}. Choose another --out.")
+                raise InputError(
+                    f"{self} is part of the run {run.name!r}. Choose another --out.",
+                    code="would_overwrite",
+                )
 
     @contextmanager
     def writing(self) -> Iterator[TextIO]:

@@ -54,6 +54,7 @@ class ProfileLaunch(Launch):
                 f"The first timing alone costs {dollars(least)} or more.",
                 remedy="Raise --max-cost.",
                 setting="max_cost",
+                code="cost_limit",
             )
         return sizing
 

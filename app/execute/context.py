@@ -41,6 +41,8 @@ class Context:
         output = Output(text)
         if output.is_standard:
             if self.terminal.prints_json:
-                raise InputError("--json needs standard output for itself. Give --out a file.")
+                raise InputError(
+                    "--json needs standard output for itself. Give --out a file.", code="bad_value"
+                )
             self.terminal.leave_standard_output()
         return output

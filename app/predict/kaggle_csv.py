@@ -35,7 +35,7 @@ class Submission:
 
     def __post_init__(self) -> None:
         if str(self.out) == str(self.probabilities):
-            raise InputError("--out and --probabilities need a file each.")
+            raise InputError("--out and --probabilities need a file each.", code="bad_value")
 
     @property
     def files(self) -> list[Output]:

@@ -149,7 +149,7 @@ def _try_out(configs: Sequence[Config], classes: int, terminal: Terminal) -> Non
         finally:
             child.kill()  # after an interrupt
     if objection:
-        raise InputError(objection.decode(errors="replace"))
+        raise InputError(objection.decode(errors="replace"), code="bad_model")
     if child.returncode:
         last = one_line(errors[-400:].decode(errors="replace"))
         raise SketchrayError(f"Trying your code ended Python: {last}")

@@ -84,7 +84,8 @@ def delete_folders(doomed: Sequence[Run]) -> None:
         if not run.is_ours():
             raise InputError(
                 f"Nothing shows that Sketchray made {run.folder}, so it stays. If you don't need "
-                "it, remove it yourself."
+                "it, remove it yourself.",
+                code="would_overwrite",
             )
         if (summary := run.summary()).is_live:
             raise InputError(

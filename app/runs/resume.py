@@ -77,6 +77,7 @@ def check_resumable(run: Run, changes: Changes) -> tuple[int, AnyConfig]:
             f"{run.name!r} has cost {dollars(summary.cost)} already.",
             remedy="Give a higher --max-cost.",
             setting="max_cost",
+            code="cost_limit",
         )
     return summary.attempt, config
 
@@ -90,7 +91,8 @@ def reach_dataset(run: Run, data: Sequence[str], cluster: Cluster, terminal: Ter
         if manifest["id"] != run.record.dataset_id:
             raise InputError(
                 f"{listed(data)} doesn't give the dataset that {run.name!r} was trained on. To go "
-                f"on with other drawings, start a new run with --set init_from={run.name}."
+                f"on with other drawings, start a new run with --set init_from={run.name}.",
+                code="other_dataset",
             )
     elif found := run.find_dataset():
         cluster.hold(pinned(found))

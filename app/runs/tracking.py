@@ -30,7 +30,7 @@ def check(config: AnyConfig) -> None:
         _connect()
     except ImportError as error:
         raise InputError(
-            "--track mlflow needs MLflow. Install Sketchray's `mlflow` extra."
+            "--track mlflow needs MLflow. Install Sketchray's `mlflow` extra.", code="not_installed"
         ) from error
     except Exception as error:
         raise InputError(f"Can't use MLFLOW_TRACKING_URI: {one_line(error)}") from error

@@ -43,8 +43,8 @@ def test_with_one_gpu_doctor_claims_no_all_reduce():
 @pytest.mark.parametrize(
     ("arguments", "code", "named"),  # The message must name what is wrong, or the remedy.
     [
-        ("train {tmp}/absent", "bad_input", "/absent"),
-        ("train {tmp}/empty", "bad_input", "/empty"),
+        ("train {tmp}/absent", "not_found", "/absent"),
+        ("train {tmp}/empty", "not_found", "/empty"),
         ("train {tmp}/columns.csv", "bad_input", "--column drawing="),
         ("train {tmp}/test_simplified.csv", "bad_input", "test file"),
         ("train {tmp}/cats", "bad_input", "'cat'"),
@@ -53,18 +53,18 @@ def test_with_one_gpu_doctor_claims_no_all_reduce():
         ("train {data} --steps 1 --epochs 1", "bad_value", "--steps"),
         ("train {data} --recipe quik", "not_found", "'quick'"),
         ("train {data} --per-class 5", "bad_input", "'per_class'"),
-        ("train {data} --set model={tmp}/net.py:biuld", "bad_input", "'build'"),
+        ("train {data} --set model={tmp}/net.py:biuld", "not_found", "'build'"),
         ("train {data} --set model_options.dens=1", "unknown_key", "'dense'"),
         ("train {data} --set model_options.dense=-1", "bad_value", "model_options.dense"),
         ("train {data} --set model_options.filters=[1,2]", "bad_value", "model_options.filters"),
         ("sweep {data} --set model_options.dropout=half", "bad_value", "model_options.dropout"),
         ("profile {data} --set model=resnet50 --set model_options.alpha=1", "unknown_key", "alpha"),
-        ("train {data} --gpus 0 --address 127.0.0.1:1", "bad_input", "--accelerator-type"),
+        ("train {data} --gpus 0 --address 127.0.0.1:1", "bad_value", "--accelerator-type"),
         ("train {data} --address 127.0.0.1:1", "cluster_unreachable", "127.0.0.1:1"),
-        ("prepare {tmp}/columns.csv --out {tmp}", "bad_input", "--out"),
+        ("prepare {tmp}/columns.csv --out {tmp}", "would_overwrite", "--out"),
         ("resume taken --set seed=1", "bad_value", "'seed'"),
         ("resume taken", "not_found", "--data"),
-        ("predict taken --data {tmp} --out {tmp}/out.csv", "bad_input", "no model"),
+        ("predict taken --data {tmp} --out {tmp}/out.csv", "no_model", "'taken'"),
     ],
 )
 def test_mistake(arguments, code, named, tmp_path, storage, doodles):
@@ -88,7 +88,8 @@ def test_mistake(arguments, code, named, tmp_path, storage, doodles):
     [
         ({"loss": 2.0, "top1": 0.5, "map3": 0.6}, "top-1 0.500  MAP@3 0.600"),
         ({"loss": 2.0, "mae": 1.0, "val_loss": 3.0}, "val_loss 3.000"),
-        ({"loss": 2.0, "mae": 1.0}, "loss 2.000"),
+        ({"mae": 1.0, "mse": 4.0, "loss": 2.0}, "loss 2.000  mae 1.000"),
+        ({"top1": 0.5, "map3": 0.6, "val_top1": 0.4}, "val_top1 0.400"),
     ],
 )
 def test_the_list_of_runs_has_a_score_for_each_kind(metrics, shown):

@@ -55,7 +55,7 @@ def test_storage_that_a_node_lacks_is_refused_at_the_start(nodes, storage, tmp_p
         pytest.skip("needs mount namespaces")
     order("add")
     refused = Command("train", "@doodles", "--address", address, prefix=mount).finish(2)
-    assert f"doesn't share {storage}" in refused.json["error"]
+    assert refused.json["code"] == "not_shared" and str(storage) in refused.json["error"]
 
 
 @pytest.mark.slow
@@ -67,7 +67,7 @@ def test_a_run_on_gcs_waits_for_gpu_nodes_and_each_worker_gets_one_gpu(
     kinds = "available_node_types: {gpu: {max_workers: 1, resources: {CPU: 2, GPU: 2}}}"
     monkeypatch.setenv(autoscaler.VARIABLE, kinds)
     local = Command("train", doodles.location, "--address", address).finish(2)
-    assert "the nodes that the autoscaler starts won't see it" in local.json["error"]
+    assert local.json["code"] == "not_shared"
 
     doodles.location.copy_to(dataset := bucket / "growing/dataset")
     run = Run.named(bucket / "growing", "run")

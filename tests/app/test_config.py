@@ -1,7 +1,7 @@
 import pytest
 
 from app.config.build import build_config, parse_assignments, read_recipe, recipe_names
-from tests.helpers import write
+from tests.helpers import raising, write
 from trainers.config import Config
 from trainers.errors import InputError
 
@@ -103,7 +103,7 @@ def test_a_model_and_an_encoding_are_made_to_fit(assignments, model, encoding):
     ],
 )
 def test_settings_that_cannot_go_together(assignments, cause):
-    with pytest.raises(InputError, match=cause):
+    with raising("bad_value", match=cause):
         build_config(read_recipe("quick"), parse_assignments(assignments))
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from app.data import download
 from benchmarks.build_test_data import build
-from tests.helpers import as_ndjson, call, kaggle_rows, refusal
+from tests.helpers import as_ndjson, call, kaggle_rows, refusal, refusal_code
 
 # Google's files end without a newline.
 FILES = {
@@ -78,17 +78,17 @@ def test_retries_carry_on_where_they_stopped(bucket, tmp_path):
 def test_a_failed_download_looks_unfinished_and_resumes(bucket, tmp_path):
     bucket.faults = ["cut"] * 4
     failed = call("download", tmp_path, "--classes", "cat")
-    assert failed.status == 1 and "run the command again" in failed.said
-    assert "no stroke files" in refusal("inspect", tmp_path)
+    assert (failed.status, failed.json["code"]) == (1, "download_failed")
+    assert refusal_code("inspect", tmp_path) == "not_found"
     call("download", tmp_path, "--classes", "cat")
     assert (tmp_path / "cat.ndjson").read_bytes() == CAT and bucket.starts[-1] > 400_000
 
 
 def test_mistakes(bucket, tmp_path):
-    assert "Did you mean 'giraffe'?" in refusal("download", tmp_path, "--classes", "girafe")
+    assert "'giraffe'" in refusal("download", tmp_path, "--classes", "girafe")
     assert "404" in call("download", tmp_path, "--classes", "dog").json["error"]
     call("download", tmp_path, "--classes", "cat", "--raw")
-    assert "separate folders" in refusal("download", tmp_path, "--classes", "cat")
+    assert refusal_code("download", tmp_path, "--classes", "cat") == "would_overwrite"
     assert (tmp_path / "cat.ndjson").read_bytes() == FILES["/raw/cat.ndjson"]
 
 

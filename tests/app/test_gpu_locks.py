@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 
 from app.cluster import gpu_locks
-from tests.helpers import Command, call, refusal, wait_until
+from tests.helpers import Command, call, raising, refusal, refusal_code, wait_until
 from trainers import gpus
 from trainers.config import Resources
 from trainers.errors import InputError
@@ -50,7 +50,7 @@ def test_a_desktop_program_or_a_false_reading_leaves_a_card_free(machine):
 def test_a_mig_instance_is_refused_and_not_taken_for_no_card(machine, monkeypatch):
     machine({})
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", f"MIG-{uuid.uuid4()}")
-    assert "MIG instance" in refusal("train", "@doodles")
+    assert refusal_code("train", "@doodles") == "gpu_unusable"
     assert take(gpus="none") == []
 
 
@@ -87,12 +87,11 @@ def test_takes_only_the_cards_it_needs_and_never_anothers(machine):
     with ExitStack() as held:
         assert take(held, workers=2, gpus_per_worker=0.5) == [0]
         assert take(held, workers=1) == [1]
-        with pytest.raises(InputError, match="another Sketchray command"):
+        with raising("no_free_gpu"):
             take(gpus="1")
         assert take(held) == [2]
-        with pytest.raises(InputError) as refused:
+        with raising("no_free_gpu"):
             take()
-        assert refused.value.code == "no_free_gpu"
     assert take() == [0, 1, 2]
 
 
@@ -101,9 +100,9 @@ def test_respects_cuda_visible_devices(machine, monkeypatch):
     for allowed, expected in [("2,0", [2, 0]), (names[1][:12], [1]), ("", []), ("1,-1,2", [1])]:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", allowed)
         assert take() == expected
-    with pytest.raises(InputError, match="hides it"):
+    with raising("gpu_unusable"):
         take(gpus="0")
-    with pytest.raises(InputError, match="no such card"):
+    with raising("gpu_unusable"):
         take(gpus="7")
 
 
@@ -136,7 +135,7 @@ def test_each_worker_gets_its_card_and_never_trains_on_the_cpu_in_silence(
         "--recipe",
         "demo",
     ).finish(1)
-    assert "TensorFlow sees 0" in failed.json["message"] and "--gpus none" in failed.said
+    assert failed.json["failure"]["code"] == "gpu_unusable" and "--gpus none" in failed.said
     assert (failed.json["step"], failed.json["attempt"]) == (0, 1)
 
     assert (

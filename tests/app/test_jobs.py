@@ -159,7 +159,7 @@ def test_outputs_come_back_from_a_cluster_that_shares_no_disk(head, doodles_csv,
     assert len((copies / "m.csv").read_text().splitlines()) == 641
 
     taken = remote("export", "first", "--format", "onnx", "--out", private / "in.csv")
-    assert taken.finish(2).json["code"] == "bad_input"
+    assert taken.finish(2).json["code"] == "would_overwrite"
     for refused in (
         remote(*words, "--data", private / "in.csv"),
         remote("train", "@doodles", "--storage", private),

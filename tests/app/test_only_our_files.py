@@ -14,7 +14,17 @@ from app.console.terminal import Terminal
 from app.data.cache import pinned
 from app.data.prepare import obtain
 from app.runs.resume import reach_dataset
-from tests.helpers import ROOT, as_csv, call, kaggle_rows, prepare, refusal, write
+from tests.helpers import (
+    ROOT,
+    as_csv,
+    call,
+    kaggle_rows,
+    prepare,
+    raising,
+    refusal,
+    refusal_code,
+    write,
+)
 from tests.trainers.runs.test_run import new_run as blank_run
 from trainers import scratch
 from trainers.data import Dataset
@@ -22,7 +32,6 @@ from trainers.data.chunks import read_in_order
 from trainers.data.options import ReadOptions
 from trainers.data.prepare import fingerprint, write_dataset
 from trainers.data.survey import survey
-from trainers.errors import InputError
 from trainers.runs.run import Run
 from trainers.storage import Location
 
@@ -61,9 +70,9 @@ def test_clean_and_delete_leave_a_projects_own_folders(storage, tmp_path):
 
     assert call("clean").json["removed"] == []
     for name in ("tensorboard", "sacred"):
-        assert "Nothing shows that Sketchray made" in refusal("delete", name)
-    assert "no run 'grid'" in refusal("delete", "grid")
-    assert "isn't a run" in refusal("train", "@doodles", "--name", "tensorboard")
+        assert refusal_code("delete", name) == "would_overwrite"
+    assert refusal_code("delete", "grid") == "not_found"
+    assert refusal_code("train", "@doodles", "--name", "tensorboard") == "name_taken"
     assert snapshot(home) == before
 
 
@@ -90,8 +99,8 @@ def test_delete_spares_a_live_run_and_clean_a_needed_dataset(storage, new_run, t
     done = new_run(dataset=prepare(tmp_path / "a.csv", tmp_path / "same"))
     done.save_summary(done.summary().model_copy(update={"status": "finished"}))
     blank_run(storage, "live", status="running", updated=time.time())
-    assert "sketchray stop live" in refusal("delete", done.name, "live")
-    assert "Did you mean 'live'?" in refusal("delete", "lvie")
+    assert refusal_code("delete", done.name, "live") == "still_running"
+    assert "'live'" in refusal("delete", "lvie")
 
     size, before = sum(file.size for file in unused.files()) + 3, snapshot(storage.path)
     tried = call("clean", "--dry-run").json
@@ -126,13 +135,13 @@ def test_a_moved_storage_finds_its_dataset_by_id(storage, tmp_path, new_run, sol
     assert solo.train(run, dataset=run.find_dataset())[0]["ending"] == "finished"
 
     moved = (copy.path / "datasets" / dataset.name).rename(tmp_path / "moved")
-    with pytest.raises(InputError, match=f"resume {name} --data DATA"):
+    with raising("not_found", match=f"resume {name} --data DATA"):
         reach_dataset(run, [], cluster, Terminal())
     assert reach_dataset(run, [str(moved)], cluster, Terminal()).path == moved
     again = cached(copy, source)
     assert reach_dataset(run, [str(source)], cluster, Terminal()) == again
     other = prepare(write(tmp_path / "b.csv", as_csv(kaggle_rows(seed=1))), tmp_path / "other")
-    with pytest.raises(InputError, match="doesn't give the dataset"):
+    with raising("other_dataset"):
         reach_dataset(run, [other.location.uri], cluster, Terminal())
 
 
@@ -141,7 +150,7 @@ def test_every_attempt_checks_the_dataset(solo, new_run, tmp_path):
     solo.train(run, pause_after=3)
     shutil.rmtree(tmp_path / "data")
     prepare(write(tmp_path / "b.csv", as_csv(kaggle_rows(words="xyz"))), tmp_path / "data")
-    assert "replaced by another dataset" in solo.train(run)[0]["failed"]
+    assert solo.train(run)[0]["code"] == "other_dataset"
     assert not run.model.card()
 
 
@@ -160,9 +169,9 @@ def test_no_output_replaces_an_input(out, tmp_path):
         "--out",
         tmp_path / out,
     )
-    assert "being read" in refusal(*words)
+    assert refusal_code(*words) == "would_overwrite"
     if out == "names.csv":  # A job gets only a copy of it.
-        assert "being read" in refusal("submit", "--json", "--", *words)
+        assert refusal_code("submit", "--json", "--", *words) == "would_overwrite"
     assert snapshot(tmp_path) == before
 
 
@@ -171,10 +180,9 @@ def test_predict_replaces_neither_its_run_nor_a_file_that_it_passes_over(solo, n
     write(tmp_path / "in/test.csv", CSV)
     answers = write(tmp_path / "in/answers.csv", "key_id,word\n1,cat\n")
     words = ("predict", run.name, "--data", tmp_path / "in", "--out")
-    assert "being read" in refusal(*words, answers)
-    assert "part of the run" in refusal(
-        *words, tmp_path / "out.csv", "--probabilities", run.model.file
-    )
+    assert refusal_code(*words, answers) == "would_overwrite"
+    into_the_run = (tmp_path / "out.csv", "--probabilities", run.model.file)
+    assert refusal_code(*words, *into_the_run) == "would_overwrite"
 
 
 def test_standard_output_as_the_output(tmp_path):
@@ -185,7 +193,7 @@ def test_standard_output_as_the_output(tmp_path):
     with source.open("a") as same:
         assert subprocess.run(words, cwd=ROOT, stdout=same).returncode == 2
     assert source.read_text() == CSV
-    assert "--json needs standard output" in refusal("convert", source, "--out", "-")
+    assert refusal_code("convert", source, "--out", "-") == "bad_value"
 
 
 def test_what_a_killed_process_left_is_swept_up_by_the_next_command(tmp_path, storage, monkeypatch):

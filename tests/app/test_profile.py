@@ -4,7 +4,7 @@ from app.cli.reports import with_flags
 from app.cluster.sizing import Sizing
 from app.diagnose.advice import Timing, conclude
 from app.runs.bottleneck import bottleneck_of
-from tests.helpers import ROOT, Command, call, refusal, refusal_code, write
+from tests.helpers import ROOT, Command, call, refusal_code, write
 from trainers.config import Config
 from trainers.runs.profile import saved_profiles
 from trainers.runs.records import WorkerSpeed
@@ -93,7 +93,7 @@ def test_nothing_is_advised_or_promised_that_gained_nothing():
 def test_a_taken_name_or_too_little_money_is_refused(storage):
     profile_of((1, 512, "step", 1000, 0)).save(storage)
     assert refusal_code("profile", "@doodles", "--name", "p") == "name_taken"
-    assert "--max-cost" in refusal("profile", "@doodles", "--price", 3600, "--max-cost", 5)
+    assert refusal_code("profile", "@doodles", "--price", 3600, "--max-cost", 5) == "cost_limit"
     assert call("runs", "p").json["answer"] == "Only 1 worker could be measured."
     assert call("delete", "p").status == 0 and not storage.files()
 

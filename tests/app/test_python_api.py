@@ -12,7 +12,7 @@ import pytest
 from nbclient import NotebookClient
 
 import sketchray
-from tests.helpers import ROOT, as_csv, kaggle_rows, wait_until, write
+from tests.helpers import ROOT, as_csv, kaggle_rows, raising, wait_until, write
 from trainers.runs.run import Run
 
 
@@ -23,9 +23,9 @@ def on_a_thread(condition, action):
 def test_mistakes_are_exceptions(storage):
     with pytest.raises(TypeError, match="minutes"):
         sketchray.train("@doodles", minuets=1)
-    with pytest.raises(sketchray.InputError, match="/nowhere"):
+    with raising("not_found", match="/nowhere"):
         sketchray.train("/nowhere", verbose=False)
-    with pytest.raises(sketchray.InputError, match="no run"):
+    with raising("not_found"):
         sketchray.open("absent")
     assert sketchray.runs().empty
 

@@ -1,8 +1,8 @@
 import pytest
 
 from app.cluster.sizing import size_workers
+from tests.helpers import raising
 from trainers.config import Resources
-from trainers.errors import InputError
 
 LAPTOP = [{"CPU": 8}]
 BOX = [{"CPU": 12, "GPU": 4}]
@@ -42,5 +42,5 @@ def test_fits_workers_to_the_nodes(nodes, asked, expected):
     ],
 )
 def test_refuses_what_can_never_fit(nodes, asked, message):
-    with pytest.raises(InputError, match=message):
+    with raising("never_fits", match=message):
         size_workers(Resources(**asked), nodes)

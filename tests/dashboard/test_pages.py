@@ -8,7 +8,16 @@ from app.web import predictions
 from app.web.workspace import Workspace
 from benchmarks.made_up_runs import make_up
 from tests.dashboard.pages import enabled, html, links, visit
-from tests.helpers import as_csv, call, free_port, kaggle_rows, prepare, refusal, write
+from tests.helpers import (
+    as_csv,
+    call,
+    free_port,
+    kaggle_rows,
+    prepare,
+    refusal,
+    refusal_code,
+    write,
+)
 from trainers.config import Config
 from trainers.runs.profile import Profile, Setup, profile_run
 from trainers.runs.records import Summary, ValidationReport
@@ -128,7 +137,7 @@ def test_compare_lists_only_the_keys_that_differ(storage):
 
 
 def test_any_address_but_loopback_needs_a_password_or_a_login(monkeypatch):
-    assert "needs a password" in refusal("dashboard", "--host", "0.0.0.0")
+    assert refusal_code("dashboard", "--host", "0.0.0.0") == "no_login"
     assert call("dashboard", "--host", "0.0.0.0", "--no-token").status == 2
     assert [dashboard_server.guard("::1", no_token) for no_token in (False, True)] == [
         "token",

@@ -94,4 +94,5 @@ class Audit:
                 f"of {100 * limit:g}%.",
                 remedy=remedy + "".join(f"\n  {row}" for row in tally.examples),
                 setting="data.max_bad_share",
+                code="bad_rows",
             )

@@ -99,7 +99,9 @@ def checked_roles(names: Sequence[str], options: ReadOptions, file: SourceFile) 
         )
     for index in roles.values():
         if present[index] and present.count(present[index]) > 1:
-            raise InputError(f"{file} has two columns named {names[index]!r}. Remove one.")
+            raise InputError(
+                f"{file} has two columns named {names[index]!r}. Remove one.", code="ambiguous"
+            )
     if "drawing" not in roles and not {"key", "stroke"} <= roles.keys():
         # Such points are one drawing only if these columns never change, so they are read too.
         roles |= {f"{UNKNOWN}{index}": index for index in unknown_columns(names, roles)}

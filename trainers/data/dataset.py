@@ -80,7 +80,9 @@ class Dataset:
         """Open and verify the dataset. Raises InputError if another has taken its place."""
         dataset = cls(location, verify=True)
         if dataset.manifest["id"] != id:
-            raise InputError(f"{location} has been replaced by another dataset.")
+            raise InputError(
+                f"{location} has been replaced by another dataset.", code="other_dataset"
+            )
         return dataset
 
     def size(self, split: Split) -> int:
@@ -152,7 +154,8 @@ def check_space(folder: Path, needed: int) -> None:
     if needed > free:
         raise InputError(
             f"This needs about {needed / 1e6:,.0f} MB in {folder}, which has {free / 1e6:,.0f} MB "
-            "free. Make room, choose another place, or keep fewer drawings with --per-class."
+            "free. Make room, choose another place, or keep fewer drawings with --per-class.",
+            code="no_space",
         )
 
 

@@ -92,6 +92,7 @@ def _as_points(file: SourceFile, sample: Fields, options: ReadOptions) -> bool:
             "[[x, y], ...].",
             remedy="Say which, with --stroke-layout axes or --stroke-layout points.",
             setting="data.stroke_layout",
+            code="ambiguous",
         )
     return votes["points"] > votes["axes"]
 

@@ -70,6 +70,7 @@ def choose_part(files: Sequence[SourceFile], one_drawing_each: bool) -> Part:
         f"({listed(sorted(folders), 3)}) or a file's ({listed(sorted(stems), 3)}).",
         remedy="Say which, with --label-from folder or --label-from file.",
         setting="data.label_from",
+        code="ambiguous",
     )
 
 
@@ -90,7 +91,9 @@ def read_class_names(options: ReadOptions) -> list[str]:
         return []
     location = Location.of(options.class_names)
     if not location.is_file():
-        raise InputError(f"The class names file {options.class_names} doesn't exist.")
+        raise InputError(
+            f"The class names file {options.class_names} doesn't exist.", code="not_found"
+        )
     file = SourceFile(location, location.files()[0].size, 0)
     text = Text.detect(file, options.text_encoding).whole().rstrip()
     if text.lstrip().startswith(("[", "{")) and text.endswith(("]", "}")):

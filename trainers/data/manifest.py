@@ -106,7 +106,10 @@ def check_has_sizes(manifest: Manifest) -> None:
 
 
 def damaged(location: Location, what: str) -> InputError:
-    return InputError(f"The dataset {location} is damaged: {what}. Delete it and prepare it again.")
+    return InputError(
+        f"The dataset {location} is damaged: {what}. Delete it and prepare it again.",
+        code="damaged",
+    )
 
 
 def read_manifest(location: Location) -> Manifest:

@@ -75,7 +75,8 @@ def is_prepared(out: Location, source_fingerprint: str) -> bool:
     is_full_folder = out.is_local and out.path.is_dir() and any(out.path.iterdir())
     if is_dataset(out) or out.is_file() or is_full_folder:
         raise InputError(
-            f"{out} exists, and holds something else. Delete it, or choose another --out."
+            f"{out} exists, and holds something else. Delete it, or choose another --out.",
+            code="would_overwrite",
         )
     return False
 

@@ -125,7 +125,8 @@ class Selection:
             stems = {item.file.stem for item in self._survey.inputs} - set(absent)
             raise InputError(
                 f"There are no drawings of {listed(absent)}. {did_you_mean(absent[0], stems)} "
-                "`sketchray inspect` lists the classes."
+                "`sketchray inspect` lists the classes.",
+                code="not_found",
             )
         if not self.counts.any():
             raise InputError("No drawing is left to use. Check the files and the options.")

@@ -71,12 +71,13 @@ class SourceFile:
         if size > max(ALWAYS_UNPACKED_BYTES, MAX_UNPACKED_RATIO * self.size):
             raise InputError(
                 f"{self} unpacks to more than {MAX_UNPACKED_RATIO} times its size, which stroke "
-                "files don't. If you trust it, unpack it first."
+                "files don't. If you trust it, unpack it first.",
+                code="too_large",
             )
 
 
 def damaged_file(file: SourceFile, error: Exception) -> InputError:
-    return InputError(f"{file} is truncated or damaged ({error}). Fetch it again.")
+    return InputError(f"{file} is truncated or damaged ({error}). Fetch it again.", code="damaged")
 
 
 def find_files(sources: Sequence[str]) -> list[SourceFile]:
@@ -91,7 +92,8 @@ def find_files(sources: Sequence[str]) -> list[SourceFile]:
             raise InputError(
                 f"{source} holds no stroke files{others}. Sketchray reads "
                 f"{', '.join(SUFFIXES + LESSER_SUFFIXES)}, also inside .gz or .zip. "
-                "`sketchray download` fetches some."
+                "`sketchray download` fetches some.",
+                code="not_found",
             )
         for file in files:
             found.setdefault(str(file), file)
@@ -117,7 +119,9 @@ def _expand(source: str) -> Iterator[SourceFile]:
             elif _looks_like_data(match.name):
                 yield _stray(_file(match.files()[0]))
     else:
-        raise InputError(f"{source} doesn't exist, or matches no file. Check the path.")
+        raise InputError(
+            f"{source} doesn't exist, or matches no file. Check the path.", code="not_found"
+        )
 
 
 def _file(info: FileInfo, location: Location | None = None) -> SourceFile:
@@ -185,7 +189,9 @@ def _unzip(file: SourceFile, part: str | None) -> list[SourceFile]:
             return [file]
         raise damaged_file(file, error) from error
     if len(members) > MAX_MEMBERS:
-        raise InputError(f"{file} has more than {MAX_MEMBERS:,} members. Unpack it first.")
+        raise InputError(
+            f"{file} has more than {MAX_MEMBERS:,} members. Unpack it first.", code="too_large"
+        )
     found = [
         replace(file, size=member.compress_size, member=member.filename)
         for member in sorted(members, key=lambda member: member.filename)

@@ -48,7 +48,8 @@ WHOLE_FILE = Range(0, None)
 def row_too_long(file: SourceFile) -> InputError:
     return InputError(
         f"{file} has a row of more than {MAX_ROW_BYTES >> 20} MiB. Real drawings are far "
-        "smaller: check that this is a stroke file, with one drawing in each row."
+        "smaller: check that this is a stroke file, with one drawing in each row.",
+        code="too_large",
     )
 
 
@@ -186,4 +187,5 @@ def decode(data: bytes, file: SourceFile) -> str:
             remedy="Save it as UTF-8, or name its encoding with --text-encoding. Excel's plain "
             "CSV is cp1252 in Western Europe and the Americas.",
             setting="data.text_encoding",
+            code="ambiguous",
         ) from error

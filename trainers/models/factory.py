@@ -70,7 +70,10 @@ class ModelFactory:
         finally:
             keras.config.set_dtype_policy("float32")
         if not isinstance(model, keras.Model):
-            raise RunFailed(f"{self.config.model} must return a keras.Model, not {type(model)}.")
+            raise RunFailed(
+                f"{self.config.model} must return a keras.Model, not {type(model)}.",
+                code="bad_model",
+            )
         if not model.built:
             model(blank_inputs(encoding))
         return model

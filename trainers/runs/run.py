@@ -212,7 +212,9 @@ class Run:
         try:
             (attempt.folder / "claim.json").create(claim.encode())
         except FileExistsError:
-            raise InputError(f"Another command has just taken over {self.name!r}.") from None
+            raise InputError(
+                f"Another command has just taken over {self.name!r}.", code="superseded"
+            ) from None
         return attempt
 
     def strokes_config(self) -> Config:
@@ -314,7 +316,8 @@ class Run:
         except FileNotFoundError:
             raise InputError(
                 f"The run {self.name!r} is {self.summary().status} and has no model yet. A run "
-                "writes its model when it finishes or is stopped."
+                "writes its model when it finishes or is stopped.",
+                code="no_model",
             ) from None
 
     def finished_model(self) -> ModelCard | None:
@@ -332,7 +335,8 @@ class Run:
         if hashlib.sha256(data).hexdigest() != expected:
             raise InputError(
                 f"The model of {self.name!r} is damaged. `sketchray resume {self.name}` writes it "
-                "again from the latest checkpoint."
+                "again from the latest checkpoint.",
+                code="damaged",
             )
         return data
 

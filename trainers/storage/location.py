@@ -272,5 +272,6 @@ def check_version(record: dict[str, Any], newest: int, what: str) -> None:
     if record["version"] > newest:
         raise InputError(
             f"{what} has format version {record['version']}, and this Sketchray reads up to "
-            f"version {newest}. Upgrade Sketchray."
+            f"version {newest}. Upgrade Sketchray.",
+            code="newer_format",
         )

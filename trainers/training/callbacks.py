@@ -153,7 +153,8 @@ class Callbacks:
         if self._compiled_parts() != compiled:
             raise RunFailed(
                 f"A callback compiled or trained the model in {hook}, which only worker 0 would "
-                "follow. End the fit there, and call it again with `initial_epoch`."
+                "follow. End the fit there, and call it again with `initial_epoch`.",
+                code="not_distributable",
             )
         own = self._variables[0]
         assigned = {index: own[index].numpy() for index in written | self._set_by_graphs}

@@ -84,7 +84,8 @@ class Classifier:
         if not np.isclose(whole, halves, rtol=1e-4, equal_nan=True):
             raise RunFailed(
                 "The model's loss looks at the whole batch, as Dice does, so it can't be split "
-                "among workers or micro-batches. Use one worker, or `sketchray.fit`."
+                "among workers or micro-batches. Use one worker, or `sketchray.fit`.",
+                code="not_distributable",
             )
 
     def _train_step(
@@ -117,7 +118,7 @@ class Classifier:
         else:
             self.head = Head.of(model, self.config.encoding, self.factory.classes)
         if not model.trainable_variables:
-            raise RunFailed("The model has no trainable weights.")
+            raise RunFailed("The model has no trainable weights.", code="bad_model")
         speed_up(model)
         return model
 
@@ -132,7 +133,8 @@ class Classifier:
             )
             raise RunFailed(
                 f"The model {fault}, so it needs a loss of its own. Compile it with one, or have "
-                "it give only logits or a softmax."
+                "it give only logits or a softmax.",
+                code="bad_model",
             )
 
     def _find_the_targets_layout(self, model: keras.Model) -> None:

@@ -27,7 +27,7 @@ def set_up_devices(
     keep_freed_memory()
     gpus = tf.config.list_physical_devices("GPU") if gpus_per_worker else []
     if len(gpus) < math.ceil(gpus_per_worker) and resources.require_gpu:
-        raise RunFailed(_why_unseen(len(gpus), math.ceil(gpus_per_worker)))
+        raise RunFailed(_why_unseen(len(gpus), math.ceil(gpus_per_worker)), code="gpu_unusable")
     if gpus:
         limit_memory(gpus, resources, gpus_per_worker)
     else:

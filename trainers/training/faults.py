@@ -33,7 +33,7 @@ def explained(drawings_at_once: int, has_stepped: Callable[[], bool]) -> Iterato
     except RunFailed:
         raise
     except SketchrayError as error:
-        raise RunFailed(str(error)) from None
+        raise RunFailed(str(error), code=error.code) from None
     except (tf.errors.ResourceExhaustedError, MemoryError):
         traceback.print_exc()
         raise OutOfMemory(drawings_at_once) from None
@@ -45,7 +45,8 @@ def explained(drawings_at_once: int, has_stepped: Callable[[], bool]) -> Iterato
             and not has_stepped()
             and _GPU_LIBRARIES.search(cause)
         ):
-            raise RunFailed(f"{cause} {GPU_REMEDY}") from None  # A set-up that never worked.
+            # This set-up never worked, so a restart wouldn't help.
+            raise RunFailed(f"{cause} {GPU_REMEDY}", code="gpu_unusable") from None
         of_a_peer = (
             isinstance(error, _OF_A_PEER) or "collective ops is aborted" in str(error).lower()
         )

@@ -129,7 +129,8 @@ class CompiledLoss:
             if np.array_equal(variable, value) and np.isfinite(value).all() and value.any():
                 raise RunFailed(
                     f"The metric {variable.path.partition('/')[0]!r} doesn't add up over batches, "
-                    "so workers can't share it. Compute it in a callback."
+                    "so workers can't share it. Compute it in a callback.",
+                    code="not_distributable",
                 )
 
 
@@ -139,7 +140,8 @@ def _refuse_other_reductions(model: keras.Model) -> None:
         if reduction not in ("mean", "sum_over_batch_size"):
             raise RunFailed(
                 f"The loss {loss.name!r} has reduction={reduction!r}, and workers share only a "
-                "mean over the batch. Use the default reduction."
+                "mean over the batch. Use the default reduction.",
+                code="not_distributable",
             )
 
 

@@ -38,13 +38,14 @@ def try_out(config: Config, classes: int) -> None:
             again = factory.load(portable.as_bytes(model))(inputs, training=False)
         except Exception as error:
             raise RunFailed(
-                f"The model can't be saved and loaded again: {in_brief(error)}"
+                f"The model can't be saved and loaded again: {in_brief(error)}", code="bad_model"
             ) from error
         for one, other in zip(*map(keras.tree.flatten, (outputs, again)), strict=True):
             if not np.allclose(one, other, rtol=1e-2, atol=1e-3, equal_nan=True):
                 raise RunFailed(
                     "The model gives other outputs after saving and loading. Check `get_config` "
-                    "in its custom layers."
+                    "in its custom layers.",
+                    code="bad_model",
                 )
 
 
@@ -64,7 +65,8 @@ def _check_the_shape(model: keras.Model, config: Config) -> None:
         )
         raise RunFailed(
             f"The model takes inputs of shape {wanted}, and the encoding gives {given}. {hint} "
-            "them yourself with --set encoding=FILE.py:draw."
+            "them yourself with --set encoding=FILE.py:draw.",
+            code="bad_model",
         )
 
 

@@ -54,7 +54,8 @@ class Worker(NamedTuple):
         except (tf.errors.ResourceExhaustedError, MemoryError) as error:
             raise RunFailed(
                 "The model's weights don't fit a worker's memory, whatever the batch. "
-                "Choose a smaller model, or give each worker more with --gpu-memory."
+                "Choose a smaller model, or give each worker more with --gpu-memory.",
+                code="out_of_memory",
             ) from error
         self.reporter.note(try_xla(replicas, self.config, task))
         return Loop(task, replicas, self.reporter, self.config, self.plan, is_benchmark)
@@ -87,7 +88,10 @@ def working_on(attempt: Attempt, rank: int, node: str = "") -> Iterator[Worker]:
     claim = attempt.claim()
     plan = attempt.plan()
     if not (claim and plan):
-        raise RunFailed(f"A worker can't read {attempt.folder}. Check that all nodes share it.")
+        raise RunFailed(
+            f"A worker can't read {attempt.folder}. Check that all nodes share it.",
+            code="not_shared",
+        )
     config = claim.config
     replicas = config.resources.replicas(plan.workers, plan.gpus_per_worker)
     shards = replicas * micro_batches_per_step(config.batch_size, replicas, plan.micro_batch_size)

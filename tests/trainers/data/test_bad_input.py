@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.helpers import as_csv, as_ndjson, call, kaggle_rows, refusal, write
+from tests.helpers import as_csv, as_ndjson, call, kaggle_rows, refusal, refusal_code, write
 from tests.trainers.data.test_formats import as_bin, zipped
 from trainers.data import sources, streams
 
@@ -94,9 +94,9 @@ def test_a_file_that_cannot_be_read_names_the_cause(name, tmp_path):
 def test_an_archive_that_unpacks_too_far(tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "ALWAYS_UNPACKED_BYTES", 1 << 20)
     bomb = write(tmp_path / "a.csv.gz", gzip.compress(CSV.encode() + b"\n" * (30 << 20)))
-    assert "200 times its size" in refusal("inspect", bomb)
+    assert refusal_code("inspect", bomb) == "too_large"
     many = zipped(**{f"{number}.csv": "\n" * (1 << 19) for number in range(50)})
-    assert "200 times its size" in refusal("inspect", write(tmp_path / "a.zip", many))
+    assert refusal_code("inspect", write(tmp_path / "a.zip", many)) == "too_large"
 
 
 def test_strokes_that_fit_both_layouts(tmp_path):
@@ -108,16 +108,16 @@ def test_strokes_that_fit_both_layouts(tmp_path):
 
 
 def test_paths_with_nothing_to_read(tmp_path):
-    assert "doesn't exist" in refusal("inspect", tmp_path / "absent")
-    assert "matches no file" in refusal("inspect", tmp_path / "*.csv")
-    assert "no stroke files" in refusal("inspect", tmp_path)
+    assert refusal_code("inspect", tmp_path / "absent") == "not_found"
+    assert refusal_code("inspect", tmp_path / "*.csv") == "not_found"
+    assert refusal_code("inspect", tmp_path) == "not_found"
 
 
 def test_convert_never_overwrites_its_input(tmp_path):
     file = write(tmp_path / "a.csv", CSV)
-    assert "being read" in refusal("convert", file, "--out", file)
+    assert refusal_code("convert", file, "--out", file) == "would_overwrite"
     os.mkfifo(tmp_path / "pipe.csv")
-    assert "a device" in refusal("convert", file, "--out", tmp_path / "pipe.csv")
+    assert refusal_code("convert", file, "--out", tmp_path / "pipe.csv") == "bad_value"
 
 
 SAMPLES = {

@@ -5,13 +5,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tests.helpers import as_csv, call, contents, kaggle_rows, prepare, refusal, write
+from tests.helpers import as_csv, call, contents, kaggle_rows, prepare, raising, refusal, write
 from trainers.data import Batches, Dataset, dataset, streams, writer
 from trainers.data import prepare as preparing
 from trainers.data.manifest import MANIFEST, SPLITS
 from trainers.data.options import ReadOptions
 from trainers.data.survey import survey
-from trainers.errors import InputError
 from trainers.storage import Location
 
 ROWS = kaggle_rows(600)
@@ -87,7 +86,7 @@ def test_choosing_classes(tmp_path):
     assert counts("--classes", "alarm_clock, ufo") == {"alarm clock": 10, "ufo": 10}
     assert counts("--classes", "kaggle", "--per-class", 3) == {"alarm clock": 3, "cat": 3}
     assert len(call("inspect", file, "--classes", "kaggle").json["absent_classes"]) == 338
-    assert "no drawings of 'cta'" in refusal("inspect", file, "--classes", "cat,cta")
+    assert "'cta'" in refusal("inspect", file, "--classes", "cat,cta")
 
 
 def test_shards_do_not_depend_on_how_the_file_was_split(tmp_path, monkeypatch):
@@ -123,7 +122,7 @@ def copy(doodles, tmp_path):
 @pytest.mark.parametrize("harm", [lambda b: b[:-1], lambda b: b[:40] + bytes([b[40] ^ 1]) + b[41:]])
 def test_damage_is_found_on_opening(copy, name, harm):
     write(copy / name, harm((copy / name).read_bytes()))
-    with pytest.raises(InputError, match="damaged"):
+    with raising("damaged"):
         Batches(copy)
 
 
@@ -133,23 +132,23 @@ def test_damage_in_a_dataset_too_large_to_check_is_an_error(copy, name, fill, mo
     monkeypatch.setattr(dataset, "VERIFIED_ON_OPENING", 0)
     size = (copy / name).stat().st_size
     write(copy / name, (fill * size)[:size])
-    with pytest.raises(InputError, match="damaged"):
+    with raising("damaged"):
         list(Batches(copy))
 
 
 def test_a_newer_format_is_refused(copy):
     manifest = json.loads((copy / MANIFEST).read_text())
     write(copy / MANIFEST, json.dumps(manifest | {"version": 2}))
-    with pytest.raises(InputError, match="Upgrade"):
+    with raising("newer_format"):
         Dataset(copy)
 
 
 def test_a_failed_prepare_leaves_nothing_and_an_occupied_folder_is_kept(tmp_path):
     source = write(tmp_path / "in/a.csv", as_csv(ROWS) + "bad\n" * 50)
-    with pytest.raises(InputError, match="are bad"):
+    with raising("bad_rows"):
         prepare(source, tmp_path / "out/data")
     assert not list((tmp_path / "out").iterdir())
-    with pytest.raises(InputError, match="holds something else"):
+    with raising("would_overwrite"):
         prepare(source, tmp_path / "in")
     assert source.exists()
 
@@ -169,7 +168,7 @@ def test_free_space_is_checked_first(tmp_path, monkeypatch):
     found = survey([str(write(tmp_path / "a.csv", as_csv(ROWS)))], ReadOptions())
     preparing.check_space(found, Location.of(tmp_path / "new/out"))
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=20_000))
-    with pytest.raises(InputError, match="Make room"):
+    with raising("no_space"):
         preparing.check_space(found, Location.of(tmp_path / "new/out"))
 
 

@@ -91,7 +91,7 @@ def test_points_sort_by_times_in_any_spelling_that_leaves_no_doubt(tmp_path):
     for date in ("01/02/2024", "1.2.2024", "1 Feb 2024"):
         file = table(f"{date} 12:00:01.5", f"{date} 12:00:00", stroke="\N{FULLWIDTH DIGIT ZERO}")
         assert strokes_in(file) == [[[[1, 3], [2, 4]]]]
-    assert failure_of(table("01/02/2024 12:00", "02/01/2024 12:00")).code == "bad_input"
+    assert failure_of(table("01/02/2024 12:00", "02/01/2024 12:00")).code == "ambiguous"
     assert problems_in(table("second", "first")) == [Problem.NO_PLACE]
 
 

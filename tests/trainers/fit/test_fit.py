@@ -11,6 +11,7 @@ from keras import callbacks, layers
 
 import sketchray
 from app.api.staging import StagedFit
+from tests.helpers import raising
 from tests.trainers.fit.against_keras import compare, fit_on
 from tests.trainers.fit.tables import EXTRA, LABELS, WEIGHTS, X, Y, classifier, regression
 from trainers.config import Budget
@@ -121,7 +122,8 @@ def test_micro_batches_that_would_change_the_statistics_are_refused(pair, storag
     model = keras.Sequential([keras.Input((5,)), norm, layers.Dense(1)])
     model.compile("sgd", "mse")
     x, y = (np.tile(each, (3, 1)) for each in (X, Y))
-    assert "micro-batches" in fit_on(pair, model, x, y, 129, set=[("micro_batch_size", 64)]).failed
+    result = fit_on(pair, model, x, y, 129, set=[("micro_batch_size", 64)])
+    assert result.code == "not_distributable"
 
 
 @pytest.mark.slow
@@ -330,7 +332,7 @@ def test_what_only_the_workers_can_tell_is_refused_before_the_first_step(pair, s
 
 
 def test_a_stream_is_refused_where_the_workers_are_in_a_job():
-    with pytest.raises(InputError, match="job"):
+    with raising("not_distributable"):
         StagedFit(
             classifier(), FitArguments(iter([(X, LABELS)])), {"address": "http://127.0.0.1:1"}
         )

@@ -4,9 +4,8 @@ import time
 
 import pytest
 
-from tests.helpers import ROOT, call, refusal, write
+from tests.helpers import ROOT, call, raising, refusal_code, write
 from trainers.config import Config
-from trainers.errors import InputError
 from trainers.runs.records import Plan, Process, RunRecord, Summary
 from trainers.runs.run import Run
 from trainers.runs.series import SeriesWriter
@@ -22,21 +21,21 @@ def new_run(storage, name="run", dataset="/nowhere", **summary):
 
 def test_a_name_is_taken_once(storage):
     record = new_run(storage).record
-    with pytest.raises(InputError, match="exists"):
+    with raising("name_taken"):
         new_run(storage, dataset="/other")
     assert Run.open(storage, "run").record == record
 
 
 @pytest.mark.parametrize("name", ["", "..", "../x", "a/b", ".hidden", "a b", "x" * 101])
 def test_names_cannot_leave_the_folder(storage, name):
-    assert "can't name a run" in refusal("delete", name)
+    assert refusal_code("delete", name) == "bad_name"
 
 
 def test_only_one_command_gets_the_next_attempt(storage):
     run = new_run(storage, status="stopped")
     run.claim_attempt(0, Config())
     assert run.summary().is_live  # even before its driver has written the summary
-    with pytest.raises(InputError, match="taken over"):
+    with raising("superseded"):
         run.claim_attempt(0, Config())
 
 
@@ -93,7 +92,7 @@ def test_a_damaged_run_breaks_no_listing(storage):
         "good": "finished",
         "broken": "failed",
     }
-    assert "Delete that run first" in refusal("clean")
+    assert refusal_code("clean") == "damaged"
     assert call("delete", "broken").status == call("clean").status == 0
 
 

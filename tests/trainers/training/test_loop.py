@@ -47,28 +47,29 @@ def test_a_run_that_died_after_its_last_checkpoint_takes_no_further_step(solo, n
 
 def test_a_loss_that_is_not_finite_stops_every_rank(pair, new_run):
     run = new_run("dense", optimizer={"name": "sgd", "learning_rate": 1e30})
-    assert all("not finite" in rank["failed"] for rank in pair.train(run))
+    assert [rank["code"] for rank in pair.train(run)] == ["diverged"] * 2
     assert not (run.folder / "model").exists()
 
 
 def test_a_full_disk_fails_clearly_and_spares_the_last_checkpoint(solo, new_run):
     run = new_run("dense", checkpoint_every=5)
     (result,) = solo.train(run, disk_full_after=8)
-    assert "Storage failed 3 times" in result["failed"]
+    assert result["code"] == "storage"
     assert run.checkpoints.latest() == "0001-0000000005"
     assert solo.train(run)[0]["weights_sha256"] == solo.train(new_run("dense"))[0]["weights_sha256"]
 
 
 @pytest.mark.parametrize(
-    ("model", "cause"),
+    ("model", "code", "named"),
     [
-        ("broken", "ZeroDivisionError in user_models.py, line"),
-        ("too_narrow", "each of the 16 classes"),
-        ("hog", "out of memory with 33 drawing"),
+        ("broken", "run_failed", "ZeroDivisionError in user_models.py, line"),
+        ("too_narrow", "bad_model", "16 classes"),
+        ("hog", "out_of_memory", "33 drawing"),
     ],
 )
-def test_a_faulty_model_fails_with_its_cause(solo, new_run, model, cause):
-    assert cause in solo.train(new_run(model))[0]["failed"]
+def test_a_faulty_model_fails_with_its_cause(solo, new_run, model, code, named):
+    (result,) = solo.train(new_run(model))
+    assert result["code"] == code and named in result["failed"]
 
 
 def test_a_users_code_is_copied_with_what_it_imports(pair, new_run, tmp_path):

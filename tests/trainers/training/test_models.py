@@ -12,8 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from app.config.build import build_config, read_recipe
 from app.data import doodles as figures
 from app.runs.inputs import inherited_settings
-from tests.helpers import ROOT, Command, call, prepare, serving
-from trainers.errors import InputError
+from tests.helpers import ROOT, Command, call, prepare, raising, serving
 from trainers.inference.export import export
 from trainers.inference.predictor import Predictor, keras_model, pack_raw
 from trainers.models.catalogue import BUILT_IN
@@ -148,7 +147,7 @@ def test_each_export_guesses_as_the_run_does(joint, tmp_path):
         )
     (joint.folder / "model").copy_to(Location.of(tmp_path / "copy"))
     assert np.array_equal(Predictor(tmp_path / "copy").probabilities(RAW), expected)
-    with pytest.raises(InputError, match="exists"):
+    with raising("would_overwrite"):
         export(joint, "onnx", Location.of(tmp_path / "m.onnx"))
 
     script = (
@@ -202,7 +201,7 @@ def test_ensembles_flips_and_raw_strokes(joint, solo, new_run):
     )
     elsewhere = [np.array(tent[0]).T * 3.5 - 1000]
     assert one.guess(elsewhere, as_points=True)[0][0] == one.guess(tent)[0][0]
-    with pytest.raises(InputError, match="can't be read"):
+    with raising("bad_rows"):
         one.guess([[[1, 2], [3]]])
 
 

@@ -86,7 +86,7 @@ def test_it_knows_other_writers_and_sizes_and_rejects_junk(solo, new_run, tmp_pa
 
     (app / "sketchray_onnx.py").write_text("# edited")
     again = ("export", run.name, "--format", "onnx", "--out", app / "other.onnx")
-    assert refusal_code(*again) == "bad_input" and not (app / "other.onnx").exists()
+    assert refusal_code(*again) == "would_overwrite" and not (app / "other.onnx").exists()
 
     card = ModelCard.read(card_file := Location.of(app / "model.onnx.json"))
     card.model_copy(update={"reject_below": None}).write(card_file)

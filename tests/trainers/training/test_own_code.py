@@ -118,7 +118,7 @@ def test_a_loss_over_the_whole_batch_is_not_split_in_silence(pair, solo, new_run
     model = keras.Sequential(layers)
     model.compile("adam", keras.losses.Dice())
     model.save(tmp_path / "dice.keras")
-    assert "whole batch" in pair.train(new_run(tmp_path / "dice.keras"))[0]["failed"]
+    assert pair.train(new_run(tmp_path / "dice.keras"))[0]["code"] == "not_distributable"
     assert solo.train(new_run(tmp_path / "dice.keras"))[0]["ending"] == "finished"
 
 

@@ -55,7 +55,8 @@ class Binary:
         if is_last and consumed < len(data):
             raise InputError(
                 f"{self.file} is truncated, or isn't a Quick, Draw! .bin file: it ends in the "
-                "middle of a drawing. Fetch it again."
+                "middle of a drawing. Fetch it again.",
+                code="damaged",
             )
         return Scan(spans, np.arange(len(spans)), problems, len(spans), consumed)
 

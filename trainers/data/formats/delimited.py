@@ -146,7 +146,8 @@ def _guess_header(text: Text, lines: list[str]) -> _Header:
     if len(given) != len(set(given)) or (has_numbers and "word" not in names):
         raise InputError(
             f"{text.file} has no header, and line {first_line + 1} doesn't show which column is "
-            "the label and which the key. Add a header, such as key_id,word,drawing."
+            "the label and which the key. Add a header, such as key_id,word,drawing.",
+            code="ambiguous",
         )
     return _Header(data[0].delimiter, names, first_line)
 

@@ -28,7 +28,8 @@ def read_json_document(text: Text, options: ReadOptions) -> list[Record]:
     except _SeveralLists as keys:
         raise InputError(
             f"{text.file} has drawings under several keys: {keys}. Put them into one list, with a "
-            "label in each, or into a file each."
+            "label in each, or into a file each.",
+            code="ambiguous",
         ) from None
     if not records:
         raise NotDrawings(

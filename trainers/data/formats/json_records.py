@@ -74,7 +74,8 @@ class JsonRecords:
             if is_last and not by_line and not 0 < found.consumed == len(text):
                 raise InputError(
                     f"{self.text.file} is truncated or damaged: it isn't one whole JSON list. "
-                    "Fetch or export it again."
+                    "Fetch or export it again.",
+                    code="damaged",
                 )
             return found
 

@@ -82,7 +82,8 @@ def _opened(file: SourceFile) -> Iterator[pq.ParquetFile]:
             raise InputError(f"{file} has a column of a type that isn't read ({error}).") from error
         except (pa.ArrowException, OSError) as error:
             raise InputError(
-                f"{file} is truncated or damaged ({error}). Fetch or export it again."
+                f"{file} is truncated or damaged ({error}). Fetch or export it again.",
+                code="damaged",
             ) from error
 
 

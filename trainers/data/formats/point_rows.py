@@ -216,7 +216,8 @@ class _Points:
             raise InputError(
                 f"In {self._table.file}, times such as {self._text('order', 0)!r} put the points "
                 "in one order if the day comes first, and in another if the month does. Write "
-                "them as in 2024-02-01 12:00:00."
+                "them as in 2024-02-01 12:00:00.",
+                code="ambiguous",
             )
         return ranks[0]
 

@@ -79,7 +79,8 @@ def _check_size(file: SourceFile, unpacked_bytes: int) -> None:
     if unpacked_bytes > limit:
         raise InputError(
             f"{file} unpacks to more than {limit >> 20:,} MiB, which is the limit for its size. "
-            "If you trust it, save it without compression, in parts of under 1 GiB."
+            "If you trust it, save it without compression, in parts of under 1 GiB.",
+            code="too_large",
         )
 
 

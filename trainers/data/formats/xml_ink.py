@@ -40,6 +40,7 @@ def _bytes_of(file: SourceFile) -> bytes:
         if len(data) > MAX_XML_BYTES:
             raise InputError(
                 f"{file} has more than {MAX_XML_BYTES >> 20} MiB of XML, and one drawing needs far "
-                "less. Save it without embedded pictures, or leave it out."
+                "less. Save it without embedded pictures, or leave it out.",
+                code="too_large",
             )
     return data

@@ -134,7 +134,8 @@ def check_steps_per_execution(model: keras.Model, data: FitData) -> None:
     if together > 1 and (has_batch_hooks or is_uneven):
         raise InputError(
             f"steps_per_execution={together} changes which batches run or reach the callbacks, and "
-            "the workers don't follow that. Compile the model without it."
+            "the workers don't follow that. Compile the model without it.",
+            code="not_distributable",
         )
 
 
@@ -147,7 +148,9 @@ def _check_counts(given: FitArguments) -> None:
     for name in names if isinstance(given.validation_freq, list) else (*names, "validation_freq"):
         value = getattr(given, name)
         if value is not None and not (hasattr(value, "__index__") and value >= 1):
-            raise InputError(f"{name} must be a whole number from 1 up, not {value!r}.")
+            raise InputError(
+                f"{name} must be a whole number from 1 up, not {value!r}.", code="bad_value"
+            )
 
 
 def _as_given(x: Any, y: Any, sample_weight: Any, class_weight: batches.ClassWeight) -> Any:

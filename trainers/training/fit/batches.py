@@ -133,7 +133,8 @@ def _to_numpy(value: Any) -> Any:
         return type(value)(*arrays) if hasattr(value, "_fields") else tuple(arrays)
     if isinstance(value, tf.RaggedTensor | tf.SparseTensor) or hasattr(value, "toarray"):
         raise InputError(
-            f"A {type(value).__name__} can't be shared among workers. Make it dense, with padding."
+            f"A {type(value).__name__} can't be shared among workers. Make it dense, with padding.",
+            code="not_distributable",
         )
     if hasattr(value, "iloc"):
         return _from_pandas(value)

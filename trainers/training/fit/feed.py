@@ -154,5 +154,6 @@ class Feed:
             raise RunFailed(
                 f"{rows} rows don't fit a replica at once, and micro-batches of {most} would "
                 "change this model's result: its loss or a layer looks at the whole batch. Use a "
-                "smaller batch_size, or more workers."
+                "smaller batch_size, or more workers.",
+                code="not_distributable",
             )

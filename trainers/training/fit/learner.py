@@ -251,4 +251,7 @@ def _loss_in(logs: Any) -> tf.Tensor:
 
 
 def _refuse_tf_gradients(*_: Any, **__: Any) -> None:
-    raise RunFailed("The workers can't average what tf.gradients gives. Use tf.GradientTape.")
+    raise RunFailed(
+        "The workers can't average what tf.gradients gives. Use tf.GradientTape.",
+        code="not_distributable",
+    )

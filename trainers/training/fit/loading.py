@@ -43,7 +43,7 @@ def load_fit(run: Run, config: FitConfig, replicas: Replicas) -> LoadedFit:
     """All ranks must call this."""
     manifest = fit_manifest(run.dataset)
     if not manifest:
-        raise RunFailed(f"A worker finds no data at {run.dataset}.")
+        raise RunFailed(f"A worker finds no data at {run.dataset}.", code="not_shared")
     pickled, arrays = read_pickle(run.dataset, manifest, run.name, replicas.barrier)
     if manifest.version == 1:
         return _load_version_1(

@@ -111,7 +111,8 @@ class KerasUnpickler(pickle.Unpickler):
         if not is_this_keras(version):
             raise RunFailed(
                 f"The model was sent by Keras {version}, and this is Keras {keras.__version__}. "
-                "Install the same version where you call `fit` and where the workers run."
+                "Install the same version where you call `fit` and where the workers run.",
+                code="cluster_mismatch",
             )
         value = self.load()
         by_old_id = {}

@@ -64,9 +64,12 @@ def build_variables(model: keras.Model, example: Any, validation_example: Any = 
     if keras.backend.backend() != "tensorflow":
         raise InputError("The workers run Keras on TensorFlow. Set KERAS_BACKEND=tensorflow.")
     if not isinstance(model, keras.Model) or not model.compiled:
-        raise InputError("fit takes a Keras 3 model that is compiled.")
+        raise InputError("fit takes a Keras 3 model that is compiled.", code="bad_model")
     if model.run_eagerly:
-        raise InputError("The workers' step is a graph. Compile the model without run_eagerly.")
+        raise InputError(
+            "The workers' step is a graph. Compile the model without run_eagerly.",
+            code="not_distributable",
+        )
 
     is_built = model.built and model.optimizer is not None and model.optimizer.built
     trackers = (model._compile_loss, model._compile_metrics)
@@ -75,7 +78,7 @@ def build_variables(model: keras.Model, example: Any, validation_example: Any = 
     if has_own_step(model) and validation_example is not None:
         _trace(model.test_step, validation_example)
     if not model.trainable_weights:
-        raise InputError("The model has no trainable weights.")
+        raise InputError("The model has no trainable weights.", code="bad_model")
 
 
 def _trace(step: Any, example: Any) -> None:

@@ -149,7 +149,10 @@ class Sharder:
         if (known := getattr(own, "_sketchray_whole", None)) is not None:
             return tf.identity(known)
         if own.dtype == tf.string:
-            raise RunFailed("Text can't pass between the workers within a model. Encode it first.")
+            raise RunFailed(
+                "Text can't pass between the workers within a model. Encode it first.",
+                code="not_distributable",
+            )
         self._require_communication("A layer that needs the whole batch")
 
         def join(own: tf.Tensor) -> tf.Tensor:
@@ -174,7 +177,8 @@ class Sharder:
         if not self.can_communicate:
             raise RunFailed(
                 f"{what} is called within a tf.cond, a loop or a tf.function, where the workers "
-                "can't exchange their rows. Call it outside that, or use one worker."
+                "can't exchange their rows. Call it outside that, or use one worker.",
+                code="not_distributable",
             )
 
 
