@@ -1,17 +1,22 @@
+import gc
+import json
 import os
 import threading
 import uuid
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import boto3
 import pytest
 from hypothesis import HealthCheck, settings
 from moto.server import ThreadedMotoServer
+from sketchray.app.api.children import end_the_warm_child
 from streamlit.components.v2.component_manager import BidiComponentManager
 
 from app.config.build import build_config, read_recipe
 from app.data.doodles import write_doodles
+from tests.clusters import bare_head
 from tests.fake_gcs import serving_gcs
 from tests.helpers import ROOT, free_port, prepare
 from tests.members import Members
@@ -33,6 +38,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_finish():
+    gc.freeze()  # Else each full collection would go through all of TensorFlow's objects.
+
+
 @pytest.fixture(scope="session", autouse=True)
 def isolated(tmp_path_factory):
     """No test touches the user's runs, cluster or GPUs."""
@@ -51,6 +60,13 @@ def no_search_for_components():
     """Each AppTest would read every installed package's metadata, which takes a second."""
     with mock.patch.object(BidiComponentManager, "discover_and_register_components"):
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_warm_child():
+    """The Python API's child, and its cluster, end with the test that started them."""
+    yield
+    end_the_warm_child()
 
 
 @pytest.fixture
@@ -124,6 +140,27 @@ def own_cache(tmp_path_factory):
         return str(folder)
 
     return make
+
+
+@pytest.fixture
+def scoring_here(monkeypatch):
+    """Lets a command score in this process, where TensorFlow's threads may be set already."""
+    monkeypatch.setattr("trainers.training.devices.set_up_devices", lambda *_: None)
+
+
+@pytest.fixture
+def nodes():
+    """A head of the test's own, for a test that chooses its nodes or their environment."""
+    with bare_head() as (address, order):
+        yield address, order
+
+
+@pytest.fixture(scope="module")
+def shared_cluster():
+    """One node with two CPUs, which the tests of a file share. `flags` make a command join it."""
+    with bare_head() as (address, order):
+        order("add", json.dumps({"num_cpus": 2}))
+        yield SimpleNamespace(address=address, flags=("--address", address), order=order)
 
 
 @pytest.fixture(scope="session")

@@ -146,6 +146,15 @@ class Command:
         return wait_until(check, timeout)
 
 
+def tracing_connections(file):
+    """The prefix under which a command and all its descendants note each `connect` in `file`.
+
+    strace stops a thread at every call until it has made one that is traced. Each thread begins
+    with set_robust_list, so tracing that too lets it run at full speed.
+    """
+    return ["strace", "-DDfqq", "--seccomp-bpf", "-e", "trace=connect,set_robust_list", "-o", file]
+
+
 def wait_until(condition, timeout=60):
     deadline = time.monotonic() + timeout
     while not (value := condition()):
@@ -228,6 +237,10 @@ def as_csv(rows, columns=None, header=True, **dialect):
 
 def as_ndjson(rows):
     return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def unpack(archive, folder):
+    subprocess.run(["tar", "--no-same-owner", "-xf", archive, "-C", folder], check=True)
 
 
 def write(path, content):

@@ -12,7 +12,7 @@ import pytest
 from app.cloud import spot
 from app.cluster import autoscaler
 from app.cluster.sizing import size_workers
-from tests.helpers import ROOT, Command, call, serving, wait_until
+from tests.helpers import ROOT, Command, call, serving, wait_until, write
 from trainers.config import Resources
 from trainers.runs.run import Run
 from trainers.storage import Location
@@ -21,7 +21,9 @@ SHORT = ("--recipe", "demo", "--steps", 60, "--batch-size", 32)
 
 
 @pytest.mark.slow
-def test_two_nodes_with_data_and_runs_on_s3(bucket, nodes, own_cache, doodles_csv, tmp_path):
+def test_two_nodes_train_from_s3_and_refuse_storage_that_they_lack(
+    bucket, nodes, own_cache, doodles_csv, tmp_path
+):
     address, order = nodes
     caches = [own_cache(), own_cache()]
     for cache in caches:
@@ -44,18 +46,21 @@ def test_two_nodes_with_data_and_runs_on_s3(bucket, nodes, own_cache, doodles_cs
     assert len(out.read().splitlines()) == 641
     assert call("delete", "run", "--storage", storage).status == 0 and not run.folder.files()
 
+    unwritable = write(tmp_path / "file", "") / "below"
+    doctor = Command("doctor", "--address", address, "--storage", unwritable).finish(1).json
+    assert [(c["name"], c["ok"]) for c in doctor["checks"]] == [
+        ("storage", False),
+        ("workers", False),
+    ]
 
-@pytest.mark.slow
-def test_storage_that_a_node_lacks_is_refused_at_the_start(nodes, storage, tmp_path):
-    """The driver gets a folder of its own, in a mount namespace."""
-    address, order = nodes
-    storage.path.mkdir()
-    mount = ["unshare", "-rm", "sh", "-c", f'mount -t tmpfs none {storage} && "$@"', "sh"]
+    # In a mount namespace, the driver gets a folder of its own.
+    (private := tmp_path / "private").mkdir()
+    mount = ["unshare", "-rm", "sh", "-c", f'mount -t tmpfs none {private} && "$@"', "sh"]
     if subprocess.run([*mount, "true"]).returncode:
-        pytest.skip("needs mount namespaces")
-    order("add")
-    refused = Command("train", "@doodles", "--address", address, prefix=mount).finish(2)
-    assert refused.json["code"] == "not_shared" and str(storage) in refused.json["error"]
+        pytest.skip("its last part needs mount namespaces")
+    words = ("train", "@doodles", "--address", address, "--storage", private)
+    refused = Command(*words, prefix=mount).finish(2).json
+    assert refused["code"] == "not_shared" and str(private) in refused["error"]
 
 
 @pytest.mark.slow

@@ -16,7 +16,16 @@ import pytest
 from app.cli.reports import REAL_DATA, printout_of
 from app.requests.kinds import DemoRequest
 from app.requests.results import RunResult
-from tests.helpers import Command, as_csv, call, kaggle_rows, prepare, refusal, write
+from tests.helpers import (
+    Command,
+    as_csv,
+    call,
+    kaggle_rows,
+    prepare,
+    refusal,
+    tracing_connections,
+    write,
+)
 from trainers.runs.run import Attempt, Run
 from trainers.storage import Location
 
@@ -40,8 +49,7 @@ def demo(tmp_path_factory):
     """The demo, with what could be seen of its cluster while it ran."""
     folder = tmp_path_factory.mktemp("demo")
     run, trace = Run.named(Location.of(folder), "demo"), folder / "trace"
-    strace = ["strace", "-fqq", "--seccomp-bpf", "-e", "trace=connect,bind", "-o", trace]
-    prefix = strace if shutil.which("strace") else []
+    prefix = tracing_connections(trace) if shutil.which("strace") else []
     with Command("demo", "--name", "demo", "--storage", folder, prefix=prefix) as command:
         command.wait_for(lambda: Attempt(run, 1).plan())
         (gcs,) = command.named("gcs_server")

@@ -16,7 +16,16 @@ import requests
 
 from app.jobs import local_head
 from app.jobs.follow import JobReport
-from tests.helpers import ROOT, Command, call, refusal_code, serving, wait_until, write
+from tests.helpers import (
+    ROOT,
+    Command,
+    call,
+    refusal_code,
+    serving,
+    tracing_connections,
+    wait_until,
+    write,
+)
 from trainers.runs.run import Run
 from trainers.storage import Location
 
@@ -37,7 +46,7 @@ def head(tmp_path_factory, own_cache, doodles_csv):
     write(folder / "mine.yaml", "model: net.py\nencoding: directions\nbatch_size: 32\n")
     shutil.copy(doodles_csv, folder / "my doodles; $HOME.csv")
     trace = folder / "trace"
-    strace = ["strace", "-DDfqq", "--seccomp-bpf", "-e", "trace=connect", "-o", trace]
+    strace = tracing_connections(trace)
     proxied = []
     with (
         pytest.MonkeyPatch.context() as patch,
@@ -105,7 +114,7 @@ def test_the_head_needs_its_token(head, monkeypatch):
 def test_plain_ray_job_submit_then_stop(head, doodles):
     ray = [Path(sys.executable).with_name("ray"), "job", "submit", "--address", head.api.url]
     train = [sys.executable, "-m", "app", "train", doodles.location.uri, "--name", "plain"]
-    flags = ["--recipe", "demo", "--minutes", "9", "--storage", head.storage.uri]
+    flags = ["--recipe", "demo", "--minutes", "9", "--workers", "1", "--storage", head.storage.uri]
     with subprocess.Popen(
         [*ray, "--working-dir", ".", "--", *train, *flags],
         cwd=ROOT,
@@ -174,7 +183,7 @@ def endless(doodles, name):
 
 def test_ctrl_c_stops_the_job_which_saves_first(head, doodles):
     run = Run.named(head.storage, "interrupted")
-    with Command("submit", *endless(doodles, run.name)) as command:
+    with Command("submit", *endless(doodles, run.name), "--workers", 1) as command:
         command.wait_for(lambda: run.is_created() and run.summary().step)
         command.process.send_signal(signal.SIGINT)
         summary = command.finish().json

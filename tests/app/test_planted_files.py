@@ -1,11 +1,9 @@
 """A user's file in every folder of the storage outlives each command that removes or overwrites."""
 
-import tarfile
-
 import pytest
 
 from app.web import predictions
-from tests.helpers import ROOT, call, write
+from tests.helpers import ROOT, call, unpack, write
 from trainers.runs.profile import profile_run
 from trainers.runs.records import Summary
 from trainers.runs.sweep import Search, Sweep, Trial
@@ -57,8 +55,7 @@ def test_in_a_new_run_sweep_profile_and_export(storage, new_run, solo, doodles_c
 
 @pytest.mark.parametrize("archive", RELEASES, ids=lambda file: file.parent.name)
 def test_in_what_a_release_stored(archive, tmp_path, storage):
-    with tarfile.open(archive) as stored:
-        stored.extractall(tmp_path, filter="data")
+    unpack(archive, tmp_path)
     planted = plant(storage.path)
     names = [folder.name for folder in (storage / "runs").children() if not folder.is_file()]
     assert call("delete", *names, "sweep", "profile").status == call("clean").status == 0

@@ -119,11 +119,13 @@ def test_a_tiny_batch_on_two_workers_is_limited_by_synchronisation(doodles, stor
 
 
 @pytest.mark.slow
-def test_a_slow_encoder_is_blamed_by_a_profile_that_is_listed_and_stopped(doodles, storage):
+def test_a_slow_encoder_is_blamed_by_a_profile_that_is_listed_and_stopped(
+    shared_cluster, doodles, storage
+):
     """OpenCV draws this encoding slowly, and the model is next to nothing."""
     slow = ("--set", "encoding={name: kaggle, size: 8}", "--set", f"model={MODELS}:dense")
     flags = ("--name", "p", "--worker-counts", "1,2", "--batch-sizes", 512, "--seconds", 2)
-    with Command("profile", doodles.location, *slow, *flags) as command:
+    with Command("profile", doodles.location, *slow, *flags, *shared_cluster.flags) as command:
         command.wait_for(
             lambda: [p for p in call("runs").json.get("profiles", []) if p["workers"] == 2]
         )
@@ -134,7 +136,7 @@ def test_a_slow_encoder_is_blamed_by_a_profile_that_is_listed_and_stopped(doodle
 
 
 @pytest.mark.slow
-def test_a_profile_ends_within_its_cost(doodles, storage, tmp_path):
+def test_a_profile_ends_within_its_cost(shared_cluster, doodles, storage, tmp_path):
     """On the workers, its model never gets built."""
     source = (
         "import os, time, keras\n"
@@ -144,5 +146,5 @@ def test_a_profile_ends_within_its_cost(doodles, storage, tmp_path):
     )
     stuck, money = write(tmp_path / "net.py", source), ("--price=3600", "--max-cost=32")
     flags = ("--worker-counts=2", "--seconds=0.5", f"--set=model={stuck}", *money)
-    failed = Command("profile", doodles.location, *flags).finish(1)
+    failed = Command("profile", doodles.location, *flags, *shared_cluster.flags).finish(1)
     assert "limit on its cost" in failed.json["error"]

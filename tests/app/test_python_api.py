@@ -32,12 +32,11 @@ def test_mistakes_are_exceptions(storage):
 
 @pytest.mark.slow
 def test_a_run_with_own_code_on_a_remote_cluster(
-    nodes, storage, doodles_csv, tmp_path, monkeypatch
+    shared_cluster, storage, doodles_csv, tmp_path, monkeypatch
 ):
     import mlflow
 
-    address, order = nodes
-    order("add", json.dumps({"num_cpus": 2}))
+    address = shared_cluster.address
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.chdir(tmp_path)

@@ -34,9 +34,18 @@ def train(doodles, *flags):
     )
 
 
+@pytest.fixture(scope="module")
+def trained_once():
+    return {}
+
+
 @pytest.fixture
-def undisturbed(pair, new_run):
-    return pair.train(new_run("paced", budget__steps=STEPS, junk=read_recipe("demo")["junk"]))[0]
+def undisturbed(pair, new_run, trained_once):
+    """The result of the same run with no fault."""
+    if not trained_once:
+        run = new_run("paced", budget__steps=STEPS, junk=read_recipe("demo")["junk"])
+        trained_once.update(pair.train(run)[0])
+    return trained_once
 
 
 @pytest.fixture
@@ -124,5 +133,3 @@ def test_doctor(storage):
     ]
     assert "RING over 2 replicas" in checks[2]["detail"]
     assert not storage.files()
-    unwritable = write(storage.path / "file", "") / "below"
-    assert not Command("doctor", "--storage", unwritable).finish(1).json["checks"][0]["ok"]

@@ -24,28 +24,22 @@ augment:
 
 
 @pytest.mark.slow
-def test_six_trials_killed_halfway_and_resumed(nodes, doodles_csv, storage, tmp_path):
-    address, order = nodes
-    order("add", json.dumps({"num_cpus": 2}))
-    sweep, where = Sweep.named(storage, "s"), ("--address", address)
+def test_six_trials_killed_halfway_and_resumed(shared_cluster, doodles_csv, storage, tmp_path):
+    sweep = Sweep.named(storage, "s")
+    where = shared_cluster.flags
     model = ("--recipe", "demo", "--set", f"model={MODELS}:unhurried", "--set", "validations=4")
     flags = (
-        "--name",
-        "s",
-        "--steps",
-        240,
-        "--batch-size",
-        32,
-        "--price",
-        1,
-        "--trials",
-        6,
+        "--name=s",
+        "--steps=240",
+        "--batch-size=32",
+        "--price=1",
+        "--trials=6",
         *model,
         *where,
     )
 
     def is_all_free():
-        state = json.loads(order("state"))
+        state = json.loads(shared_cluster.order("state"))
         held = [key for key, n in state["all"].items() if state["free"].get(key) != n]
         # Ray's own long-lived actors keep a token share of the head, and some objects.
         rays_own = {"node:__internal_head__", "object_store_memory"}
@@ -85,9 +79,11 @@ def test_six_trials_killed_halfway_and_resumed(nodes, doodles_csv, storage, tmp_
 
 
 @pytest.mark.slow
-def test_a_sweep_stops_on_request_and_keeps_to_its_cost(doodles, storage):
+def test_a_sweep_stops_on_request_and_keeps_to_its_cost(shared_cluster, doodles, storage):
+    """It begins on a private cluster, and goes on at another."""
     sweep = Sweep.named(storage, "s")
     flags = ("--name", "s", "--recipe", "demo", "--minutes", 9, "--workers", 2, "--price", 3600)
+    flags += ("--batch-size", 32, "--set", f"model={MODELS}:unhurried")
     with Command("sweep", doodles.location, *flags, "--max-cost", 1000) as command:
         command.wait_for(lambda: any(standing.summary.step for standing in sweep.standings()))
         stopped = call("stop", "s").json
@@ -101,7 +97,7 @@ def test_a_sweep_stops_on_request_and_keeps_to_its_cost(doodles, storage):
     assert sweep.trial_run(0).checkpoints.latest().endswith(str(trial["step"]))
 
     cap = stopped["cost"] + 70
-    result = Command("resume", "s", "--max-cost", cap).finish().json
+    result = Command("resume", "s", "--max-cost", cap, *shared_cluster.flags).finish().json
     assert [trial["status"] for trial in result["trials"]] == ["finished"]
     assert cap - 50 < result["cost"] <= cap and result["status"] == "finished"
 

@@ -14,14 +14,7 @@ from tests.processes import running
 from trainers import gpus
 from trainers.runs.run import Run
 
-
-@pytest.fixture(autouse=True)
-def no_warm_child(storage):
-    from sketchray.app.api.children import end_the_warm_child
-
-    end_the_warm_child()
-    yield
-    end_the_warm_child()
+pytestmark = pytest.mark.usefixtures("storage")
 
 
 def children(caller=None):

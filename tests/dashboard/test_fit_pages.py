@@ -1,7 +1,6 @@
 """Runs and sweeps of `sketchray.fit` are shown as what they are, beside runs on strokes."""
 
 import json
-import tarfile
 
 import keras
 import numpy as np
@@ -13,7 +12,7 @@ from benchmarks.made_up_runs import make_up
 from dashboard.frame import workspace
 from tests.dashboard.made_up import make_up_fit, make_up_sweep
 from tests.dashboard.pages import enabled, html, links, visit
-from tests.helpers import ROOT
+from tests.helpers import ROOT, unpack
 from tests.trainers.fit.against_keras import fit_on
 from trainers.data.fit_data import FitManifest, write_fit_data
 from trainers.errors import InputError
@@ -137,8 +136,7 @@ def test_resume_is_offered_only_if_a_job_can_reach_the_data(storage, data):
 
 
 def test_a_fit_from_the_last_release_has_its_metrics_and_every_tab(storage, tmp_path):
-    with tarfile.open(ROOT / "tests/release/842459b/stored.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    unpack(ROOT / "tests/release/842459b/stored.tar.xz", tmp_path)
     run = Run.open(storage, "fit")
     scores = metrics.headline(run, run.summary())
     assert [metric.title for metric in scores] == ["val_loss ↓", "val_mae ↓"]

@@ -25,13 +25,11 @@ def generated_file(request):
 
 
 @pytest.mark.slow
-def test_from_the_download_to_a_submission(storage, tmp_path, monkeypatch):
+def test_from_the_download_to_a_submission(storage, scoring_here, tmp_path, monkeypatch):
     """The last block needs Kaggle's files, so test_pages.py checks only its words."""
     blocks = tutorial("quickdraw", SMALLER | {"--minutes 1": "--steps 40"})
     download, split, train, evaluate, predict, sample, _ = blocks
     monkeypatch.chdir(tmp_path)
-    # This process has set TensorFlow's threads already.
-    monkeypatch.setattr("trainers.training.devices.set_up_devices", lambda *_: None)
     with serving(generated_file) as mirror:
         monkeypatch.setenv("SKETCHRAY_DOWNLOAD_URL", mirror)
         run_here(download)

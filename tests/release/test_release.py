@@ -4,7 +4,6 @@ A folder here is one release, as pin.py recorded it. Never edit one.
 """
 
 import json
-import tarfile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,7 +13,7 @@ import pytest
 import sketchray
 from app.cli.main import build_cli
 from app.config.build import recipe_names
-from tests.helpers import ROOT, Command, call
+from tests.helpers import ROOT, Command, call, unpack
 from tests.release.interface import describe, json_keys
 from tests.release.stopped_fit import X, Y
 from trainers.data import Batches
@@ -39,8 +38,7 @@ since_fit = pytest.mark.parametrize(
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
 def release(request, tmp_path, monkeypatch):
     """Its files, unpacked elsewhere than where they were made."""
-    with tarfile.open(request.param / "stored.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    unpack(request.param / "stored.tar.xz", tmp_path)
     monkeypatch.setenv("SKETCHRAY_STORAGE", str(tmp_path / "storage"))
     interface, expected = (
         json.loads((request.param / f"{name}.json").read_text())
@@ -175,13 +173,13 @@ def test_its_folders_are_known_as_ours(release, own_cache, monkeypatch):
 
 
 @pytest.mark.slow
-def test_its_run_and_its_sweep_resume(release):
-    longer = Command("resume", "finished", "--steps", 70).finish().json
+def test_its_run_and_its_sweep_resume(release, shared_cluster):
+    longer = Command("resume", "finished", "--steps", 70, *shared_cluster.flags).finish().json
     assert (longer["status"], longer["step"], longer["workers"]) == ("finished", 70, 2)
 
     sweep = Sweep.named(release.storage, "sweep")
     steps = sweep.trial_run(0).summary().step + 10
     words = ("resume", "sweep", "--steps", steps, "--data", release.home / "dataset")
-    result = Command(*words).finish().json
+    result = Command(*words, *shared_cluster.flags).finish().json
     assert result["status"] == "finished" and len(result["trials"]) == 2
     assert [row["step"] for row in sweep.trial_run(0).history()] == list(range(1, steps + 1))

@@ -12,7 +12,7 @@ import pytest
 
 from app.config.build import read_recipe
 from benchmarks import gestures
-from tests.helpers import Command, call, prepare, refusal_code, write
+from tests.helpers import call, prepare, refusal_code, write
 from trainers.errors import InputError
 from trainers.inference.predictor import Predictor
 from trainers.runs.model_card import ModelCard
@@ -48,7 +48,7 @@ def guesses_in_an_app(folder, drawings):
     )
 
 
-def test_it_knows_other_writers_and_sizes_and_rejects_junk(solo, new_run, tmp_path):
+def test_it_knows_other_writers_and_sizes_and_rejects_junk(solo, new_run, scoring_here, tmp_path):
     rng = np.random.default_rng(0)
     lines = [json.dumps({"word": name, "drawing": written(name, rng)}) for name in SHAPES]
     dataset = prepare(write(tmp_path / "one.ndjson", "\n".join(lines)), tmp_path / "dataset")
@@ -72,8 +72,9 @@ def test_it_knows_other_writers_and_sizes_and_rejects_junk(solo, new_run, tmp_pa
         json.dumps({"word": n, "drawing": d}) for n, d in zip(names, real, strict=True)
     )
     new_writers = write(tmp_path / "new.ndjson", table)
-    with Command("predict", run.name, "--data", new_writers, "--out", tmp_path / "out.csv") as job:
-        job.finish()
+    assert (
+        call("predict", run.name, "--data", new_writers, "--out", tmp_path / "out.csv").status == 0
+    )
     rows = csv.DictReader((tmp_path / "out.csv").read_text().splitlines())
     assert [row["word"].split()[0] for row in rows] == [predictor.guess(d)[0][0] for d in real]
 
