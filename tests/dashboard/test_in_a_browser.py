@@ -27,14 +27,17 @@ from trainers.storage import Location
 pytestmark = MARKS
 STAR = [(0.5 + 0.4 * np.sin(a), 0.5 - 0.4 * np.cos(a)) for a in np.arange(6) * 0.8 * np.pi]
 REGRESSION = """
+import time
 import keras, numpy as np, sketchray
 
 x = np.random.default_rng(0).normal(size=(2000, 5)).astype("float32")
 model = keras.Sequential([keras.Input((5,)), keras.layers.Dense(1, name="line")])
 model.compile(keras.optimizers.SGD(0.001), "mse", metrics=["mae"])
+# It leaves the CPU to the browser.
+rest = keras.callbacks.LambdaCallback(on_epoch_begin=lambda *_: time.sleep(1))
 sketchray.fit(
     model, x, x @ np.arange(5.0), epochs=100_000, validation_split=0.1, verbose=0,
-    name="prices", workers=1, price=2,
+    callbacks=[rest], name="prices", workers=1, price=2,
 )
 """
 

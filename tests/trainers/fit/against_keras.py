@@ -46,12 +46,20 @@ def all_variables(model):
     return [*model.weights, *(v for optimizer in optimizers for v in optimizer.variables)]
 
 
-def compare(members, program, rtol=1e-3, atol=2e-5, **options):
-    """`program` returns a model, and the arguments and keywords for `fit`. Returns our result."""
-    theirs, args, keywords = program()
+def by_keras(program):
+    """Returns the model that Keras's own `fit` has trained, and its history."""
+    model, args, keywords = program()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        expected = theirs.fit(*args, verbose=0, **keywords)
+        return model, model.fit(*args, verbose=0, **keywords)
+
+
+def compare(members, program, rtol=1e-3, atol=2e-5, reference=None, **options):
+    """`program` returns a model, and the arguments and keywords for `fit`. Returns our result.
+
+    `reference` is what `by_keras` has returned for it, where several comparisons share that.
+    """
+    theirs, expected = reference or by_keras(program)
     ours, args, keywords = program()
     result = fit_on(members, ours, *args, **keywords, **options)
     assert not hasattr(result, "failed"), result.failed

@@ -12,7 +12,7 @@ from keras import callbacks, layers
 import sketchray
 from app.api.staging import StagedFit
 from tests.helpers import raising
-from tests.trainers.fit.against_keras import compare, fit_on
+from tests.trainers.fit.against_keras import by_keras, compare, fit_on
 from tests.trainers.fit.tables import EXTRA, LABELS, WEIGHTS, X, Y, classifier, regression
 from trainers.config import Budget
 from trainers.data.fit_data import feed_address, fit_manifest, read_pickle
@@ -39,17 +39,15 @@ def test_sample_weights_and_a_changing_rate_even_across_a_kill(pair, storage):
     assert result.history.history["learning_rate"] == pytest.approx([0.035, 0.0245, 0.01715])
 
 
-@pytest.mark.parametrize("members, layout", [("pair", None), ("solo", "replicas"), ("solo", None)])
 @pytest.mark.slow
-def test_class_weights_and_a_schedule_even_across_a_pause(members, layout, storage, request):
-    keywords = {"class_weight": {0: 3.0, 2: 0.5}, "validation_split": 0.2, "validation_freq": 2}
-    keywords |= {"initial_epoch": 1, "shuffle": False}
-    compare(
-        request.getfixturevalue(members),
-        lambda: (classifier(), (X, LABELS, 9, 5), keywords),
-        interrupt={"pause_after": 9},
-        layout=layout,
-    )
+def test_class_weights_and_a_schedule_even_across_a_pause(pair, solo, storage):
+    def program():
+        keywords = {"class_weight": {0: 3.0, 2: 0.5}, "validation_split": 0.2, "validation_freq": 2}
+        return classifier(), (X, LABELS, 9, 5), keywords | {"initial_epoch": 1, "shuffle": False}
+
+    reference = by_keras(program)
+    for members, layout in [(pair, None), (solo, "replicas"), (solo, None)]:
+        compare(members, program, reference=reference, interrupt={"pause_after": 9}, layout=layout)
 
 
 @pytest.mark.parametrize("loss", ["mae", lambda true, guess: tf.reduce_max(tf.abs(true - guess))])
@@ -204,16 +202,17 @@ def test_processes_make_each_batch_once_though_the_dataset_shuffles_itself(pair,
     assert len(forked) > 2 and sorted(rows) == sorted(list(range(len(X))) * 2)
 
 
-@pytest.mark.parametrize("interrupt", [None, {"pause_after": 11}])
 @pytest.mark.slow
-def test_a_dataset_of_unknown_length_with_a_short_last_batch(pair, storage, interrupt):
+def test_a_dataset_of_unknown_length_with_a_short_last_batch(pair, storage):
+    """The first epoch is whole, and a pause falls within the second."""
+
     def program():
         rows = tf.data.Dataset.from_tensor_slices((X, LABELS)).filter(lambda x, y: x[0] > -1)
         noted = rows.map(lambda x, y: (tf.numpy_function(np.negative, [x], x.dtype), y))
         data = noted.map(lambda x, y: (tf.ensure_shape(x, [5]), y)).batch(7)
         return classifier(), (data,), {"epochs": 3, "validation_data": rows.batch(10)}
 
-    compare(pair, program, interrupt=interrupt)
+    compare(pair, program, interrupt={"pause_after": 11})
 
 
 def test_a_seeded_shuffle_gives_keras_order_over_epochs_that_share_a_pass(pair, storage):

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.trainers.fit import example_programs, small_programs
-from tests.trainers.fit.against_keras import compare
+from tests.trainers.fit.against_keras import by_keras, compare
 
 SMALL = [
     *("dice", "padded_tokens", "averaged_weights", "callback_holds_a_variable", "mixed_columns"),
@@ -15,6 +15,7 @@ EXAMPLES = [
 ]
 SEPARABLE = {"averaged_weights", "mixed_columns", "layer_without_kwargs", "tf_data", "generator"}
 SEPARABLE |= {"augmented_convnet", "transformer", "forecaster"}
+ON_TWO_REPLICAS_TOO = {"augmented_convnet", "gan"}
 
 
 @pytest.mark.parametrize("name", SMALL)
@@ -25,12 +26,9 @@ def test_a_small_program(pair, storage, name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_a_program_in_the_shape_of_an_example(pair, storage, name):
-    result = compare(pair, getattr(example_programs, name))
-    assert result.separable == (name in SEPARABLE)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["augmented_convnet", "gan"])
-def test_two_replicas_in_one_worker(solo, storage, name):
-    compare(solo, getattr(example_programs, name), layout="replicas")
+def test_a_program_in_the_shape_of_an_example(pair, solo, storage, name):
+    program = getattr(example_programs, name)
+    reference = by_keras(program)
+    assert compare(pair, program, reference=reference).separable == (name in SEPARABLE)
+    if name in ON_TWO_REPLICAS_TOO:
+        compare(solo, program, reference=reference, layout="replicas")

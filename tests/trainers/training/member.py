@@ -1,6 +1,7 @@
 """A long-lived TensorFlow process. It calls the function that each line of its input names."""
 
 import functools
+import gc
 import json
 import os
 import resource
@@ -274,6 +275,7 @@ def spins(replicas):
 
 
 def main():
+    gc.freeze()  # as a real worker does, once it has imported TensorFlow
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
     if "TF_CONFIG" not in os.environ:

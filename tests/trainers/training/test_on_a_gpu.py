@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tomllib
 from importlib import metadata
-from itertools import product
 
 import keras
 import numpy as np
@@ -48,21 +47,28 @@ FAMILIES += [
 ]
 
 
-def lacking_a_gpu_kernel(graph):
-    """Operations that are placed on the host on purpose are left out."""
+def lacking_a_gpu_kernel(graph, half=tf.float16):
+    """Operations that are placed on the host on purpose are left out.
+
+    Wherever the graph has float16, the kernel is sought for `half`.
+    """
     definition = graph.as_graph_def()
     nodes = [*definition.node, *(n for f in definition.library.function for n in f.node_def)]
     assert len(nodes) > 20
 
+    def type_of(node, attribute):
+        dtype = node.attr[attribute].type
+        return half.as_datatype_enum if dtype == tf.float16.as_datatype_enum else dtype
+
     def fits(kernel, node):
         return kernel.device_type in ("GPU", "DEFAULT") and all(
-            node.attr[limit.name].type in limit.allowed_values.list.type
+            type_of(node, limit.name) in limit.allowed_values.list.type
             for limit in kernel.constraint
         )
 
     kernels = {op: get_registered_kernels_for_op(op).kernel for op in {node.op for node in nodes}}
     return {
-        (node.op, tf.as_dtype(node.attr["T"].type).name if "T" in node.attr else "")
+        (node.op, tf.as_dtype(type_of(node, "T")).name if "T" in node.attr else "")
         for node in nodes
         if "CPU" not in node.device and not any(fits(kernel, node) for kernel in kernels[node.op])
     }
@@ -74,6 +80,13 @@ def test_the_search_for_missing_kernels_finds_one():
 
     graph = tf.function(on_the_cpu_alone).get_concrete_function(tf.zeros(2)).graph
     assert lacking_a_gpu_kernel(graph) == {("AsString", "float32")}
+
+
+def test_the_search_finds_a_kernel_that_only_bfloat16_lacks():
+    rounding = tf.function(lambda x: tf.math.rint(sum([x] * 20)))
+    graph = rounding.get_concrete_function(tf.zeros(2, tf.float16)).graph
+    assert lacking_a_gpu_kernel(graph) == set()
+    assert lacking_a_gpu_kernel(graph, tf.bfloat16) == {("Rint", "bfloat16")}
 
 
 def without_repeats(application):
@@ -93,18 +106,7 @@ def without_repeats(application):
     return build
 
 
-# An operation that has a kernel for 16 bits has one for float32 too.
-APPLICATIONS = product(FAMILIES, ["bfloat16", "float16"])
-
-
-@pytest.mark.parametrize(
-    ("model", "precision"),
-    [
-        *product(OWN_MODELS, ["float32", "bfloat16", "float16"]),
-        *(pytest.param(*each, marks=pytest.mark.slow) for each in APPLICATIONS),
-    ],
-)
-def test_every_operation_of_the_step_has_a_gpu_kernel(model, precision, monkeypatch):
+def graph_of_the_step(model, precision, monkeypatch):
     monkeypatch.setattr(faster_layers, "_is_on_the_cpu", lambda: False)
     if name := BUILT_IN[model].network:
         short = without_repeats(getattr(keras.applications, name))
@@ -118,7 +120,24 @@ def test_every_operation_of_the_step_has_a_gpu_kernel(model, precision, monkeypa
     inputs = replicas.to_tensors([([MicroBatch(examples, np.zeros(2, np.int64))], 0.1)])
     graph = classifier.step(as_one_of_two(replicas)).graph_for(inputs).graph
     assert "CollectiveReduceV2" in {op.type for op in graph.get_operations()}
-    assert lacking_a_gpu_kernel(graph) == set()
+    return graph
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
+@pytest.mark.parametrize("model", OWN_MODELS)
+def test_every_operation_of_the_step_has_a_gpu_kernel(model, precision, monkeypatch):
+    assert lacking_a_gpu_kernel(graph_of_the_step(model, precision, monkeypatch)) == set()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", FAMILIES)
+def test_every_operation_of_an_application_has_a_gpu_kernel(model, monkeypatch):
+    """Its graph in float16 is its graph in bfloat16, with loss scaling added.
+
+    An operation that has a kernel for 16 bits has one for float32 too.
+    """
+    graph = graph_of_the_step(model, "float16", monkeypatch)
+    assert lacking_a_gpu_kernel(graph) == lacking_a_gpu_kernel(graph, tf.bfloat16) == set()
 
 
 def as_one_of_two(replicas):
