@@ -57,8 +57,9 @@ side_by_side = $(BIN)/pytest -m '$(1)' -n 2 --dist loadfile
 test: dev
 	$(call side_by_side,not slow)
 
+# In the files' own order, the longest tests start early, and neither process ends long after the other.
 test-slow: dev colab
-	$(call side_by_side,slow and not alone)
+	$(call side_by_side,slow and not alone) --no-loadscope-reorder
 	$(BIN)/pytest -m alone
 
 test-all: test test-slow

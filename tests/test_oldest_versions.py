@@ -51,7 +51,6 @@ def run_the_notebook(home):
     subprocess.run([PYTHON, "-P", ROOT / "tests/notebook.py"], cwd=home, check=True)
 
 
-@pytest.mark.alone
 def test_a_notebook_fits_trains_sweeps_predicts_and_exports(tmp_path, storage, doodles_csv):
     (tmp_path / "input").mkdir()
     (tmp_path / "input/doodles.csv").hardlink_to(doodles_csv)

@@ -20,6 +20,7 @@ from tests.helpers import wait_until, write
 
 CLIENT = "10.9.0.1"
 MINOR = f"python{sys.version_info.major}.{sys.version_info.minor}"
+PYTHONS = "UV_PYTHON_DOWNLOADS_JSON_URL"
 VENVS = ("venv", ".sketchray-node/venv")  # where the cluster files install, below a home folder
 
 
@@ -34,10 +35,12 @@ class Network:
         """)
         # CUDA's libraries take gigabytes, and no test could load them.
         no_cuda = "tensorflow\nnvidia-cudnn-cu12; os_name == ''\nnvidia-nccl-cu12; os_name == ''\n"
+        # `cluster init` chooses the nodes' Python from the same list.
+        os.environ[PYTHONS] = str(_offer_this_python(folder))
         self._variables = {
             "UV_CACHE_DIR": uv_cache,
             "UV_OVERRIDE": write(folder / "no-cuda.txt", no_cuda),
-            "UV_PYTHON_DOWNLOADS_JSON_URL": _offer_this_python(folder),
+            PYTHONS: os.environ[PYTHONS],
             "PYTHONPYCACHEPREFIX": folder / "bytecode",
             "SKETCHRAY_CACHE": os.environ["SKETCHRAY_CACHE"],
             "RAY_gcs_rpc_server_reconnect_timeout_s": 10,  # Workers would outlive their head by 60.
@@ -109,8 +112,12 @@ def _offer_this_python(folder):
     base = Path(sys.base_prefix)
     unused = {"__pycache__", "site-packages", "test", "idlelib", "ensurepip"}
 
+    def leads_outside(member):  # Debian's Python has such links, and uv refuses them.
+        return member.issym() and "/" in member.linkname
+
     def wanted(member):
-        return None if Path(member.name).name in unused or member.name.endswith(".a") else member
+        is_unused = Path(member.name).name in unused or member.name.endswith(".a")
+        return None if is_unused or leads_outside(member) else member
 
     with tarfile.open(folder / "python.tar.gz", "w:gz", compresslevel=0) as archive:
         for part in (base / "bin" / MINOR, base / "lib" / MINOR, *base.glob("lib/libpython3*.so*")):

@@ -182,7 +182,6 @@ def sweep_from_zero(home, drawings):
 
 
 @pytest.mark.slow
-@pytest.mark.alone
 def test_a_sweep_scales_from_zero_loses_a_node_and_returns_to_zero(tmp_path, doodles_csv):
     run_apart(sweep_from_zero, tmp_path, doodles_csv)
 

@@ -117,7 +117,6 @@ def follow_the_manual(home, drawings, uv_cache):
 
 
 @pytest.mark.slow
-@pytest.mark.alone
 def test_from_ray_up_to_ray_down(tmp_path, doodles_csv):
     if not (Path("/usr/sbin/sshd").exists() and shutil.which("rsync")):
         pytest.skip("needs sshd and rsync")
