@@ -8,11 +8,12 @@ INSTALL := $(UV) pip install --quiet --python .venv --compile-bytecode --constra
 # The gpu extra brings CUDA's libraries, which are of use only with an NVIDIA driver.
 EXTRAS := cloud,dashboard,export$(shell nvidia-smi -L >/dev/null 2>&1 && echo ,gpu)
 
-.PHONY: install dev colab demo docs lint test test-slow test-all constraints
+.PHONY: install dev colab jax demo docs lint test test-slow test-all constraints
 
 install: .venv/installed
 dev: .venv/dev-installed
 colab: .venv/colab/installed
+jax: .venv/jax/installed
 
 .uv/bin/uv:
 	python3 -m pip install --quiet --target .uv uv || \
@@ -36,6 +37,13 @@ colab: .venv/colab/installed
 	$(UV) pip install --quiet --python $(@D) --requirement tests/colab.txt
 	$(UV) pip freeze --quiet --python $(@D) > $(@D)/before.txt
 	$(@D)/bin/python -m pip install --quiet --no-compile --editable '.[export]'
+	touch $@
+
+# Keras on JAX, which benchmarks/shared_step.py compares with. Nothing else uses it.
+.venv/jax/installed: .venv/installed
+	$(MAKE) --silent $(UV)
+	$(UV) venv --quiet --clear --python $(BIN)/python $(@D)
+	$(UV) pip install --quiet --python $(@D) --compile-bytecode --constraint constraints.txt keras jax
 	touch $@
 
 demo: install

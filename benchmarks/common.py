@@ -58,14 +58,14 @@ def result_of(*arguments: object) -> dict[str, Any]:
     return result
 
 
-def in_a_process(function: Callable[..., Any], *arguments: Any, cores: int = 2) -> Any:
+def in_a_process(
+    function: Callable[..., Any], *arguments: Any, cores: int = 2, python: str = sys.executable
+) -> Any:
     """Return the result of a benchmark's function, from a fresh Python on so many cores."""
     module = f"benchmarks.{Path(inspect.getfile(function)).stem}"
     script = f"import json, {module} as m; print(json.dumps(m.{function.__name__}(*{arguments!r})))"
     cpus = ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))
-    done = subprocess.run(
-        ["taskset", "-c", cpus, sys.executable, "-c", script], capture_output=True
-    )
+    done = subprocess.run(["taskset", "-c", cpus, python, "-c", script], capture_output=True)
     if done.returncode:
         sys.exit(done.stderr.decode())
     return json.loads(done.stdout.splitlines()[-1])

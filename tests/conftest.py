@@ -170,6 +170,13 @@ def pair():
     members.close()
 
 
+@pytest.fixture(scope="module")
+def trio():
+    members = Members(3)
+    yield members
+    members.close()
+
+
 @pytest.fixture(scope="session")
 def solo():
     members = Members(1)

@@ -9,8 +9,7 @@ import tensorflow as tf
 from trainers.errors import InputError, did_you_mean
 from trainers.runs.run import Run
 from trainers.training.fit.description import metric_directions
-from trainers.training.fit.program import build_variables
-from trainers.training.fit.separable import has_own_step
+from trainers.training.fit.program import build_variables, has_own_step
 
 from ..requests.kinds import ResumeRequest, SweepRequest, as_plain_json
 from ..sweeps.space import Space

@@ -25,6 +25,7 @@ from trainers.training.fit.batch_server import BatchServer, EpochRequest
 from trainers.training.fit.description import describe_arguments
 from trainers.training.fit.outline import array_checksum, keeping_the_outline, outline_of
 from trainers.training.fit.pickling import KerasPickler
+from trainers.training.fit.process_settings import current_settings
 from trainers.training.fit.program import PROGRAM_FILE, build_variables, dump_program
 from trainers.training.progress import EpochProgress
 from trainers.training.variables import assign
@@ -109,6 +110,7 @@ class StagedFit:
             builds_model=self._builds_model,
             is_streamed=bool(checked.streams),
             arguments=self._arguments,
+            settings=current_settings(),
         )
         with pinned(folder):
             if self._program:
@@ -176,10 +178,14 @@ def _check_settings(given: Any) -> None:
 
 
 def _xla_setting(model: Any) -> bool | str:
-    """Keras turns `jit_compile` on where it sees a GPU. If it saw none, the workers decide."""
-    if not isinstance(model, keras.Model):
-        return "auto"
-    return model.jit_compile or (False if tf.config.list_physical_devices("GPU") else "auto")
+    """Keras turns `jit_compile` on where it sees a GPU, unless ops must be deterministic.
+
+    If it saw none, the workers decide.
+    """
+    if isinstance(model, keras.Model) and model.jit_compile:
+        return True
+    has_decided = isinstance(model, keras.Model) and tf.config.list_physical_devices("GPU")
+    return False if has_decided or current_settings()["determinism"] else "auto"
 
 
 def _reachable_host(address: Address) -> str:

@@ -31,6 +31,7 @@ class FitManifest(BaseModel):
     builds_model: bool = False  # A sweep's trials each call `build`.
     is_streamed: bool = False  # The process that called `fit` must be there, to read the data.
     arguments: dict[str, JsonValue] = Field(default_factory=dict)  # of `fit`, for people to read
+    settings: dict[str, JsonValue] = Field(default_factory=dict)  # of the caller's process
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,9 @@ FEWEST_VALUES = 1 << 17  # In a smaller bucket, the all-reduce is mostly latency
 class Buckets:
     """Groups the weights from the last to the first, which is the order of the backward pass."""
 
-    def __init__(self, weights: Sequence[Any]) -> None:
+    def __init__(self, weights: Sequence[Any], dtype: tf.DType = tf.float32) -> None:
         self._weights = weights
+        self._dtype = dtype
         self._members: list[list[int]] = []  # for each bucket, the indices of its weights
         capacity = max(FEWEST_VALUES, count_values(weights) / MOST_BUCKETS)
         room = 0.0
@@ -25,9 +26,13 @@ class Buckets:
             self._members[-1].append(index)
             room -= math.prod(weights[index].shape)
 
+    @property
+    def lengths(self) -> list[int]:
+        return [count_values([self._weights[i] for i in members]) for members in self._members]
+
     def pack(self, tensors: Sequence[Any]) -> list[tf.Tensor]:
-        """Return float32 vectors, from one tensor for each weight. None stands for zeros."""
-        flat = [_flat(tensor, like) for tensor, like in zip(tensors, self._weights, strict=True)]
+        """Return the buckets, from one tensor for each weight. None stands for zeros."""
+        flat = [self._flat(*each) for each in zip(tensors, self._weights, strict=True)]
         return [tf.concat([flat[index] for index in members], 0) for members in self._members]
 
     def unpack(self, buckets: Sequence[tf.Tensor]) -> list[tf.Tensor]:
@@ -40,13 +45,12 @@ class Buckets:
                 tensors.append(tf.cast(tf.reshape(piece, weight.shape), weight.dtype))
         return tensors[::-1]
 
+    def _flat(self, tensor: Any, weight: Any) -> tf.Tensor:
+        if tensor is None:
+            return tf.zeros(math.prod(weight.shape), self._dtype)
+        dense = tf.cast(tf.convert_to_tensor(tensor), self._dtype)
+        return tf.reshape(dense, [math.prod(weight.shape)])
+
 
 def count_values(weights: Sequence[Any]) -> int:
     return sum(math.prod(weight.shape) for weight in weights)
-
-
-def _flat(tensor: Any, weight: Any) -> tf.Tensor:
-    if tensor is None:
-        return tf.zeros(math.prod(weight.shape))
-    dense = tf.cast(tf.convert_to_tensor(tensor), tf.float32)
-    return tf.reshape(dense, [math.prod(weight.shape)])

@@ -119,7 +119,7 @@ class Classifier:
             self.head = Head.of(model, self.config.encoding, self.factory.classes)
         if not model.trainable_variables:
             raise RunFailed("The model has no trainable weights.", code="bad_model")
-        speed_up(model)
+        speed_up(model, self.factory.is_built_in)
         return model
 
     def _check_the_loss(self, model: keras.Model) -> None:

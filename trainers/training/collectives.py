@@ -6,7 +6,7 @@ and a record that TensorFlow never frees. So we call the collective op ourselves
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
@@ -71,6 +71,21 @@ class Group:
                 final_op="Id",
                 communication_hint=self._method,
             )
+
+
+def broadcast(
+    own: tf.Tensor | None, dtype: tf.DType, all_reduce: Callable[[tf.Tensor], tf.Tensor]
+) -> tf.Tensor:
+    """Return the tensor that one device has, on all. The others pass None.
+
+    It travels as bytes, so it may have any type, and a shape that the others don't know.
+    """
+    data = tf.io.serialize_tensor(own) if own is not None else tf.constant(b"")
+    length = tf.cast(all_reduce(tf.cast(tf.strings.length(data), tf.int64)), tf.int32)
+    codes = tf.cast(tf.io.decode_raw(data, tf.uint8), tf.float16)
+    codes = all_reduce(tf.pad(codes, [[0, length - tf.size(codes)]]))
+    characters = tf.gather([bytes([code]) for code in range(256)], tf.cast(codes, tf.int32))
+    return tf.io.parse_tensor(tf.strings.reduce_join(characters), dtype)
 
 
 def _ordering_token(device: str) -> tf.Variable:

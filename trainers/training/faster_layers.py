@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
 
 # A matrix product beats oneDNN's own kernels where a convolution's output has few places. With
 # more, it loses in the gradient of its input, which a model's first layer doesn't need. That layer
@@ -17,10 +18,11 @@ BFLOAT16_CHANNELS = 16
 Shape = tuple[int, ...]
 
 
-def speed_up(model: keras.Model) -> None:
+def speed_up(model: keras.Model, is_built_in: bool) -> None:
+    """Only our own models get the fused BatchNorm, whose rounding differs from Keras's."""
     on_cpu = _is_on_the_cpu()
     for layer in model._flatten_layers():
-        if type(layer) is keras.layers.BatchNormalization:
+        if is_built_in and type(layer) is keras.layers.BatchNormalization:
             renormalises = layer.get_config().get("renorm")  # Older Keras has no such option.
             if layer.scale and layer.center and not renormalises:
                 layer.call = partial(_batch_norm, layer, on_cpu)
@@ -86,9 +88,15 @@ def _batch_norm(
     training: bool | None = None,
     mask: tf.Tensor | None = None,
 ) -> tf.Tensor:
-    """One operation, where Keras 3 has a dozen that each pass over the activations."""
+    """One operation, where Keras 3 has a dozen that each pass over the activations.
+
+    XLA fuses that dozen itself, and takes this op's variance as E[x²] - E[x]², which is negative
+    for large means. And cuDNN divides by one less than the count of values, which may be 1.
+    """
     channels_last = layer.axis in (-1, len(inputs.shape) - 1)
-    if not (training and layer.trainable and channels_last and mask is None):
+    may_be_one_value = math.prod(length or 1 for length in inputs.shape[:-1]) == 1
+    is_safe = not (may_be_one_value or GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph()))
+    if not (training and layer.trainable and channels_last and mask is None and is_safe):
         return type(layer).call(layer, inputs, training, mask)
     shape = keras.ops.shape(inputs)
     pictures = inputs if len(shape) == 4 else tf.reshape(inputs, [-1, 1, 1, shape[-1]])

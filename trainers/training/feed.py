@@ -61,7 +61,7 @@ class Feed:
             return MicroBatch(self._examples(drawn, real_drawings[shard], total), dropout_key)
 
         inputs = [list(map(micro_batch, shards)) for shards in shards_by_replica]
-        return Batch(self._replicas.to_tensors(inputs), on_this_worker, in_batch)
+        return Batch(self._replicas.to_devices(inputs), on_this_worker, in_batch)
 
     def _examples(self, drawn: Share, real_drawings: int, total: int) -> Examples:
         fraction = np.float32(real_drawings / total)

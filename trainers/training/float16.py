@@ -6,7 +6,7 @@ is kept as a residual and added to the next message, so small changes arrive lat
 This is the error feedback of Seide and others, "1-bit stochastic gradient descent" (2014).
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -18,15 +18,15 @@ SMALLEST_BOUND = 1e-30  # keeps the scale finite when all values are zero
 class Float16Compressor:
     def __init__(self, saved: Sequence[np.ndarray] = ()) -> None:
         """`saved` is what `residuals` gave for a checkpoint. Without it they start at zero."""
-        self._saved = list(saved)
-        self._residuals: dict[tuple[int, int], tf.Variable] = {}
+        self._saved = list(saved)  # that no bucket has taken up yet
+        self._residuals: dict[Hashable, tf.Variable] = {}
 
     def all_reduce(
         self,
         values: tf.Tensor,
         all_reduce: Callable[[tf.Tensor], tf.Tensor],
         device: str,
-        key: tuple[int, int],
+        key: Hashable,
     ) -> tf.Tensor:
         """Return the sum of a float32 vector. `key` says whose residual goes with it.
 
@@ -43,13 +43,12 @@ class Float16Compressor:
 
     def residuals(self) -> list[np.ndarray]:
         """Return this worker's residuals, for a checkpoint."""
-        return [variable.numpy() for variable in self._residuals.values()] or self._saved
+        return [variable.numpy() for variable in self._residuals.values()] + self._saved
 
-    def _residual(self, key: tuple[int, int], shape: tf.TensorShape, device: str) -> tf.Variable:
+    def _residual(self, key: Hashable, shape: tf.TensorShape, device: str) -> tf.Variable:
         if key not in self._residuals:
-            index = len(self._residuals)
-            was_saved = index < len(self._saved) and self._saved[index].shape == tuple(shape)
-            start = self._saved[index] if was_saved else np.zeros(shape, np.float32)
+            fitting = [place for place, each in enumerate(self._saved) if each.shape == shape]
+            start = self._saved.pop(fitting[0]) if fitting else np.zeros(shape, np.float32)
             with tf.init_scope(), tf.device(device or None):
                 self._residuals[key] = tf.Variable(start, trainable=False)
         return self._residuals[key]

@@ -5,7 +5,7 @@ never wait for a GPU. Every rank must make the same calls in the same order.
 """
 
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -73,6 +73,17 @@ class Replicas:
         with tf.device(self.host):
             return tf.nest.map_structure(_to_tensor, arrays)
 
+    def to_devices(self, inputs: Sequence[Any]) -> list[Any]:
+        """Return each local replica's nested arrays as tensors on its device.
+
+        Call this on the thread that prepares batches. A copy to a GPU waits for all the work that
+        is queued there, so one that a step's graph makes can't overlap the step before it.
+        """
+        tensors = self.to_tensors(list(inputs))
+        if self.devices in ([""], [self.host]):
+            return tensors
+        return self.on_each(lambda index: tf.nest.map_structure(_copy_here, tensors[index]))
+
     def sum(self, values: Any) -> np.ndarray:
         """Return the sum of every worker's `values`, in float64."""
         values = np.asarray(values, np.float64)
@@ -118,6 +129,12 @@ class Replicas:
 def _to_tensor(value: Any) -> Any:
     """What isn't an array or a number stays as it is."""
     return tf.constant(value) if isinstance(value, np.ndarray | np.generic | float | int) else value
+
+
+def _copy_here(value: Any) -> Any:
+    """A GPU's kernels take text and int32 from the host. An op frees the GIL while it waits."""
+    stays = not isinstance(value, tf.Tensor) or value.dtype in (tf.string, tf.int32)
+    return value if stays else tf.raw_ops.Identity(input=value)
 
 
 def _with_length(values: np.ndarray, length: int) -> np.ndarray:

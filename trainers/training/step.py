@@ -1,7 +1,7 @@
 """One step of all of a worker's replicas, as one graph with its all-reduces inside.
 
 A GPU takes a few milliseconds for a step, so Python must do almost nothing in one. A call hands
-over a batch of host tensors, and returns tensors that are still on their devices. It doesn't read
+over a batch of tensors, and returns tensors that are still on their devices. It doesn't read
 them, so the next step can be queued while this one runs.
 
 Each replica has a plain Keras model that knows nothing of the strategy. So a callback on one rank
@@ -9,13 +9,17 @@ can call or save that model without waiting for any other rank.
 """
 
 import itertools
+import time
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import tensorflow as tf
+from tensorflow.python.framework.config import is_op_determinism_enabled
 
-from trainers.training.collectives import Group
+from trainers.training.buckets import Buckets
+from trainers.training.collectives import Group, broadcast
 from trainers.training.float16 import Float16Compressor
 from trainers.training.replicas import Replicas
 
@@ -23,7 +27,7 @@ from trainers.training.replicas import Replicas
 class Batch(NamedTuple):
     """This worker's part of one step's data."""
 
-    inputs: list[Any]  # nested host tensors, for each of this worker's replicas
+    inputs: list[Any]  # nested tensors, for each of this worker's replicas
     samples: int  # in this worker's part, without padding
     global_samples: int  # over all workers
 
@@ -58,6 +62,8 @@ class SyncTimer:
         """A GPU works behind its host, so only a value's arrival shows that it is computed."""
         first = vector[0]
         with tf.device(self._host), tf.control_dependencies([self._arrived.assign(first)]):
+            if is_op_determinism_enabled():  # TensorFlow then refuses its own clock.
+                return tf.numpy_function(time.time, [], tf.float64)
             return tf.timestamp()
 
 
@@ -73,6 +79,12 @@ class Link:
     # The weights still change, and the caller restores them.
     is_dry_run: bool = False
 
+    def replica(self, replicas: Replicas, local_index: int) -> "Replica":
+        spans_workers = self.group is replicas.all_devices
+        return Replica(
+            self, local_index, replicas.local[local_index] if spans_workers else local_index
+        )
+
 
 @dataclass
 class Replica:
@@ -83,6 +95,7 @@ class Replica:
     index: int  # among the link's
     # Numbers this trace's all-reduces. All replicas must make the same ones in the same order.
     _slots: "itertools.count[int]" = field(default_factory=itertools.count)
+    _compressed: Counter[int] = field(default_factory=Counter)  # this trace's buckets, by size
 
     @property
     def count(self) -> int:
@@ -96,7 +109,7 @@ class Replica:
         return self.link.group.all_reduce(values, self.local_index, next(self._slots))
 
     def sum_buckets(self, buckets: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        """Return each float32 bucket's sum over the replicas. Each is sent once it is ready."""
+        """Return the sum of each float32 bucket of gradients. Each is sent once it is ready."""
         if self.count == 1:
             return list(buckets)
         sums = [self._sum_bucket(bucket) for bucket in buckets]
@@ -104,12 +117,50 @@ class Replica:
             self.link.timer.measure(buckets[-1], sums[-1])
         return sums
 
+    def sum(self, tensors: Sequence[tf.Tensor], are_gradients: Sequence[bool]) -> list[tf.Tensor]:
+        """Return each tensor's sum. They come in the order in which they are ready.
+
+        Those of one type share buckets. In 16 bits only the gradients do, and the rest go in full.
+        """
+        sums = list(tensors)
+        if self.count == 1:
+            return sums
+        together: dict[tuple[tf.DType, bool], list[int]] = defaultdict(list)
+        has_riders = any(are_gradients) and not self.link.compressor
+        for place, (tensor, is_gradient) in enumerate(zip(tensors, are_gradients, strict=True)):
+            if not tensor.shape.is_fully_defined():
+                sums[place] = self.all_reduce(tensor)
+            elif tensor.shape.num_elements():
+                with_gradients = tensor.dtype == tf.float32 and (is_gradient or has_riders)
+                together[tensor.dtype, with_gradients].insert(0, place)
+        for (dtype, with_gradients), places in together.items():
+            members = [tensors[place] for place in places]
+            buckets = Buckets(members, dtype)
+            own = buckets.pack(members)
+            summed = self.sum_buckets(own) if with_gradients else list(map(self.all_reduce, own))
+            for place, total in zip(places, buckets.unpack(summed), strict=True):
+                sums[place] = total
+        return sums
+
+    def from_first(
+        self, compute: Callable[[], list[tf.Tensor]], dtypes: Sequence[tf.DType]
+    ) -> list[tf.Tensor]:
+        """Return what `compute` gives on the first replica. The others don't call it."""
+        if self.count == 1 or self.link.is_dry_run:
+            return compute()
+        own = compute() if self.index == 0 else [None] * len(dtypes)
+        pairs = zip(own, dtypes, strict=True)
+        return [broadcast(tensor, dtype, self.all_reduce) for tensor, dtype in pairs]
+
     def _sum_bucket(self, bucket: tf.Tensor) -> tf.Tensor:
         if not self.link.compressor:
             return self.all_reduce(bucket)
         device = self.link.group.devices[self.local_index]
-        residual_key = (self.local_index, next(self._slots))
-        return self.link.compressor.all_reduce(bucket, self.all_reduce, device, residual_key)
+        # Another graph, such as a short batch's, may have other buckets and other exchanges.
+        size = bucket.shape[0]
+        self._compressed[size] += 1
+        key = (self.local_index, size, self._compressed[size])
+        return self.link.compressor.all_reduce(bucket, self.all_reduce, device, key)
 
 
 class Step:
@@ -151,27 +202,37 @@ class Step:
 
         if known:
             shapes = list(map(tf.TensorShape.most_specific_compatible_shape, known, shapes))
-        specs = [tf.TensorSpec(shape, t.dtype) for shape, t in zip(shapes, tensors, strict=True)]
-        self._graphs[key] = self._trace(inputs, specs)
+        self._graphs[key] = trace_replicas(
+            self._replicas, self._link, self._function, inputs, shapes
+        )
         self._shapes[key] = shapes
         return self._graphs[key]
 
-    def _trace(self, example: Sequence[Any], specs: Sequence[tf.TensorSpec]) -> Any:
-        def step(*tensors: tf.Tensor) -> list[Any]:
-            arguments = iter(tensors)
-            inputs = tf.nest.map_structure(
-                lambda leaf: next(arguments) if isinstance(leaf, tf.Tensor) else leaf, example
-            )
-            return self._replicas.on_each(
-                lambda index: self._function(self._replica(index), inputs[index])
-            )
 
-        return tf.function(step, autograph=False).get_concrete_function(*specs)
+def trace_replicas(
+    replicas: Replicas,
+    link: Link,
+    function: Callable[[Replica, Any], Any],
+    example: Sequence[Any],
+    shapes: Sequence[Any],
+) -> Any:
+    """Return a concrete function that runs `function` for each of this worker's replicas.
 
-    def _replica(self, local_index: int) -> Replica:
-        spans_workers = self._link.group is self._replicas.all_devices
-        index = self._replicas.local[local_index] if spans_workers else local_index
-        return Replica(self._link, local_index, index)
+    `example` has each replica's inputs. The function takes their tensors in order, in `shapes`.
+    """
+
+    def step(*tensors: tf.Tensor) -> list[Any]:
+        arguments = iter(tensors)
+        inputs = tf.nest.map_structure(
+            lambda leaf: next(arguments) if isinstance(leaf, tf.Tensor) else leaf, example
+        )
+        return replicas.on_each(
+            lambda index: function(link.replica(replicas, index), inputs[index])
+        )
+
+    dtypes = [leaf.dtype for leaf in tf.nest.flatten(example) if isinstance(leaf, tf.Tensor)]
+    specs = map(tf.TensorSpec, shapes, dtypes)
+    return tf.function(step, autograph=False).get_concrete_function(*specs)
 
 
 def _graph_key(leaf: Any) -> Hashable:

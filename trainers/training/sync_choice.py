@@ -2,17 +2,18 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import tensorflow as tf
 
 from trainers.config import RunConfig
 from trainers.runs.records import SyncChoice
-from trainers.training.buckets import count_values
+from trainers.training.buckets import Buckets, count_values
+from trainers.training.float16 import Float16Compressor
 from trainers.training.replicas import Replicas
 from trainers.training.reporter import Reporter
-from trainers.training.step import Link, Step
+from trainers.training.step import Link, Replica, Step
 from trainers.training.task import Steppable, restored_afterwards
 
 # As fractions of a step's arithmetic.
@@ -22,6 +23,7 @@ MOST_SENDING = 0.15  # under `sync=step`, which hides much of it behind the back
 LOCAL_SGD_PAYS_ABOVE = 0.4
 LOCAL_SGD_WAIT = 0.04  # what it aims at
 MOST_LOCAL_STEPS = 64
+SIXTEEN_BITS_PAY_BELOW = 0.85  # of the time in 32 bits. A smaller gain may be noise.
 RATE_EXPONENT = 0.5  # See `LocalSGD`.
 # Between CPUs, a link this fast is `step` whatever the step's time. So a busy machine's noise
 # can't change the choice, and with it the weights.
@@ -56,8 +58,11 @@ def choose_sync(
         with restored_afterwards(task):
             return _shortest_time(replicas, task.dry_run)
 
+    def time_16_bits() -> float:
+        return time_of_16_bits(replicas, task.variables[0].trainable)
+
     on_gpu = bool(replicas.sum(len(tf.config.get_visible_devices("GPU"))))
-    choice = decide(config, 4 * values, time_sending, time_arithmetic, on_gpu)
+    choice = decide(config, 4 * values, time_sending, time_16_bits, time_arithmetic, on_gpu)
     if replicas.is_chief:
         run.save_sync_choice(choice)
     return choice
@@ -67,10 +72,14 @@ def decide(
     config: RunConfig,
     size: int,
     time_sending: Callable[[], float],
+    time_16_bits: Callable[[], float],
     time_arithmetic: Callable[[], float],
     on_gpu: bool,
 ) -> SyncChoice:
-    """Return the choice for a model of `size` bytes. It takes only the timings that it needs."""
+    """Return the choice for a model of `size` bytes. It takes only the timings that it needs.
+
+    `time_16_bits` gives the time of sending in 16 bits, as a share of that in 32.
+    """
 
     def chosen(sync: Literal["step"] | int, bits: int, why: str) -> SyncChoice:
         bits = bits if config.sync_bits == "auto" else config.sync_bits
@@ -87,25 +96,50 @@ def decide(
             rate_exponent=RATE_EXPONENT,
         )
 
-    if config.sync != "auto" and (config.sync != "step" or config.sync_bits != "auto"):
-        return chosen(config.sync, 16, "that is this run's setting")
+    if config.sync != "auto" and config.sync_bits != "auto":
+        return chosen(config.sync, config.sync_bits, "that is this run's setting")
+    usual = "step" if config.sync == "auto" else config.sync
     sending = time_sending()
     why = f"sending the model's {size / 1e6:.1f} MB takes {1000 * sending:,.0f} ms"
     if not on_gpu and sending <= min(FAST_SECONDS, size / FAST_BYTES_PER_S):
-        return chosen("step", 32, f"{why}, so the link is fast")
+        return chosen(usual, 32, f"{why}, so the link is fast")
 
     arithmetic = time_arithmetic()
     why += f", and a step's arithmetic {1000 * arithmetic:,.0f} ms"
-    if sending <= MOST_SENDING * arithmetic:
+    if usual == "step" and sending <= MOST_SENDING * arithmetic:
         return chosen("step", 32, why)
-    if config.sync_bits != 32:
-        sending /= 2
-    if config.sync == "step" or sending <= LOCAL_SGD_PAYS_ABOVE * arithmetic:
-        return chosen("step", 16, why)
+    share = 1.0 if config.sync_bits == 32 else time_16_bits()
+    bits = 16 if config.sync_bits == 16 or share <= SIXTEEN_BITS_PAY_BELOW else 32
+    sending *= share if bits == 16 else 1
+    if config.sync != "auto" or sending <= LOCAL_SGD_PAYS_ABOVE * arithmetic:
+        return chosen(usual, bits, why)
     if not config.budget.minutes:  # The saved time would buy no more steps.
-        return chosen("step", 16, f"{why}. Local steps would be faster, and a little less accurate")
+        return chosen(
+            "step", bits, f"{why}. Local steps would be faster, and a little less accurate"
+        )
     sync_every = math.ceil(sending / (LOCAL_SGD_WAIT * arithmetic))
-    return chosen(min(sync_every, MOST_LOCAL_STEPS), 16, why)
+    return chosen(min(sync_every, MOST_LOCAL_STEPS), bits, why)
+
+
+def time_of_16_bits(replicas: Replicas, weights: Sequence[tf.Variable]) -> float:
+    """Return the time of summing these weights' gradients in 16 bits, as a share of that in 32.
+
+    Each bucket then takes a second all-reduce, and several passes over its values. So it is slower
+    where the link's delay counts for more than its rate. All ranks must call this.
+    """
+    scale = min(1, MOST_PROBE_VALUES / count_values(weights))
+    lengths = [math.ceil(scale * length) for length in Buckets(weights).lengths]
+    ones = replicas.to_tensors([1.0] * len(replicas.devices))
+
+    def send(replica: Replica, one: tf.Tensor) -> tf.Tensor:
+        sums = replica.sum_buckets([tf.fill([length], one) for length in lengths])
+        return tf.add_n([total[0] for total in sums])
+
+    def seconds(compressor: Float16Compressor | None) -> float:
+        probe = Step(replicas, Link(replicas.all_devices, compressor), send)
+        return _shortest_time(replicas, lambda: probe(ones)[0].numpy())
+
+    return seconds(Float16Compressor()) / seconds(None)
 
 
 def time_all_reduce(replicas: Replicas, values: int) -> float:

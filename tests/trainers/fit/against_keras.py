@@ -40,6 +40,16 @@ def fit_on(members, model, *args, interrupt=None, set=(), storage=None, layout=N
     return SimpleNamespace(history=history, run=run, printed=printed.read(), **ranks[0])
 
 
+def sharing_note(result):
+    (note,) = (each for each in result.notes if "share each step" in each)
+    return note
+
+
+def is_shared(result):
+    """Whether the run says that no part of the step took the whole batch."""
+    return "whole batch" not in sharing_note(result)
+
+
 def all_variables(model):
     """The model's weights, and the state of each optimizer that it holds."""
     optimizers = [each for each in vars(model).values() if isinstance(each, keras.Optimizer)]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from keras import callbacks
 
-from tests.trainers.fit.against_keras import compare, fit_on
+from tests.trainers.fit.against_keras import compare, fit_on, is_shared
 from tests.trainers.fit.tables import LABELS, X, Y, classifier, regression
 
 IN_ORDER = {"shuffle": False}
@@ -109,7 +109,7 @@ def test_a_callback_may_evaluate_the_model_and_cut_a_validation_short(pair, stor
         }
         return model, (X, Y, 8, 3), IN_ORDER | keywords
 
-    assert compare(pair, program).separable
+    assert is_shared(compare(pair, program))
 
 
 def test_an_early_stop_outlasts_a_pause_at_the_same_step(pair, storage):

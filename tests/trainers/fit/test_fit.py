@@ -12,7 +12,7 @@ from keras import callbacks, layers
 import sketchray
 from app.api.staging import StagedFit
 from tests.helpers import raising
-from tests.trainers.fit.against_keras import by_keras, compare, fit_on
+from tests.trainers.fit.against_keras import by_keras, compare, fit_on, is_shared
 from tests.trainers.fit.tables import EXTRA, LABELS, WEIGHTS, X, Y, classifier, regression
 from trainers.config import Budget
 from trainers.data.fit_data import feed_address, fit_manifest, read_pickle
@@ -20,7 +20,7 @@ from trainers.errors import InputError
 from trainers.scratch import cache_folder
 from trainers.storage import Location
 from trainers.training.fit.arguments import FitArguments
-from trainers.training.fit.task import LOCAL_STATISTICS_NOTE
+from trainers.training.fit.own_statistics import NOTE as LOCAL_STATISTICS_NOTE
 
 
 @pytest.mark.slow
@@ -63,7 +63,7 @@ def test_several_inputs_and_outputs(pair, storage, loss):
         targets = [Y, (Y > 0).astype(float)]
         return model, ({"a": X, "b": EXTRA}, targets, 11, 2), {"shuffle": False}
 
-    assert compare(pair, program).separable == (loss == "mae")
+    assert is_shared(compare(pair, program))
 
 
 def test_micro_batches_change_no_result(pair, storage):
@@ -115,13 +115,15 @@ def test_batch_norm_takes_the_whole_batch_or_the_run_says_so(
         assert LOCAL_STATISTICS_NOTE not in compare(pair, program).notes
 
 
-def test_micro_batches_that_would_change_the_statistics_are_refused(pair, storage):
-    norm = layers.BatchNormalization(synchronized=True)
-    model = keras.Sequential([keras.Input((5,)), norm, layers.Dense(1)])
-    model.compile("sgd", "mse")
-    x, y = (np.tile(each, (3, 1)) for each in (X, Y))
-    result = fit_on(pair, model, x, y, 129, set=[("micro_batch_size", 64)])
-    assert result.code == "not_distributable"
+def test_micro_batches_keep_a_synchronized_batch_norms_statistics(pair, storage):
+    def program():
+        keras.utils.set_random_seed(1)
+        norm = layers.BatchNormalization(synchronized=True)
+        model = keras.Sequential([keras.Input((5,)), norm, layers.Dense(1)])
+        model.compile("sgd", "mse")
+        return model, (*(np.tile(each, (3, 1)) for each in (X, Y)), 129), {"shuffle": False}
+
+    compare(pair, program, set=[("micro_batch_size", 64)])
 
 
 @pytest.mark.slow
@@ -313,21 +315,6 @@ def test_what_cannot_be_honoured_is_refused_by_name(storage):
     assert "early_stopping" in refusal(set={"early_stopping.patience": 2})
     assert "budget" in refusal(set={"budget.steps": 2})
     assert not [path for path in storage.path.rglob("*") if path.is_file()]
-
-
-def test_what_only_the_workers_can_tell_is_refused_before_the_first_step(pair, storage):
-    class WithoutATape(keras.Sequential):
-        def train_step(self, data):
-            loss = self.compute_loss(y=data[1], y_pred=self(data[0]))
-            if not tf.executing_eagerly():
-                self.optimizer.apply(tf.gradients(loss, [v.value for v in self.trainable_weights]))
-            return {"loss": loss}
-
-    model = WithoutATape([keras.Input((5,)), layers.Dense(1)])
-    model.compile("sgd", "mse")
-    model.optimizer.build(model.trainable_weights)
-    result = fit_on(pair, model, X, Y)
-    assert "tf.gradients" in result.failed and not result.run.history()
 
 
 def test_a_stream_is_refused_where_the_workers_are_in_a_job():

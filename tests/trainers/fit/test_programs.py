@@ -3,7 +3,7 @@
 import pytest
 
 from tests.trainers.fit import example_programs, small_programs
-from tests.trainers.fit.against_keras import by_keras, compare
+from tests.trainers.fit.against_keras import by_keras, compare, is_shared, sharing_note
 
 SMALL = [
     *("dice", "padded_tokens", "averaged_weights", "callback_holds_a_variable", "mixed_columns"),
@@ -13,15 +13,21 @@ EXAMPLES = [
     *("augmented_convnet", "segmentation", "distiller", "transformer", "tagger", "forecaster"),
     *("tabular", "dual_encoder", "vae", "gan"),
 ]
-SEPARABLE = {"averaged_weights", "mixed_columns", "layer_without_kwargs", "tf_data", "generator"}
-SEPARABLE |= {"augmented_convnet", "transformer", "forecaster"}
+# The parts of each program for which every replica takes all rows. The others have none.
+WHOLE = {"stateful": "gru", "dual_encoder": "dual_encoder", "gan": "the step's own code"}
 ON_TWO_REPLICAS_TOO = {"augmented_convnet", "gan"}
+
+
+def check_the_note(result, name):
+    if name in WHOLE:
+        assert f"on the whole batch in: {WHOLE[name]}" in sharing_note(result)
+    else:
+        assert is_shared(result), sharing_note(result)
 
 
 @pytest.mark.parametrize("name", SMALL)
 def test_a_small_program(pair, storage, name):
-    result = compare(pair, getattr(small_programs, name))
-    assert result.separable == (name in SEPARABLE)
+    check_the_note(compare(pair, getattr(small_programs, name)), name)
 
 
 @pytest.mark.slow
@@ -29,6 +35,6 @@ def test_a_small_program(pair, storage, name):
 def test_a_program_in_the_shape_of_an_example(pair, solo, storage, name):
     program = getattr(example_programs, name)
     reference = by_keras(program)
-    assert compare(pair, program, reference=reference).separable == (name in SEPARABLE)
+    check_the_note(compare(pair, program, reference=reference), name)
     if name in ON_TWO_REPLICAS_TOO:
         compare(solo, program, reference=reference, layout="replicas")

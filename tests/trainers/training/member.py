@@ -4,6 +4,7 @@ import functools
 import gc
 import json
 import os
+import re
 import resource
 import sys
 import traceback
@@ -25,6 +26,7 @@ from trainers.data import Batches
 from trainers.errors import RunFailed, WorkerLost
 from trainers.models import applications
 from trainers.models.factory import ModelFactory
+from trainers.partition.replica_graph import BatchShape, ReplicaGraph
 from trainers.runs.run import Attempt, Run
 from trainers.storage import Location, retries
 from trainers.training import checkup, schedule
@@ -35,6 +37,7 @@ from trainers.training.float16 import Float16Compressor
 from trainers.training.objective import CrossEntropy
 from trainers.training.replicas import Replicas
 from trainers.training.step import Link, Step, SyncTimer
+from trainers.training.sync_choice import time_of_16_bits
 from trainers.training.worker import working_on
 
 
@@ -66,9 +69,8 @@ def train(
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
 
     def spy(batch, budget_fraction):
-        learners = getattr(task, "classifier", task).learners
-        is_ours = isinstance(getattr(learners[0], "objective", None), CrossEntropy)
-        shards = [each.examples for own in batch.inputs for each in own if is_ours]
+        is_ours = learner and isinstance(learner.objective, CrossEntropy)
+        shards = [each.examples for own in batch.inputs for each in own] if is_ours else []
         seen.append([int(label) for each in shards for label in each.targets[each.weights > 0]])
         sizes.update(len(each.targets) for each in shards)
         if len(seen) == pause_after:
@@ -106,6 +108,7 @@ def train(
         reporter = worker.reporter
         loop = worker.build_loop(replicas)
         task = loop.task
+        learner = task.classifier.learners[0] if hasattr(task, "classifier") else None
         train_step, task.train_step = task.train_step, spy
         result = loop.train()
     model = task.model
@@ -116,8 +119,7 @@ def train(
         "loss_scale": loop.state.loss_scale,
         "dtypes": [layer.compute_dtype for layer in model.layers[1:]],
         "seen": seen,
-        "compiled": getattr(task, "classifier", task).learners[0].uses_xla,
-        "separable": getattr(task, "is_separable", None),
+        "compiled": (learner or task).uses_xla,
         "seconds": reporter.report.seconds,
         "clock": clocks[-1],
         "notes": reporter.report.notes,
@@ -170,6 +172,38 @@ def overlap(replicas, folder):
     }
 
 
+def awaited_by_each_bucket(replicas):
+    """Return the layers whose weights' gradients each all-reduce of a shared step waits for.
+
+    They are read from the graph that the runtime executes, after it has inlined the stages.
+    """
+    hidden = [keras.layers.Dense(400, use_bias=False, name=name) for name in ("a", "b", "c")]
+    model = keras.Sequential([keras.Input((400,)), *hidden])
+    model.compile("sgd", "mse")
+    traced = tf.function(lambda x: model.train_step((x, x))).get_concrete_function(
+        tf.ones((4, 400))
+    )
+    weights = [each.value for each in model.weights]
+    shards = range(replicas.rank, replicas.rank + 1)
+    program = ReplicaGraph(traced, BatchShape(4, [(4, 400)], [0]), shards, 2, weights=weights)
+    step = Step(replicas, Link(replicas.all_devices), lambda r, x: program.run([x], None, r))
+    context.enable_run_metadata()
+    step([tf.ones((2, 400))])
+    (ran,) = context.export_run_metadata().function_graphs
+    context.disable_run_metadata()
+    nodes = {node.name: node for graph in ran.partition_graphs for node in graph.node}
+
+    @functools.cache
+    def awaited(name):
+        own = re.findall(r"gradient_tape/.*/([abc])/MatMul/MatMul[_\d]*$", name)
+        is_of_a_weight = own and nodes[name].attr["transpose_a"].b
+        inputs = (awaited(each.lstrip("^").partition(":")[0]) for each in nodes[name].input)
+        return frozenset(own if is_of_a_weight else ()).union(*inputs)
+
+    sums = [name for name, node in nodes.items() if node.op == "CollectiveReduceV2"]
+    return {"awaited": sorted({"".join(sorted(awaited(name))) for name in sums}, key=len)}
+
+
 def sum_in_16_bits(replicas, values, rounds):
     """Each rank sends its own `values` so many times. Returns what has arrived in all."""
     link = Link(replicas.all_devices, Float16Compressor())
@@ -177,6 +211,17 @@ def sum_in_16_bits(replicas, values, rounds):
     own = tf.constant(values[replicas.rank], tf.float32)
     sums = [step([own])[0].numpy().astype(float) for _ in range(rounds)]
     return {"total": np.sum(sums, axis=0).tolist()}
+
+
+def time_16_bits(replicas, values):
+    return {"share": time_of_16_bits(replicas, [tf.zeros(values)])}
+
+
+def devices_of_a_batch(replicas):
+    inputs = [[np.zeros(2, np.uint8), np.zeros(2, np.int32), np.array(["text"])]] * 2
+    return {
+        "devices": [[t.device[-5:] for t in own] for own in Replicas(mirrored()).to_devices(inputs)]
+    }
 
 
 def doctors_collectives(replicas, layout=None):

@@ -34,7 +34,7 @@ def test_outputs_gradients_and_statistics_equal_those_of_keras(shape, make):
         keras.utils.set_random_seed(0)
         model = keras.Sequential([keras.Input(shape), make()])
         if faster:
-            speed_up(model)
+            speed_up(model, is_built_in=True)
         with tf.GradientTape() as tape:
             tape.watch(x)
             y = model(x, training=True)
@@ -66,7 +66,7 @@ def test_our_operations_replace_those_of_keras_where_they_are_faster(shape, make
         return {operation.type for operation in graph.get_operations()} & {theirs, ours}
 
     assert operations() == {theirs}
-    speed_up(model)
+    speed_up(model, is_built_in=True)
     assert operations() == {ours or theirs}
 
 
@@ -74,11 +74,32 @@ def test_our_operations_replace_those_of_keras_where_they_are_faster(shape, make
 def test_batch_norm_avoids_the_slow_bfloat16_kernel(channels, computed_in):
     layer = keras.layers.BatchNormalization(dtype="mixed_bfloat16")
     model = keras.Sequential([keras.Input((3, channels)), layer])
-    speed_up(model)
+    speed_up(model, is_built_in=True)
     step = tf.function(lambda x: model(x, training=True))
     graph = step.get_concrete_function(tf.zeros((2, 3, channels))).graph
     (fused,) = (each for each in graph.get_operations() if each.type == "FusedBatchNormV3")
     assert fused.get_attr("T") == computed_in and graph.outputs[0].dtype == tf.bfloat16
+
+
+@pytest.mark.parametrize(
+    ("is_built_in", "xla", "rows", "is_fused"),
+    [
+        (True, False, 2, True),
+        (False, False, 2, False),
+        (True, True, 2, False),
+        (True, False, 1, False),
+    ],
+)
+def test_batch_norm_is_fused_only_in_our_models_and_where_that_gives_no_nan(
+    is_built_in, xla, rows, is_fused
+):
+    model = keras.Sequential([keras.Input((8,)), layers.BatchNormalization()])
+    speed_up(model, is_built_in)
+    step = tf.function(lambda x: model(x, training=True), jit_compile=xla)
+    x = 1e5 + tf.random.stateless_normal((rows, 8), (0, 1))
+    operations = {each.type for each in step.get_concrete_function(x).graph.get_operations()}
+    assert ("FusedBatchNormV3" in operations) == is_fused
+    assert all(np.isfinite(each).all() for each in (step(x), *model.get_weights()))
 
 
 @pytest.mark.parametrize("shape", [(3, 3, 8, 16), (16, 64)])

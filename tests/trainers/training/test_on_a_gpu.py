@@ -222,3 +222,9 @@ def test_pips_cudnn_wins_over_one_on_the_library_path(tmp_path):
     paths = {"LD_LIBRARY_PATH": str(tmp_path / "image"), "PYTHONPATH": str(tmp_path / "pip")}
     env = os.environ | paths | {"CUDA_VISIBLE_DEVICES": "0"}
     assert int(subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, env=env)) == 91002
+
+
+def test_a_batch_is_copied_to_each_device_before_its_step(solo):
+    """Text and int32 stay on the host, where a GPU's kernels take them."""
+    (placed,) = solo.call("devices_of_a_batch")
+    assert placed["devices"] == [["CPU:0"] * 3, ["CPU:1", "CPU:0", "CPU:0"]]

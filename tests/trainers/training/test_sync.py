@@ -7,7 +7,7 @@ from tests.trainers.training.test_step import SGD, error
 from trainers.config import Config
 from trainers.training.sync_choice import decide
 
-LOCAL = {"sync": 4, "sync_bits": "auto"}
+LOCAL = {"sync": 4, "sync_bits": 16}
 
 
 def test_averaging_after_each_plain_step_is_that_step_on_the_whole_batch(pair, solo, new_run):
@@ -113,10 +113,34 @@ def test_buckets_leave_during_the_backward_pass_and_only_the_wait_is_sync(pair, 
         ({"sync": "step"}, 0.24, 0.25, False, ("step", 16)),
         ({"sync_bits": 32}, 0.24, 0.25, False, (24, 32)),
         ({"sync": "step", "sync_bits": 32}, None, None, False, ("step", 32)),
-        ({"sync": 3}, None, None, False, (3, 16)),
+        ({"sync": 3, "sync_bits": 16}, None, None, False, (3, 16)),
+        ({"sync": 3}, 0.24, 9, False, (3, 16)),
+        ({"sync": 3}, 0.02, None, False, (3, 32)),
     ],
 )
 def test_the_choice(keys, send, compute, on_gpu, expected):
     config = Config(**{"budget": {"minutes": 5}} | keys)
-    choice = decide(config, 3_000_000, lambda: send, lambda: compute, on_gpu)
+    choice = decide(config, 3_000_000, lambda: send, lambda: 0.5, lambda: compute, on_gpu)
     assert (choice.sync, choice.bits) == expected and f"sync={choice.sync}" in choice.reason
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ({"sync": "step"}, ("step", 32)),
+        ({"sync": 3}, (3, 32)),
+        ({}, (24, 32)),
+        ({"sync_bits": 16}, (36, 16)),
+    ],
+)
+def test_auto_takes_32_bits_where_16_are_slower(keys, expected):
+    config = Config(**{"budget": {"minutes": 5}} | keys)
+    choice = decide(config, 3_000_000, lambda: 0.24, lambda: 1.5, lambda: 0.25, on_gpu=True)
+    assert (choice.sync, choice.bits) == expected
+
+
+@pytest.mark.slow
+@pytest.mark.alone
+def test_16_bits_are_timed_as_slower_for_a_small_model_on_a_fast_link(pair):
+    one, other = pair.call("time_16_bits", values=1000)
+    assert one == other and one["share"] > 1

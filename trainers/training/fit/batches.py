@@ -52,13 +52,38 @@ class Portion(NamedTuple):
         return Shard.of(total, self.replicas, self.among)
 
     def cut(self, batch: Any) -> "HostBatch":
-        shard = self.shard(rows_in(batch))
-        return HostBatch(take(batch, slice(shard.start, shard.stop), shard.total), shard)
+        total = rows_in(batch)
+        return self.pick(batch, total, slice(total))
+
+    def pick(self, data: Any, available: int, rows: slice | np.ndarray) -> "HostBatch":
+        """Return this worker's part of the batch that is these `rows`, of so many in `data`."""
+        every = range(available)[rows] if isinstance(rows, slice) else rows
+        shard = self.shard(len(every))
+        own: Any = every[shard.start : shard.stop]
+        if isinstance(own, range):  # A slice copies nothing.
+            own = slice(own.start, own.stop)
+        leaves = tf.nest.flatten(data)
+        has_rows = tuple(np.shape(each)[:1] == (available,) for each in leaves)
+        picked = [
+            each[rows if is_text(each) else own] if is_cut else each
+            for each, is_cut in zip(leaves, has_rows, strict=True)
+        ]
+        return HostBatch(tf.nest.pack_sequence_as(data, picked), shard, has_rows)
 
 
 class HostBatch(NamedTuple):
-    data: Any  # as `train_step` takes it, with only the rows of `shard`
+    data: Any  # as `train_step` takes it. Arrays of numbers have only the rows of `shard`.
     shard: Shard
+    has_rows: tuple[bool, ...]  # for each leaf, whether its first axis is the batch's
+
+
+def is_text(array: np.ndarray) -> bool:
+    """Workers can't exchange text, so each gets all of it."""
+    return array.dtype.kind in "OSU"
+
+
+def dtype_of(array: np.ndarray) -> tf.DType:
+    return tf.string if is_text(array) else tf.as_dtype(array.dtype)
 
 
 def rows_in(batch: Any) -> int:

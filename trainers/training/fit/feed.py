@@ -1,4 +1,4 @@
-"""A fit's batches, as host tensors for each of this worker's replicas."""
+"""A fit's batches, as tensors for each of this worker's replicas."""
 
 import itertools
 import math
@@ -7,18 +7,19 @@ from contextlib import closing
 from typing import Any
 
 import keras
+import numpy as np
+import tensorflow as tf
 
 from trainers.config import FitConfig
 from trainers.data.fit_data import Streamed, feed_address
-from trainers.errors import RunFailed
 from trainers.prefetch import prefetched
 from trainers.runs.checkpoints import TrainState
 from trainers.runs.run import Run
 from trainers.training.callback_state import CallbackState
 from trainers.training.fit.batch_server import EpochRequest, Split
-from trainers.training.fit.batches import HostBatch, Portion, Shard, take
-from trainers.training.fit.learner import MicroBatch
+from trainers.training.fit.batches import HostBatch, Portion, Shard, dtype_of, is_text
 from trainers.training.fit.loading import LoadedFit
+from trainers.training.fit.shared_step import Inputs, Layout
 from trainers.training.fit.sources import ArraySource, Order, PyDatasetSource, Source, StreamSource
 from trainers.training.replicas import Replicas
 from trainers.training.step import Batch
@@ -39,6 +40,7 @@ class Feed:
         self._config = config
         self._replicas = replicas
         self._training_state = training_state
+        self._portion = Portion(replicas.local, replicas.count)
         self._counted_batches: int | None = None  # in the last epoch
 
         seed = config.seed if data.shuffle else None
@@ -51,11 +53,6 @@ class Feed:
             order = Order(steps=data.validation_steps)
             size = data.validation_batch_size or config.batch_size
             self._sources["validation"] = self._open(data.validation, size, order)
-
-    def prepare_shards(self, is_separable: bool, can_accumulate: bool) -> None:
-        """A separable model's replicas each get their own rows. Any other's get the whole batch."""
-        self._is_separable = is_separable
-        self._can_accumulate = can_accumulate
 
     def batches_per_epoch(self, split: Split) -> int | None:
         source = self._sources.get(split)
@@ -80,16 +77,15 @@ class Feed:
             if isinstance(source, PyDatasetSource):
                 source.close()
 
-    def example(self) -> Batch:
-        portion = self._portion(is_local_sgd=False)
-        return self._for_replicas(portion.cut(self._data.example), is_local_sgd=False)
+    def example(self, is_local_sgd: bool = False) -> Batch:
+        return self._for_replicas(self._portion.cut(self._data.example), is_local_sgd)
 
     def epoch(
         self, request: EpochRequest, is_local_sgd: bool = False
     ) -> Generator[Batch, None, None]:
         """Yield an epoch's batches, which a thread prepares ahead. All ranks must call this."""
         source = self._sources[request.split]
-        with closing(source.epoch(request, self._portion(is_local_sgd))) as host_batches:
+        with closing(source.epoch(request, self._portion)) as host_batches:
 
             def make(_: int) -> Batch | None:
                 host_batch = next(host_batches, None)
@@ -114,46 +110,46 @@ class Feed:
         seed = self._config.seed
         return PyDatasetSource(data, order, class_weight, self._replicas, seed, only_rank_0)
 
-    def _portion(self, is_local_sgd: bool) -> Portion:
-        if self._is_separable or is_local_sgd:
-            return Portion(self._replicas.local, self._replicas.count)
-        return Portion()
-
     def _for_replicas(self, batch: HostBatch, is_local_sgd: bool) -> Batch:
         replicas = self._replicas
         own = batch.shard
-        # Under local SGD, this worker's rows are a whole batch for its own replicas.
-        indices = range(len(replicas.local)) if is_local_sgd else replicas.local
-        count = len(indices) if is_local_sgd else replicas.count
-        rows = Shard(0, own.rows, own.rows) if is_local_sgd else own
+        leaves = list(zip(tf.nest.flatten(batch.data), batch.has_rows, strict=True))
+        indices, count, rows = replicas.local, replicas.count, own
+        if is_local_sgd:  # This worker's rows are a whole batch for its own replicas.
+            indices, count, rows = range(len(indices)), len(indices), Shard(0, own.rows, own.rows)
+            leaves = [
+                (a[own.start : own.stop] if has and is_text(a) else a, has) for a, has in leaves
+            ]
 
-        if self._is_separable and rows.total >= count:
-            inputs = [list(self._micro_batches(batch.data, rows, i, count)) for i in indices]
-        else:
-            self._check_size(math.ceil(rows.total / count))
-            inputs = [[MicroBatch(batch.data, None)]] * len(indices)
+        most = self._config.micro_batch_size or rows.total
+        turns = max(1, min(math.ceil(rows.total / count / most), rows.total // count))
+        layout = Layout(
+            rows=rows.total,
+            shapes=tuple(
+                _whole_shape(array, has_rows and rows.total) for array, has_rows in leaves
+            ),
+            dtypes=tuple(None if array is None else dtype_of(array) for array, _ in leaves),
+            has_rows=batch.has_rows,
+            turns=turns,
+        )
+
+        def arrays_of(replica: int) -> Iterator[np.ndarray]:
+            for array, has_rows in leaves:
+                if has_rows and not is_text(array) and rows.total >= count:
+                    for index in range(replica * turns, (replica + 1) * turns):
+                        shard = Shard.of(rows.total, range(index, index + 1), count * turns)
+                        yield array[shard.start - rows.start : shard.stop - rows.start]
+                elif array is not None:
+                    yield array
+            yield np.array(rows.total, np.int32)
+
+        tensors = replicas.to_devices([list(arrays_of(replica)) for replica in indices])
         samples = Shard.of(own.total, replicas.local, replicas.count).rows
-        return Batch(replicas.to_tensors(inputs), samples, own.total)
+        return Batch([Inputs(layout, batch.data, each) for each in tensors], samples, own.total)
 
-    def _micro_batches(
-        self, data: Any, rows: Shard, index: int, count: int
-    ) -> Iterator[MicroBatch]:
-        """Yield those of one replica among `count`. `data` has the `rows` of the batch."""
-        shard = Shard.of(rows.total, range(index, index + 1), count)
-        self._check_size(math.ceil(rows.total / count))
-        parts = math.ceil(shard.rows / (self._config.micro_batch_size or shard.rows))
-        for part in range(parts):
-            piece = Shard.of(shard.rows, range(part, part + 1), parts)
-            start = shard.start + piece.start
-            own = take(data, slice(start - rows.start, start - rows.start + piece.rows), rows.rows)
-            yield MicroBatch(own, Shard(start, start + piece.rows, rows.total))
 
-    def _check_size(self, rows: int) -> None:
-        most = self._config.micro_batch_size
-        if most and rows > most and not self._can_accumulate:
-            raise RunFailed(
-                f"{rows} rows don't fit a replica at once, and micro-batches of {most} would "
-                "change this model's result: its loss or a layer looks at the whole batch. Use a "
-                "smaller batch_size, or more workers.",
-                code="not_distributable",
-            )
+def _whole_shape(array: np.ndarray | None, rows: int) -> tuple[int, ...] | None:
+    """`rows` is 0 for an array that has no axis of rows."""
+    if array is None:
+        return None
+    return (rows, *array.shape[1:]) if rows else array.shape

@@ -17,6 +17,7 @@ from trainers.runs.checkpoints import TrainState
 from trainers.runs.run import Run
 from trainers.training.callbacks import load_callbacks
 from trainers.training.fit.pickling import Inventory, KerasPickler, KerasUnpickler
+from trainers.training.fit.process_settings import apply_settings
 from trainers.training.fit.program import (
     PORTABLE_FILE,
     PROGRAM_FILE,
@@ -44,6 +45,7 @@ def load_fit(run: Run, config: FitConfig, replicas: Replicas) -> LoadedFit:
     manifest = fit_manifest(run.dataset)
     if not manifest:
         raise RunFailed(f"A worker finds no data at {run.dataset}.", code="not_shared")
+    apply_settings(manifest.settings)
     pickled, arrays = read_pickle(run.dataset, manifest, run.name, replicas.barrier)
     if manifest.version == 1:
         return _load_version_1(

@@ -11,7 +11,7 @@ import io
 import linecache
 import pickle
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from types import CodeType
 from typing import Any
 
@@ -25,7 +25,6 @@ from keras.src.utils.backend_utils import DynamicBackend
 
 from trainers.errors import RunFailed
 from trainers.training.callback_state import class_name
-from trainers.training.fit.layer_calls import TF_FUNCTION
 
 # A layer's `__new__` wraps these two methods again.
 _WRAPPED_METHODS = ("build", "quantize")
@@ -38,7 +37,6 @@ class Inventory:
     """What the pickler has met so far. Every copy that is loaded has the same order."""
 
     variables: list[tf.Variable] = field(default_factory=list)
-    operations: list[keras.Operation] = field(default_factory=list)  # Layers are among them.
     optimizers: list[keras.Optimizer] = field(default_factory=list)
     classes: dict[str, type] = field(default_factory=dict)
 
@@ -92,9 +90,7 @@ class KerasPickler(cloudpickle.Pickler):
 
     def _reduce_to_shell(self, value: Any) -> Any:
         self._shells.append(value)
-        if isinstance(value, keras.Operation):
-            self.inventory.operations.append(value)
-        elif isinstance(value, keras.Optimizer):
+        if isinstance(value, keras.Optimizer):
             self.inventory.optimizers.append(value)
         return _shell, (type(value),)
 
@@ -122,7 +118,8 @@ class KerasUnpickler(pickle.Unpickler):
             by_old_id[old_id] = shell
         for shell in by_old_id.values():
             _renew_ids(shell, by_old_id)
-        return value, Inventory(**self.load())
+        stored = self.load()
+        return value, Inventory(*(stored[each.name] for each in fields(Inventory)))
 
 
 def is_this_keras(version: str) -> bool:
@@ -182,7 +179,7 @@ def _reduce_tensorflow_object(value: Any) -> Any:
     if isinstance(value, _LOOKUP_TABLES):
         keys, values = value.export()
         return _lookup_table, (type(value), keys, values, value._default_value)
-    if isinstance(value, TF_FUNCTION):
+    if isinstance(value, tf.types.experimental.PolymorphicFunction):
         return tf.function, (value.python_function, value.input_signature, value._autograph)
     if tf.is_symbolic_tensor(value):  # A layer has kept it from an earlier trace.
         return type(None), ()

@@ -12,13 +12,14 @@ from trainers.errors import InputError
 from trainers.models import portable
 from trainers.runs.run import Run
 from trainers.training.batch_norm import batch_norm_layers
+from trainers.training.fit.batches import dtype_of
 from trainers.training.fit.pickling import Inventory, KerasPickler, KerasUnpickler, is_this_keras
-from trainers.training.fit.separable import has_own_step
 from trainers.training.progress import EpochProgress
 from trainers.training.variables import ReplicaVariables, assign, tf_variables
 from trainers.user_code import Loaded
 
 SEED_GENERATOR = "global_seed_generator"  # Keras's own, for random ops that are given no seed
+STEP_METHODS = ("train_step", "test_step", "compute_loss", "compute_metrics", "get_metrics_result")
 PROGRAM_FILE = "program.pkl"
 PORTABLE_FILE = "model.pkl"  # the user's classes, with which any Keras can load model.keras
 
@@ -56,6 +57,11 @@ def dump_program(pickler: KerasPickler, model: keras.Model, seed: int) -> bytes:
     return pickler.dump_part((model, generator or keras.random.SeedGenerator(seed)))
 
 
+def has_own_step(model: keras.Model) -> bool:
+    methods = (getattr(getattr(model, name), "__func__", None) for name in STEP_METHODS)
+    return list(methods) != [getattr(keras.Model, name) for name in STEP_METHODS]
+
+
 def build_variables(model: keras.Model, example: Any, validation_example: Any = None) -> None:
     """Make the variables that Keras would make in its first step, and train nothing.
 
@@ -89,7 +95,7 @@ def _trace(step: Any, example: Any) -> None:
 def _spec_of(array: Any) -> tf.TensorSpec | None:
     if array is None:
         return None
-    return tf.TensorSpec(array.shape, tf.string if array.dtype.kind in "OSU" else array.dtype)
+    return tf.TensorSpec(array.shape, dtype_of(array))
 
 
 def trained_model(run: Run) -> keras.Model:

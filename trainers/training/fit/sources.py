@@ -83,11 +83,10 @@ class ArraySource:
         places, key = self._order.span(request.epoch, self._length)
         for place in places[request.skip :]:
             first = place * self._batch_size
-            shard = portion.shard(min(self._batch_size, self._rows - first))
-            rows = np.arange(first + shard.start, first + shard.stop)
+            rows = np.arange(first, min(first + self._batch_size, self._rows))
             if key is not None:
                 rows = permute(rows, self._rows, key)
-            yield HostBatch(take(self._data, rows, self._rows), shard)
+            yield portion.pick(self._data, self._rows, rows)
 
 
 class PyDatasetSource:

@@ -14,30 +14,21 @@ from trainers.config import FitConfig
 from trainers.runs.checkpoints import Arrays, TrainState
 from trainers.runs.records import Plan, Result
 from trainers.strokes.keyed import derive_key
-from trainers.training.batch_norm import batch_norm_layers
 from trainers.training.callbacks import Callbacks
-from trainers.training.faster_layers import speed_up
 from trainers.training.faults import in_brief
+from trainers.training.fit import own_statistics
 from trainers.training.fit.batch_server import EpochRequest, Split
 from trainers.training.fit.description import describe_program
 from trainers.training.fit.feed import Feed
-from trainers.training.fit.learner import Learner
 from trainers.training.fit.loading import load_fit, migrate_checkpoint, save_model
-from trainers.training.fit.program import Program
-from trainers.training.fit.row_wise import ShardingPlan, plan_sharding
-from trainers.training.fit.separable import is_separable
-from trainers.training.fit.sharding import FEWEST_ROWS_FOR_STATISTICS
+from trainers.training.fit.shared_step import SharedStep
+from trainers.training.fit.sharing_note import sharing_note
 from trainers.training.progress import EpochProgress
 from trainers.training.replicas import Replicas
 from trainers.training.reporter import Reporter
-from trainers.training.step import Batch, Link, Step
+from trainers.training.step import Batch, Link
 from trainers.training.task import Validated
-from trainers.training.variables import assign, sum_over_replicas, tf_variables, values_of
-
-LOCAL_STATISTICS_NOTE = (
-    f"BatchNorm normalises by each replica's own rows, as there are {FEWEST_ROWS_FOR_STATISTICS} "
-    "or more. With synchronized=True it would use the whole batch's, as on one device."
-)
+from trainers.training.variables import assign, values_of
 
 
 class FitTask:
@@ -59,16 +50,8 @@ class FitTask:
             arguments = self._fit.manifest.arguments
             self._run.save_program(describe_program(self._fit.programs[0], arguments))
 
-        sharding, self.is_separable = replicas.broadcast(self._plan_sharding())
-        for program in self._fit.programs:
-            speed_up(program.model)
-        self.learners = [
-            Learner(each, self._data, sharding, self.is_separable) for each in self._fit.programs
-        ]
         self._feed = Feed(self._fit, self._run, config, replicas, self._state_for_the_caller)
-        self._feed.prepare_shards(self.is_separable, self._can_accumulate(sharding))
         self.validation_cost: float = self._feed.batches_per_epoch("validation") or 0
-        self._test_step = self._step(Link(replicas.all_devices), Learner.test_step)
         self.use_xla(False)
 
         self._batches: Generator[Batch, None, None] | None = None  # of the epoch under way
@@ -109,13 +92,13 @@ class FitTask:
                 migrate_checkpoint(self._fit, self._config, state, self._progress.metrics)
             else:
                 self._step_logs = self._progress.metrics
+            if state.epoch_step and not self._step_logs:  # Earlier releases stored none.
+                self._step_logs = self.model.get_metrics_result()
             self._reporter.note(self._feed.resume(state))
-        for index, learner in zip(self._replicas.local, self.learners, strict=True):
-            if not state.epoch_step or (self.is_separable and index > 0):
-                learner.model.reset_metrics()
+        if not state.epoch_step:
+            self._reset_metrics()
 
     def arrays(self) -> Arrays:
-        self._collect_metrics()
         own = self.variables[0]
         progress = EpochProgress(
             self.callbacks.changes(), _python_logs(self._step_logs), values_of(own.other)
@@ -123,10 +106,12 @@ class FitTask:
         return Arrays(values_of(own.model), values_of(own.optimizer), progress.encode())
 
     def use_xla(self, enabled: bool) -> None:
-        for learner in self.learners:
-            learner.uses_xla = enabled
-        link = Link(self._replicas.all_devices, is_dry_run=True)
-        self._dry_step = self._step(link, Learner.train_step)
+        self.uses_xla = enabled
+        parts = (self._replicas, self._fit.programs)
+        self._training = SharedStep(*parts, "train_step", enabled, self._next_seed)
+        self._dry_step = self._training.over(Link(self._replicas.all_devices, is_dry_run=True))
+        validation = SharedStep(*parts, "test_step", enabled, self._next_seed)
+        self._test_step = validation.over(Link(self._replicas.all_devices))
 
     def dry_run(self) -> None:
         for output in self._dry_step(self._feed.example().inputs):
@@ -134,8 +119,10 @@ class FitTask:
 
     @contextmanager
     def training(self, link: Link, with_callbacks: bool) -> Iterator[None]:
-        self._train_step = self._step(link, Learner.train_step)
+        self._link = link
+        self._train_step = self._training.over(link)
         self._is_local_sgd = link.group is self._replicas.own_devices
+        self._say_how_the_step_is_shared()
         self._begin_callbacks(with_callbacks)
         with ExitStack() as stack:
             stack.callback(self._feed.close)
@@ -160,17 +147,15 @@ class FitTask:
         """As in Keras, a loss that isn't finite ends nothing. TerminateOnNaN does that."""
         if not np.isfinite(metric_sums[:, 0]).all():
             self._reporter.note("The loss is not finite (NaN or infinite). Training goes on.")
-        if self.learners[0].has_local_statistics:
-            self._reporter.note(LOCAL_STATISTICS_NOTE)
         if self._progress_bar and self._progress_bar.verbose == 1:
             self._show("on_train_batch_end", self._state.epoch_step - 1, self.training_logs())
         return [
             {"loss": round(loss, 5), "learning_rate": float(f"{rate:.5g}")}
-            for loss, rate in metric_sums.tolist()
+            for loss, rate in (metric_sums / self._link.group.size).tolist()
         ]
 
     def training_logs(self) -> dict[str, Any]:
-        return self._logs(self._step_logs)
+        return _python_logs(self._step_logs)
 
     def validate(self, budget_fraction: float, is_final: bool) -> Validated:
         self._close_epoch()
@@ -211,35 +196,19 @@ class FitTask:
             )
         self._run.model.save(data, result)
 
-    def _plan_sharding(self) -> tuple[ShardingPlan, bool]:
-        """Return the plan, and whether the model is separable. One whole batch needs neither."""
-        is_shared = self._replicas.count > 1 or self._config.micro_batch_size
-        if not (is_shared and self._replicas.is_chief):
-            return ShardingPlan(), False
-        steps = [(self.model.train_step, self._data.example)]
-        if self._data.validation_example is not None:
-            steps.append((self.model.test_step, self._data.validation_example))
-        inventory = self._fit.programs[0].inventory
-        with tf.device(self._replicas.devices[0] or None):
-            plan = plan_sharding(self.model, inventory, steps)
-        index = inventory.operations.index(self.model)
-        return plan, is_separable(self.model, index, plan, self._data.example)
+    def _next_seed(self) -> int:
+        """It follows the step, so that no two graphs of a run repeat their noise."""
+        return int(derive_key(self._config.seed, self._reporter.report.step)) % 2**31
 
-    def _can_accumulate(self, plan: ShardingPlan) -> bool:
-        """Return whether micro-batches, one after another, give the gradient of the whole batch."""
-        has_enough_rows = (self._config.micro_batch_size or 0) >= FEWEST_ROWS_FOR_STATISTICS
-        norms = batch_norm_layers(self.model)
-        needs_all_rows = any(norm.synchronized or not has_enough_rows for norm in norms)
-        return self.is_separable and not plan.whole_batch and not needs_all_rows
-
-    def _step(self, link: Link, method: Any) -> Step:
-        def on_replica(replica: Any, micro_batches: Any) -> Any:
-            learner = self.learners[replica.local_index]
-            step = self._reporter.report.step  # So no two graphs of a run repeat their noise.
-            learner.trace_seed = int(derive_key(self._config.seed, step)) % 2**31
-            return method(learner, replica, micro_batches)
-
-        return Step(self._replicas, link, on_replica)
+    def _say_how_the_step_is_shared(self) -> None:
+        link = self._link
+        example = self._feed.example(self._is_local_sgd).inputs[0]
+        if link.group.size > 1:
+            traffic = self._training.traffic(link, example)
+            bits = 16 if link.compressor else 32
+            self._reporter.note(sharing_note(self.model, traffic, link.group.size, bits))
+        if self._training.has_own_statistics(example.layout, link.group.size):
+            self._reporter.note(own_statistics.NOTE)
 
     def _request(self, split: Split, skip: int = 0) -> EpochRequest:
         attempt = self._reporter.attempt.number
@@ -261,9 +230,9 @@ class FitTask:
         with closing(self._feed.epoch(self._request("validation"))) as batches:
             for index, batch in zip(itertools.count(), batches):
                 callbacks.call("on_test_batch_begin", index, {})
-                step_logs = self._test_step(batch.inputs)[0]
+                step_logs = self._test_step(batch.inputs)[0].logs
                 if callbacks.has("on_test_batch_end"):
-                    callbacks.call("on_test_batch_end", index, self._logs(step_logs))
+                    callbacks.call("on_test_batch_end", index, _python_logs(step_logs))
                 samples += batch.global_samples
                 self._reporter.beat()
                 if callbacks.stop_evaluating:
@@ -272,31 +241,15 @@ class FitTask:
         callbacks.call("on_test_end", dict(logs))
         return logs, samples
 
-    def _logs(self, step_logs: dict[str, Any]) -> dict[str, Any]:
-        """Return what the model's step would have returned on one device."""
-        if not self.is_separable:
-            return _python_logs(step_logs)
-        self._collect_metrics()
-        return _python_logs(self.model.get_metrics_result())
-
     def _epoch_logs(self, step_logs: dict[str, Any]) -> dict[str, Any]:
         """As in Keras, the model's metrics replace a step's logs if they have the same names."""
-        logs = self._logs(step_logs)
+        logs = _python_logs(step_logs)
         metrics = _python_logs(self.model.get_metrics_result())
         return metrics if metrics.keys() == logs.keys() else logs
 
-    def _collect_metrics(self) -> None:
-        """Move the sums of a separable model's metrics into the first replica's."""
-        if not self.is_separable or self._replicas.count == 1:
-            return
-        copies = [tf_variables(learner.model.metrics_variables) for learner in self.learners]
-        sums = sum_over_replicas(self._replicas, copies)
-        for index, variables in zip(self._replicas.local, copies, strict=True):
-            assign(variables, [total if index == 0 else np.zeros_like(total) for total in sums])
-
     def _reset_metrics(self) -> None:
-        for learner in self.learners:
-            learner.model.reset_metrics()
+        for program in self._fit.programs:
+            program.model.reset_metrics()
 
     def _begin_callbacks(self, with_callbacks: bool) -> None:
         data = self._data
@@ -304,7 +257,7 @@ class FitTask:
         epochs = data.initial_epoch + math.ceil(self._config.budget.epochs or 1)
         steps = self._feed.batches_per_epoch("training")
         params = {"verbose": data.verbose, "epochs": epochs, "steps": steps}
-        variables = [self._shared_variables(program) for program in self._fit.programs]
+        variables = [program.inventory.variables for program in self._fit.programs]
         variables[0] = variables[0] + self._fit.extra_variables
         self.callbacks = Callbacks(
             self._replicas,
@@ -323,12 +276,6 @@ class FitTask:
             self._progress_bar = keras.callbacks.ProgbarLogger()
             self._progress_bar.set_params(params)
             self._progress_bar.on_train_begin()
-
-    def _shared_variables(self, program: Program) -> list[tf.Variable]:
-        """Return those that all replicas have alike, which a separable model's metrics aren't."""
-        metrics = tf_variables(program.model.metrics_variables) if self.is_separable else []
-        partial_sums = set(map(id, metrics))
-        return [each for each in program.inventory.variables if id(each) not in partial_sums]
 
     def _show(self, hook: str, *arguments: Any) -> None:
         """Call Keras's progress bar. It hears of a round's last step only, so it costs no step."""

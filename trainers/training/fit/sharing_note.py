@@ -1,0 +1,54 @@
+"""Tell the user, in one line, how a step is shared."""
+
+import re
+from collections.abc import Iterable
+
+import keras
+
+from trainers.partition.replica_graph import Traffic
+
+MOST_NAMES = 5
+# An optimizer gathers an embedding's gradient by its tokens. That sends less than the whole table.
+_OF_AN_UPDATE = re.compile(r"Scatter|UnsortedSegmentSum")
+
+
+def sharing_note(model: keras.Model, traffic: Traffic, replicas: int, bits: int) -> str:
+    """Return what a step sends beside its gradients' size, and which layers aren't shared."""
+    sent = traffic.gradient_bytes * bits // 32 + traffic.other_bytes
+    gradients = sum(
+        each.value.shape.num_elements() * each.value.dtype.size for each in model.trainable_weights
+    )
+    exchanges = f"{traffic.exchanges} exchange{'s' * (traffic.exchanges != 1)}"
+    note = (
+        f"{replicas} replicas share each step. Each sends {_size(sent)} in {exchanges}, "
+        f"for {_size(gradients)} of gradients."
+    )
+    names = _parts_named(model, traffic.unshared)
+    if len(names) > MOST_NAMES:
+        names[MOST_NAMES - 1 :] = [f"{len(names) - MOST_NAMES + 1} more"]
+    if names:
+        note += f" Every replica works on the whole batch in: {', '.join(names)}."
+    return note
+
+
+def _parts_named(model: keras.Model, nodes: Iterable[str]) -> list[str]:
+    """Return the innermost layer of each node. Keras puts a layer's ops in a scope of its name."""
+    layers = {layer.name for layer in model._flatten_layers()}
+    optimizers = {each.name for each in vars(model).values() if isinstance(each, keras.Optimizer)}
+
+    def part(node: str) -> str | None:
+        *scopes, op = node.split("/")
+        # TensorFlow numbers a scope whose name is taken.
+        names = [name for each in reversed(scopes) for name in (each, re.sub(r"_\d+$", "", each))]
+        if _OF_AN_UPDATE.search(op) or optimizers.intersection(names):
+            return None
+        elsewhere = "the loss" if "compile_loss" in names else "the step's own code or a metric"
+        return next((name for name in names if name in layers), elsewhere)
+
+    return list(dict.fromkeys(filter(None, map(part, nodes))))
+
+
+def _size(count: float) -> str:
+    if count < 1e3:
+        return f"{count:.0f} bytes"
+    return f"{count / 1e3:.1f} kB" if count < 1e6 else f"{count / 1e6:,.1f} MB"
