@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 BATCH_SIZE = 64
-EPOCHS = 7  # The first two trace and warm up.
+EPOCHS = 6  # The first two trace and warm up.
 Task = tuple[Any, Any, np.ndarray, np.ndarray]  # a model, its loss, and one epoch's data
 
 
@@ -26,7 +26,8 @@ def augmented_cnn(rng: np.random.Generator) -> Task:
         losses = ops.sparse_categorical_crossentropy(labels, logits, from_logits=True)
         return (1 - ops.exp(-losses)) ** 2 * losses
 
-    augment = [layers.RandomFlip("horizontal"), layers.RandomTranslation(0.1, 0.1)]
+    # Keras wouldn't compile a rotation or a translation, which would slow JAX many times over.
+    augment = [layers.RandomFlip("horizontal"), layers.RandomContrast(0.2, (0, 1))]
     body = [layers.Conv2D(width, 3, 2, "same", activation="relu") for width in (32, 64, 128)]
     head = [layers.GlobalAveragePooling2D(), layers.Dropout(0.2), layers.Dense(10)]
     model = keras.Sequential([keras.Input((32, 32, 3)), *augment, *body, *head])
@@ -125,17 +126,20 @@ def measure(name: str, contender: str, xla: bool = False, batch_size: int = BATC
     with _two_devices(contender):
         model, loss, x, y = MODELS[name](np.random.default_rng(0))
         model.compile("adam", loss, jit_compile=xla or contender == "jax")
-    arguments = (x, y, batch_size, EPOCHS, 0, [keras.callbacks.LambdaCallback(on_epoch_end=note)])
+    # All epochs are one pass. To end a pass costs tf.data up to a second, which is no step's time.
+    steps = len(x) // batch_size
+    arguments = (*(np.concatenate([each] * (EPOCHS + 1)) for each in (x, y)), batch_size, EPOCHS)
+    callbacks = [keras.callbacks.LambdaCallback(on_epoch_end=note)]
+    keywords: Any = {"steps_per_epoch": steps, "callbacks": callbacks, "verbose": 0}
     if contender.isdigit():
         import sketchray
 
         with tempfile.TemporaryDirectory(prefix="sketchray-benchmark-") as folder:
             options: Any = {"workers": int(contender), "cpus_per_worker": 1, "storage": folder}
-            history = sketchray.fit(model, *arguments, **options).history
+            history = sketchray.fit(model, *arguments, **keywords, **options).history
     else:
-        history = model.fit(*arguments).history
+        history = model.fit(*arguments, **keywords).history
 
-    steps = len(x) / batch_size
     costs = [
         float(np.median(np.diff(history[each][1:]))) / steps for each in ("clock", "cpu", "sent")
     ]
