@@ -1,6 +1,7 @@
 """`sketchray.fit` against Keras's own `fit`, in steady state, with one CPU for each worker.
 
-Each contender runs in a process of its own. The first epoch, which traces, isn't counted.
+Each contender runs in a process of its own. The first epoch, which traces, isn't counted. All
+epochs are one pass over the data, since to end a pass costs Keras up to seconds of waiting.
 """
 
 import sys
@@ -16,7 +17,7 @@ from benchmarks.common import in_a_process, scratch
 SIZE = 32
 CLASSES = 340
 BATCH_SIZE = 256
-BATCHES = 24
+BATCHES = 12  # in an epoch
 EPOCHS = 5
 # For each kind of data, the numbers of workers to time. 0 is Keras's own `fit`.
 CONTENDERS = {"arrays": (0, 1), "tf.data": (0, 1, 2), "a drawing function": (0, 2)}
@@ -41,12 +42,12 @@ def speed(data: str, workers: int) -> float:
     import sketchray
 
     rng = np.random.default_rng(0)
-    labels = rng.integers(CLASSES, size=BATCH_SIZE * BATCHES)
+    labels = rng.integers(CLASSES, size=BATCH_SIZE * BATCHES * (EPOCHS + 1))
     points = rng.integers(256, size=(len(labels), 40, 2)).tolist()
 
     class Drawings(keras.utils.PyDataset):
         def __len__(self) -> int:
-            return BATCHES // 2
+            return len(labels) // BATCH_SIZE
 
         def __getitem__(self, index: int) -> Any:
             rows = slice(index * BATCH_SIZE, (index + 1) * BATCH_SIZE)
@@ -72,13 +73,18 @@ def speed(data: str, workers: int) -> float:
         "a drawing function": (Drawings(),),
     }[data]
     with scratch() as folder:
-        more: Any = {"epochs": EPOCHS, "verbose": 0, "callbacks": [Clock()]}
+        more: Any = {
+            "epochs": EPOCHS,
+            "steps_per_epoch": BATCHES,
+            "verbose": 0,
+            "callbacks": [Clock()],
+        }
         if workers:
             sketchray.fit(model, *given, **more, workers=workers, cpus_per_worker=1, storage=folder)
         else:
             model.fit(*given, **more)
         seconds = np.median(np.diff(np.loadtxt(folder / "clock")))
-    return len(labels) / (2 if data == "a drawing function" else 1) / float(seconds)
+    return BATCH_SIZE * BATCHES / float(seconds)
 
 
 def second_call() -> tuple[float, float]:

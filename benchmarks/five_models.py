@@ -128,17 +128,18 @@ def measure(name: str, contender: str, xla: bool = False, batch_size: int = BATC
         model.compile("adam", loss, jit_compile=xla or contender == "jax")
     # All epochs are one pass. To end a pass costs tf.data up to a second, which is no step's time.
     steps = len(x) // batch_size
-    arguments = (*(np.concatenate([each] * (EPOCHS + 1)) for each in (x, y)), batch_size, EPOCHS)
+    x, y = (np.concatenate([each] * (EPOCHS + 1)) for each in (x, y))
     callbacks = [keras.callbacks.LambdaCallback(on_epoch_end=note)]
-    keywords: Any = {"steps_per_epoch": steps, "callbacks": callbacks, "verbose": 0}
+    keywords: Any = {"batch_size": batch_size, "epochs": EPOCHS, "steps_per_epoch": steps}
+    keywords |= {"callbacks": callbacks, "verbose": 0}
     if contender.isdigit():
         import sketchray
 
         with tempfile.TemporaryDirectory(prefix="sketchray-benchmark-") as folder:
             options: Any = {"workers": int(contender), "cpus_per_worker": 1, "storage": folder}
-            history = sketchray.fit(model, *arguments, **keywords, **options).history
+            history = sketchray.fit(model, x, y, **keywords, **options).history
     else:
-        history = model.fit(*arguments, **keywords).history
+        history = model.fit(x, y, **keywords).history
 
     costs = [
         float(np.median(np.diff(history[each][1:]))) / steps for each in ("clock", "cpu", "sent")

@@ -25,7 +25,7 @@ from trainers.training.fit.batch_server import BatchServer, EpochRequest
 from trainers.training.fit.description import describe_arguments
 from trainers.training.fit.outline import array_checksum, keeping_the_outline, outline_of
 from trainers.training.fit.pickling import KerasPickler
-from trainers.training.fit.process_settings import current_settings
+from trainers.training.fit.process_settings import current_settings, has_tf_seed
 from trainers.training.fit.program import PROGRAM_FILE, build_variables, dump_program
 from trainers.training.progress import EpochProgress
 from trainers.training.variables import assign
@@ -111,6 +111,7 @@ class StagedFit:
             is_streamed=bool(checked.streams),
             arguments=self._arguments,
             settings=current_settings(),
+            has_tf_seed=self._builds_model or has_tf_seed(),
         )
         with pinned(folder):
             if self._program:

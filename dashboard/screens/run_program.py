@@ -18,6 +18,10 @@ def show(run: Run) -> None:
             _layers(program)
     with left.container(border=True):
         _how_to_get_it(run)
+    if program and program.sharing:
+        with right.container(border=True):
+            st.subheader("How the step is shared", anchor=False)
+            st.text(program.sharing)
     with right.container(border=True):
         st.subheader("Arguments of fit", anchor=False)
         facts(fit_arguments(run))

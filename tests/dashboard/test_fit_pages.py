@@ -69,6 +69,16 @@ def test_a_fit_describes_its_model_its_optimizer_and_its_arguments(solo):
     assert list(history.curves(run).steps[history.LEARNING_RATE]["epoch"]) == [3.5, 4, 4.5, 5]
 
 
+def test_the_model_tab_says_how_the_step_is_shared(pair):
+    model = keras.Sequential([keras.Input((5,)), keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    page = visit("runs", {"tab": "Model"}, run=fit_on(pair, model, X, X[:, :1]).run.name)
+    line = (
+        "2 replicas share each step. Each sends 28 bytes in 1 exchange, for 24 bytes of gradients."
+    )
+    assert line in [each.value for each in page.text]
+
+
 def test_a_direction_is_what_was_recorded_or_else_what_the_name_implies(storage):
     keys = ["val_price_mae", "sold_loss", "val_binary_accuracy", "spread"]
     found = {each.key: each.direction for each in metrics.of_a_fit(make_up_fit(storage, "a"), keys)}

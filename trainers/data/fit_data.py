@@ -32,6 +32,7 @@ class FitManifest(BaseModel):
     is_streamed: bool = False  # The process that called `fit` must be there, to read the data.
     arguments: dict[str, JsonValue] = Field(default_factory=dict)  # of `fit`, for people to read
     settings: dict[str, JsonValue] = Field(default_factory=dict)  # of the caller's process
+    has_tf_seed: bool = True  # whether the caller has set TensorFlow's global seed
 
 
 @dataclass(frozen=True)

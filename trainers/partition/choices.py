@@ -9,7 +9,7 @@ from trainers.partition import sizes
 from trainers.partition.graph import Tensor
 from trainers.partition.rules import HEAVY
 from trainers.partition.shapes import input_length, split_length
-from trainers.partition.sizes import Shape, Size
+from trainers.partition.sizes import Shape
 from trainers.partition.states import PRIVATE, WHOLE, Op, Rows, Split, State
 
 
@@ -26,7 +26,7 @@ class Choice:
         return cls((WHOLE,) * len(op.node.inputs), (WHOLE,) * len(op.node.outputs))
 
 
-def choice_for(op: Op, split: Split, shapes: Sequence[Shape | None], rows: Size) -> Choice | None:
+def choice_for(op: Op, split: Split, shapes: Sequence[Shape | None]) -> Choice | None:
     """Return the states of a split, or None if it might be wrong. `shapes` are the outputs'."""
     node = op.node
     made = {out: axis for out in node.outputs if isinstance(axis := split.output(out.index), int)}
@@ -36,22 +36,26 @@ def choice_for(op: Op, split: Split, shapes: Sequence[Shape | None], rows: Size)
 
     length = split_length(op, split)
     lengths = [input_length(op, place, axis) for place, axis in split.axes.items()]
-    is_split = any(op.fact(place).state == Rows(axis) for place, axis in split.axes.items())
+    states = [(op.fact(place).state, axis) for place, axis in split.axes.items()]
+    in_place = [state for state, axis in states if isinstance(state, Rows) and state.axis == axis]
+    is_split = bool(in_place)
+    blocks = next((each.blocks for each in (*in_place, op.wanted) if isinstance(each, Rows)), 1)
     if any(tensor.dtype == tf.variant for tensor in tensors):
         # A list's elements may differ in length, but those of a split list must not.
-        is_valid = length is not None and sizes.divides(rows, length) and sizes.is_steady(length)
+        is_valid = length is not None and sizes.divides(op.rows, length) and sizes.is_steady(length)
         is_valid = is_valid and all(each in (None, length) for each in lengths)
     elif split.has_free_lengths:
         new = [shape[made[out]] if shape else None for out, shape in zip(made, shapes, strict=True)]
         unproven = new if is_split else new + lengths
-        is_valid = all(each is not None and sizes.divides(rows, each) for each in unproven)
+        is_valid = all(each is not None and sizes.divides(op.rows, each) for each in unproven)
+        is_valid = is_valid and (blocks == 1 or new == lengths)
     else:
-        is_valid = is_split or (length is not None and sizes.divides(rows, length))
+        is_valid = is_split or (length is not None and sizes.divides(op.rows, length))
 
     def state(tensor: Tensor, given: int | State) -> State:
         if not isinstance(given, int):
             return given
-        return Rows(given, length if tensor.dtype == tf.variant else None)
+        return Rows(given, length if tensor.dtype == tf.variant else None, blocks)
 
     inputs = tuple(state(node.inputs[place], split.inputs.get(place, WHOLE)) for place in op.places)
     is_valid = is_valid or not tensors

@@ -39,7 +39,7 @@ def fold(op: Op) -> list[np.ndarray | None]:
         return [None, None, np.array([shape[0], None], object)]
     if node.outputs and all(map(_may_spell_a_shape, node.outputs)) and not node.is_stateful:
         try:
-            values = [np.array(each, object) for each in _values(op)]
+            values = [np.asarray(each).astype(object) for each in _values(op)]
             return [each if each.size <= MOST_ENTRIES else None for each in values]
         except (Unknown, tf.errors.OpError):  # A branch that is never taken may be invalid.
             pass
@@ -59,7 +59,7 @@ def _may_spell_a_shape(tensor: Tensor) -> bool:
 def _values(op: Op) -> list[Any]:
     kind = op.node.type
     if kind == "Const":
-        return [tf.make_ndarray(op.attr("value")).tolist()]
+        return [tf.make_ndarray(op.attr("value"))]
     if kind == "Shape":
         return [op.shape()]
     if kind == "Size":
@@ -103,11 +103,11 @@ def _move(op: Op, values: list[np.ndarray], moved: list[int]) -> list[Any]:
     for place in moved:
         numbers = len(entries) + np.arange(values[place].size).reshape(values[place].shape)
         entries += values[place].ravel().tolist()
-        values[place] = np.array(numbers.tolist(), object)
+        values[place] = np.asarray(numbers).astype(object)
     if not all(map(is_known, values)):
         raise Unknown
     table = np.array(entries, object)
-    return [table[np.array(each, int)] for each in _run(op, values)]
+    return [table[each] for each in _run(op, values)]
 
 
 def _run(op: Op, values: list[np.ndarray]) -> list[Any]:
@@ -129,7 +129,7 @@ def _run_eagerly(kind: str, outputs: int, attrs: tuple[Any, ...], inputs: tuple[
     with tf.init_scope(), tf.device("CPU"):
         tensors = [tf.constant(list(flat), dtype, shape) for dtype, shape, flat in inputs]
         results = quick_execute(kind, outputs, tensors, attrs or None, context.context())
-        return [each.numpy().tolist() for each in results]
+        return [each.numpy() for each in results]
 
 
 def reduced_axes(op: Op) -> tuple[list[int], list[int]]:
@@ -147,7 +147,7 @@ def reduced_axes(op: Op) -> tuple[list[int], list[int]]:
     def is_long(size: sizes.Size | None) -> bool:
         return size is not None and not sizes.may_be_one(size)
 
-    operands = Op(axes.node, op.facts)
+    operands = op._replace(node=axes.node)
     own, other = (operands.sizes(place) for place in (axes.index, 1 - axes.index))
     if own == other and None not in own:
         return [], list(range(rank))

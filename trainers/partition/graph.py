@@ -1,6 +1,7 @@
 """A traced TensorFlow graph as plain objects, which are quick to walk and to copy."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -8,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework.op_def_pb2 import OpDef
+from tensorflow.python.eager import context
 from tensorflow.python.framework import op_def_registry
 
 T = TypeVar("T")
@@ -102,7 +104,9 @@ class Graph:
 
 @functools.cache
 def definition_of(op_type: str) -> Any:
-    """Return TensorFlow's OpDef. Our own types of node have an empty one."""
+    """Return TensorFlow's OpDef. A Defun is its own type of op, and our own types have none."""
+    if context.context().has_function(op_type):
+        return context.context().get_function_def(op_type).signature
     return op_def_registry.get(op_type) or OpDef(name=op_type)
 
 
@@ -180,13 +184,15 @@ def _copy(
         return [_unbundle(node, *each, nodes) for each in zip(inputs, op.outputs, strict=True)]
     if op.type in CALLS:
         name = attrs["f"].func.name
-        if not name.startswith(_SHARD_MEANS_FUNCTION):
-            return _inline_call(node, op.graph._get_function(name), nodes)
-        node.type = SHARD_MEANS
+        if name.startswith(_SHARD_MEANS_FUNCTION):
+            node.type = SHARD_MEANS
+        elif hasattr(function := op.graph._get_function(name), "graph"):
+            return _inline_call(node, function, nodes)
 
-    for name in BODY_ATTRS.get(op.type, ()):
-        functions = attrs[name].list.func or [attrs[name].func]
-        node.bodies += [read(op.graph._get_function(f.name).graph, is_compiled) for f in functions]
+    named = (attrs[name].list.func or [attrs[name].func] for name in BODY_ATTRS.get(op.type, ()))
+    functions = [op.graph._get_function(each.name) for each in itertools.chain(*named)]
+    if all(hasattr(each, "graph") for each in functions):  # A Defun, as in CTC, stays as it is.
+        node.bodies = [read(each.graph, is_compiled) for each in functions]
     nodes.append(node)
     outputs = [node.add_output(each.dtype, _shape_of(each)) for each in op.outputs]
     if op.type in LOOPS:  # A loop gives back the variables' handles that it took.

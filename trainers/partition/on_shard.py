@@ -44,16 +44,22 @@ class Shard(NamedTuple):
 # Changes of state. Every exchange is a sum, so all that must be joined is first made a summand.
 
 
-def own_rows(shard: Shard, whole: tf.Tensor, *, axis: int) -> tf.Tensor:
+def own_rows(shard: Shard, whole: tf.Tensor, *, axis: int, blocks: int) -> tf.Tensor:
     """Return the shard's stretch of an axis. An axis of length 1 is kept, to be broadcast."""
+    if blocks > 1:
+        own = own_rows(shard, _in_blocks(whole, axis, blocks), axis=axis + 1, blocks=1)
+        return _on_end(own, axis)
     length = tf.shape(whole)[axis]
     per_row = length // shard.total
     stop = tf.maximum(per_row * shard.stop, tf.cast(length == 1, tf.int32))
     return whole[(*[slice(None)] * axis, slice(per_row * shard.start, stop))]
 
 
-def rows_as_summand(shard: Shard, own: tf.Tensor, *, axis: int) -> tf.Tensor:
+def rows_as_summand(shard: Shard, own: tf.Tensor, *, axis: int, blocks: int) -> tf.Tensor:
     """Return the shard's rows in their place among zeros."""
+    if blocks > 1:
+        padded = rows_as_summand(shard, _in_blocks(own, axis, blocks), axis=axis + 1, blocks=1)
+        return _on_end(padded, axis)
     per_row = tf.shape(own)[axis] // shard.rows
     return _among_zeros(own, axis, per_row * shard.start, per_row * (shard.total - shard.stop))
 
@@ -90,6 +96,23 @@ def narrow(shard: Shard, values: tf.Tensor, *, dtype: tf.DType) -> tf.Tensor:
     if dtype.is_complex:
         return tf.complex(values[..., 0], values[..., 1])
     return tf.cast(values, dtype)
+
+
+def _in_blocks(values: tf.Tensor, axis: int, blocks: int) -> tf.Tensor:
+    """Return it with an axis for the blocks before `axis`. A length of 1 is one block."""
+    shape = tf.shape(values)
+    count = tf.where(shape[axis] == 1, 1, blocks)
+    return tf.reshape(
+        values, tf.concat([shape[:axis], [count, shape[axis] // count], shape[axis + 1 :]], 0)
+    )
+
+
+def _on_end(values: tf.Tensor, axis: int) -> tf.Tensor:
+    """Undo `_in_blocks`."""
+    shape = tf.shape(values)
+    return tf.reshape(
+        values, tf.concat([shape[:axis], [shape[axis] * shape[axis + 1]], shape[axis + 2 :]], 0)
+    )
 
 
 def _among_zeros(own: tf.Tensor, axis: int, before: tf.Tensor, after: tf.Tensor) -> tf.Tensor:
@@ -196,13 +219,11 @@ def own_means(shard: Shard, own: tf.Tensor) -> tf.Tensor:
 
 
 def each_shards_means(shard: Shard, whole: tf.Tensor) -> tf.Tensor:
-    """Return what `own_means` gives on all the shards, for a matrix that wasn't split."""
-    length, count, total = (
-        tf.cast(n, tf.int64) for n in (tf.shape(whole)[0], shard.count, shard.total)
-    )
-    row_in_batch = tf.range(length) * total // length
-    owner = ((row_in_batch + 1) * count - 1) // total
-    return tf.gather(tf.math.unsorted_segment_mean(whole, owner, count), owner)
+    """`shard_means` of a matrix that wasn't split."""
+    length = tf.shape(whole)[0]
+    owner = ((tf.range(length) + 1) * shard.count - 1) // shard.total
+    owner = tf.where(length == shard.total, owner, 0)
+    return tf.gather(tf.math.unsorted_segment_mean(whole, owner, shard.count), owner)
 
 
 @tf.custom_gradient
@@ -210,7 +231,8 @@ def shard_means(values: tf.Tensor) -> Any:
     """Return a matrix with each row replaced by the mean of the rows in the same shard.
 
     This is for a step to call while it is traced. It is the one op whose result depends on the
-    number of shards, and for that it needs no exchange.
+    number of shards, and for that it needs no exchange. A matrix with another number of rows than
+    the batch, such as two batches joined, counts as one shard.
     """
     return tf.ensure_shape(op_shard_means(tf.stop_gradient(values)), values.shape), shard_means
 

@@ -25,7 +25,7 @@ class Plan:
     facts: dict[Tensor, Fact] = field(default_factory=dict)
     choices: dict[Node, Choice] = field(default_factory=dict)
     outputs: dict[Graph, list[State]] = field(default_factory=dict)  # that each graph must give
-    # For a whole tensor that was made out of little, how a shard can make only its own rows.
+    # How a shard can make just its own rows of a whole tensor that comes from a fill or a draw.
     remakes: dict[Tensor, dict[State, Choice]] = field(default_factory=dict)
 
     def is_shared(self, node: Node) -> bool:
@@ -81,7 +81,7 @@ class _Planner:
             if node.bodies:
                 self._control_flow(node)
             else:
-                self._op(Op(node, self._facts, self._wishes.get(node)))
+                self._op(Op(node, self._facts, self.plan.rows, self._wishes.get(node)))
         return [self._facts[tensor] for tensor in graph.outputs]
 
     def require_outputs(self, graph: Graph, states: Sequence[State]) -> None:
@@ -109,7 +109,7 @@ class _Planner:
         facts = output_facts(op, choice.outputs, shapes, values)
         self._facts.update(zip(node.outputs, facts, strict=True))
         if len(node.outputs) == 1:
-            can_remake = choice.split is None and self._is_made_of_little(node)
+            can_remake = choice.split is None and self._is_generated(node)
             remakes = ((each.outputs[0], each) for each in choices if can_remake)
             self.plan.remakes[node.outputs[0]] = dict(remakes)
 
@@ -119,17 +119,18 @@ class _Planner:
         """Return the splits that can be had. Those of an op on weights alone are of no use."""
         facts = [op.fact(place) for place in op.places]
         has_data = any(fact.is_data for fact in facts)
-        if not (self._may_split and (has_data or op.wanted or self._is_made_of_little(op.node))):
+        if not (self._may_split and (has_data or op.wanted or self._is_generated(op.node))):
             return []
 
         def has_its_lists(choice: Choice) -> bool:
             pairs = zip(facts, choice.inputs, strict=True)
             return all(self._can_become(fact, state) for fact, state in pairs if fact.origins)
 
-        found = (choice_for(op, split, shapes, self.plan.rows) for split in splits)
+        found = (choice_for(op, split, shapes) for split in splits)
         return [choice for choice in found if choice and has_its_lists(choice)]
 
-    def _is_made_of_little(self, node: Node) -> bool:
+    def _is_generated(self, node: Node) -> bool:
+        """Return whether it is a fill, a broadcast or a draw, or a cheap op on one."""
         if node.type in HEAVY or node.is_stateful:
             return False
         return node.type in GENERATORS or any(map(self.plan.remakes.get, node.inputs))
@@ -161,7 +162,9 @@ class _Planner:
         if not isinstance(state, Rows):
             return state == SUMMED
         shape = fact.shape or ()
-        return state.axis < len(shape) and sizes.divides(self.plan.rows, shape[state.axis])
+        return state.axis < len(shape) and sizes.divides(
+            self.plan.rows * state.blocks, shape[state.axis]
+        )
 
     # Loops and branches
 

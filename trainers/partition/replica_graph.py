@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from trainers.partition import sizes
-from trainers.partition.graph import AttrValue, Graph, Node, Tensor, read
+from trainers.partition.graph import LOOPS, AttrValue, Graph, Node, Tensor, read
 from trainers.partition.plan import Plan, make_plan
 from trainers.partition.rewrite import ALL_SUM, Marks, Rewriter
 from trainers.partition.runner import Peers, Runner
@@ -99,12 +99,21 @@ class ReplicaGraph:
 
 
 def _seed_random_ops(graph: Graph, seed: int) -> None:
-    """Have stateful random ops draw the same on all replicas. XLA would ignore their seeds."""
-    nodes = (each for node in graph.nodes for each in (node, *node.nested()))
-    for number, node in enumerate(each for each in nodes if {"seed", "seed2"} <= each.attrs.keys()):
-        node.is_compiled = False
-        if not (node.attr("seed") or node.attr("seed2")):
+    """Have stateful random ops draw the same numbers on all replicas, and in the same order.
+
+    XLA would ignore their seeds. So they run beside it, and as under XLA no two draw alike.
+    """
+
+    def draws(node: Node) -> bool:
+        return {"seed", "seed2"} <= node.attrs.keys()
+
+    nodes = [each for node in graph.nodes for each in (node, *node.nested())]
+    for number, node in enumerate(nodes):
+        if node.type in LOOPS and any(map(draws, node.nested())):
+            node.attrs["parallel_iterations"] = AttrValue(i=1)
+        if draws(node) and (node.is_compiled or not (node.attr("seed") or node.attr("seed2"))):
             node.attrs |= {"seed": AttrValue(i=seed), "seed2": AttrValue(i=number + 1)}
+            node.is_compiled = False
 
 
 def _input_facts(graph: Graph, batch: BatchShape, shards: int) -> tuple[sizes.Size, list[Fact]]:

@@ -162,7 +162,11 @@ class Rewriter:
             assert tensor.node
             return self._run(tensor.node, choice, shard)[0]
         return self._call(
-            on_shard.own_rows, shard, self._get(tensor, WHOLE, shard), axis=state.axis
+            on_shard.own_rows,
+            shard,
+            self._get(tensor, WHOLE, shard),
+            axis=state.axis,
+            blocks=state.blocks,
         )
 
     def _join(self, tensor: Tensor) -> Tensor:
@@ -173,7 +177,9 @@ class Rewriter:
         for shard in self._shards:
             own = self._call(on_shard.widen, shard, self._tensors[tensor, state, shard])
             if isinstance(state, Rows):
-                own = self._call(on_shard.rows_as_summand, shard, own, axis=state.axis)
+                own = self._call(
+                    on_shard.rows_as_summand, shard, own, axis=state.axis, blocks=state.blocks
+                )
             elif state != SUMMED:
                 own = self._call(on_shard.part_as_summand, shard, own)
             total = own if total is None else self._call(on_shard.add, shard, total, own)

@@ -6,6 +6,7 @@ tests/trainers/partition/cases.py, which holds each split equal to the whole op.
 """
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
@@ -82,7 +83,7 @@ LINEAR: dict[str, Sequence[slice]] = {
 }
 # They read only their input's shape, which a partial sum has too.
 SHAPE_ONLY = ("OnesLike", "Shape", "Size", "ZerosLike")
-# They make a large tensor out of little, so each shard can make just its own rows.
+# They make a large tensor from a small one, so each shard can make just its own rows.
 DRAWS = ("StatelessRandomNormalV2", "StatelessRandomUniformV2")
 GENERATORS = ("BroadcastTo", "Fill", "Tile", *DRAWS)
 # They cost so much that whole data is split again for them.
@@ -142,6 +143,10 @@ def _leading(count: int) -> list[int]:
 
 @rule(*ELEMENTWISE)
 def _elementwise(op: Op) -> Iterable[Split]:
+    if "incompatible_shape_error" in op.node.attrs and not op.attr("incompatible_shape_error"):
+        pairs = zip(reversed(op.shape(0)), reversed(op.shape(1)), strict=False)
+        if any(1 not in pair and pair[0] != pair[1] for pair in pairs):
+            raise Unknown  # `==` gives a scalar if the shapes turn out not to match.
     labels = [_leading(op.rank(place)) for place in op.places]
     return _contraction(op, labels, max(labels, key=len))
 
@@ -243,9 +248,23 @@ def _reverse_sequence(op: Op) -> Iterable[Split]:
     yield Split({0: op.attr("batch_dim"), 1: 0}, op.attr("batch_dim"))
 
 
+@rule("SpaceToBatchND", "BatchToSpaceND")
+def _dilation(op: Op) -> Iterable[Split]:
+    """A dilated convolution runs on a batch that has a block of all rows for each offset."""
+    state = op.fact(0).state
+    offsets = math.prod(op.numbers(1))
+    if not (isinstance(state, Rows) and state.axis == 0):
+        return
+    if op.node.type == "SpaceToBatchND":
+        yield Split({0: state}, Rows(0, blocks=state.blocks * offsets))
+    elif state.blocks % offsets == 0:
+        yield Split({0: state}, Rows(0, blocks=state.blocks // offsets))
+
+
 @rule(SHARD_MEANS)
 def _shard_means(op: Op) -> Iterable[Split]:
-    yield Split({0: 0}, 0, instead=partial(on_shard.own_means))
+    if op.shape()[0] == op.rows:
+        yield Split({0: 0}, 0, instead=partial(on_shard.own_means))
 
 
 @rule("CudnnRNNV3", "CudnnRNNBackpropV3")
@@ -471,10 +490,12 @@ def _gather_nd(op: Op) -> Iterable[Split]:
 
 @rule("UnsortedSegmentSum")
 def _segment_sum(op: Op) -> Iterable[Split]:
-    """It makes an embedding's gradient dense. With few tokens, it is cheaper to gather those."""
+    """It makes an embedding's gradient dense, and Adam's square of it too. So unless there are
+    twice as many tokens as the table has rows, it is cheaper to gather the tokens' slices.
+    """
     ids = op.rank(1)
     (segments,) = op.sizes(2)
-    if segments is None or sizes.typical(sizes.product(op.shape(1))) >= sizes.typical(segments):
+    if segments is None or sizes.typical(sizes.product(op.shape(1))) >= 2 * sizes.typical(segments):
         yield from (Split({0: axis, 1: axis}, SUMMED) for axis in range(ids))
     yield from (Split({0: axis}, axis - ids + 1) for axis in range(ids, op.rank()))
 

@@ -85,16 +85,27 @@ class Runner:
             results = peers.from_first(call, [each.dtype for each in made]) if is_once else call()
         return dict(zip(made, results, strict=True))
 
-    # What decides the path through these is whole, so all replicas enter the same exchanges.
+    def _agreed(self, node: Node, decision: tf.Tensor, peers: Peers) -> tf.Tensor:
+        """Return what decides the path through a loop or a branch, the same on all replicas.
+
+        It is whole, but GPUs may round differently, and then some would wait for ever.
+        """
+        stages = (stage for body in self._bodies[node] for stage in body.all_stages())
+        decision = tf.reshape(decision, [])
+        if not any(stage.kind in (Kind.EXCHANGE, Kind.ONCE) for stage in stages):
+            return decision
+        (votes,) = peers.sum([tf.stack([tf.cast(decision, tf.int64), 1])], [False])
+        return tf.cast(votes[0] // votes[1], decision.dtype)
 
     def _branch(self, node: Node, inputs: list[tf.Tensor], peers: Peers) -> list[tf.Tensor]:
         def branch(body: Runner) -> Callable[[], list[tf.Tensor]]:
             return lambda: [*body.run(inputs[1:], peers), tf.constant(0)]  # It must give something.
 
         branches = list(map(branch, self._bodies[node]))
+        decision = self._agreed(node, inputs[0], peers)
         if node.type.endswith("If"):
-            return tf.nest.flatten(tf.cond(inputs[0], *branches))[:-1]
-        return tf.nest.flatten(tf.switch_case(inputs[0], branches))[:-1]
+            return tf.nest.flatten(tf.cond(decision, *branches))[:-1]
+        return tf.nest.flatten(tf.switch_case(decision, branches))[:-1]
 
     def _loop(self, node: Node, inputs: list[tf.Tensor], peers: Peers) -> list[tf.Tensor]:
         condition, body = self._bodies[node]
@@ -105,7 +116,7 @@ class Runner:
             return [moved.get(place, tensor) for place, tensor in enumerate(inputs)]
 
         def goes_on(*values: tf.Tensor) -> tf.Tensor:
-            return tf.reshape(condition.run(filled(values), peers)[0], [])
+            return self._agreed(node, condition.run(filled(values), peers)[0], peers)
 
         def iterate(*values: tf.Tensor) -> list[tf.Tensor]:
             outputs = body.run(filled(values), peers)

@@ -15,7 +15,7 @@ import tensorflow as tf
 from trainers.partition.graph import Graph, Node, Tensor
 from trainers.partition.rewrite import ALL_SUM, Marks
 
-# They are stateful, but do the same on every replica.
+# They are stateful, but only check values, so every replica may run them.
 _HARMLESS = ("Assert", "CheckNumerics")
 
 

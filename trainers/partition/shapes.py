@@ -4,6 +4,7 @@ A length that stays unknown gets a symbol of its own. That is always safe, but n
 that the axis holds the batch's rows.
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 import tensorflow as tf
@@ -98,6 +99,10 @@ def _summed(op: Op) -> Lengths:
     return [lengths[axis] for axis in kept]
 
 
+def _with_rows(op: Op, rows: Size | None) -> Lengths:
+    return [rows, *[None] * (op.rank() - 1)]
+
+
 def _padded_rows(op: Op) -> Lengths:
     """TextVectorization makes its words dense with this op. So a model of text is split again."""
     has_row_count = op.node.attrs["row_partition_types"].list.s[0] == b"FIRST_DIM_SIZE"
@@ -121,5 +126,12 @@ SHAPES: dict[str, Callable[[Op], Lengths]] = {
     "RaggedTensorToTensor": _padded_rows,
     "Range": lambda op: op.sizes(1) if op.numbers(0) + op.numbers(2) == [0, 1] else [None],
     "Reshape": reshaped,
+    "SoftmaxCrossEntropyWithLogits": lambda op: [
+        sizes.broadcast(pair) for pair in zip(op.shape(0), op.shape(1), strict=False)
+    ],
+    "SpaceToBatchND": lambda op: _with_rows(op, op.shape()[0] * math.prod(op.numbers(1))),
+    "BatchToSpaceND": lambda op: _with_rows(
+        op, sizes.quotient(op.shape()[0], math.prod(op.numbers(1)))
+    ),
     "Sum": _summed,
 }

@@ -24,11 +24,13 @@ class Whole:
 class Rows:
     """Each shard has its own stretch of one axis, whose length is a multiple of the batch's rows.
 
+    The axis may be several `blocks` on end, each split like that, as in a dilated convolution.
     A TensorList or an Optional is split as its elements are. They must all have that `length`.
     """
 
     axis: int
     length: Size | None = None
+    blocks: int = 1
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,7 @@ class Op(NamedTuple):
 
     node: Node
     facts: Mapping[Tensor, Fact]  # of all tensors so far
+    rows: Size  # in the batch
     wanted: State | None = None  # by a later op, of a list that this one makes
 
     def fact(self, place: int) -> Fact:

@@ -29,3 +29,4 @@ class ProgramDescription(Record):
     optimizers: list[dict[str, JsonValue]]  # each has its class as `name`, and its settings
     arguments: dict[str, JsonValue]  # but for `epochs` and `batch_size`, which the config has
     directions: dict[str, Direction]  # of the metrics for which Keras knows one
+    sharing: str | None = None  # how the latest attempt's replicas shared the step

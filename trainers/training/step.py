@@ -126,12 +126,12 @@ class Replica:
         if self.count == 1:
             return sums
         together: dict[tuple[tf.DType, bool], list[int]] = defaultdict(list)
-        has_riders = any(are_gradients) and not self.link.compressor
+        all_with_gradients = any(are_gradients) and not self.link.compressor
         for place, (tensor, is_gradient) in enumerate(zip(tensors, are_gradients, strict=True)):
             if not tensor.shape.is_fully_defined():
                 sums[place] = self.all_reduce(tensor)
             elif tensor.shape.num_elements():
-                with_gradients = tensor.dtype == tf.float32 and (is_gradient or has_riders)
+                with_gradients = tensor.dtype == tf.float32 and (is_gradient or all_with_gradients)
                 together[tensor.dtype, with_gradients].insert(0, place)
         for (dtype, with_gradients), places in together.items():
             members = [tensors[place] for place in places]

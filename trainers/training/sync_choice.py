@@ -56,6 +56,8 @@ def choose_sync(
 
     def time_arithmetic() -> float:
         with restored_afterwards(task):
+            if replicas.sum(not _can_dry_run(task)):
+                return math.inf
             return _shortest_time(replicas, task.dry_run)
 
     def time_16_bits() -> float:
@@ -105,6 +107,8 @@ def decide(
         return chosen(usual, 32, f"{why}, so the link is fast")
 
     arithmetic = time_arithmetic()
+    if math.isinf(arithmetic):
+        return chosen(usual, 32, "a step can't be timed without its exchanges")
     why += f", and a step's arithmetic {1000 * arithmetic:,.0f} ms"
     if usual == "step" and sending <= MOST_SENDING * arithmetic:
         return chosen("step", 32, why)
@@ -152,6 +156,15 @@ def time_all_reduce(replicas: Replicas, values: int) -> float:
     )
     ones = replicas.to_tensors([1.0] * len(replicas.devices))
     return _shortest_time(replicas, lambda: probe(ones)[0].numpy()) * values / count
+
+
+def _can_dry_run(task: Steppable) -> bool:
+    """In a dry run the other replicas' rows are zeros, which an op such as an inverse refuses."""
+    try:
+        task.dry_run()
+    except (tf.errors.InvalidArgumentError, tf.errors.UnknownError):
+        return False
+    return True
 
 
 def _shortest_time(replicas: Replicas, work: Callable[[], object]) -> float:

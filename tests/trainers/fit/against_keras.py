@@ -18,7 +18,17 @@ from trainers.training.fit.arguments import FitArguments
 from trainers.training.fit.user_errors import saved_error
 
 
-def fit_on(members, model, *args, interrupt=None, set=(), storage=None, layout=None, **keywords):
+def fit_on(
+    members,
+    model,
+    *args,
+    interrupt=None,
+    set=(),
+    storage=None,
+    layout=None,
+    slow_link=False,
+    **keywords,
+):
     """As `sketchray.fit`. `interrupt` has the options of a first attempt that ends early."""
     history = keras.callbacks.History()
     arguments = FitArguments(*args, **{"verbose": 0} | keywords)
@@ -31,7 +41,7 @@ def fit_on(members, model, *args, interrupt=None, set=(), storage=None, layout=N
         RunInputs(folder, fit_manifest(folder).id, 0, "").create(run, config)
         if interrupt:
             members.train(run, layout=layout, **interrupt)
-        ranks = members.train(run, layout=layout)
+        ranks = members.train(run, layout=layout, slow_link=slow_link)
     if error := staged.data_error or saved_error(run.last_attempt(), staged.inventory.classes):
         raise error
     if "failed" not in ranks[0]:

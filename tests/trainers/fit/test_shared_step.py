@@ -119,6 +119,32 @@ def test_python_in_the_step_runs_once_and_the_workers_stay_equal(pair, storage, 
     assert not any("drifted" in note for note in result.notes)
 
 
+def test_two_calls_of_a_random_function_draw_differently(pair, storage):
+    class TwoViews(layers.Layer):
+        def call(self, x):
+            view = tf.function(lambda x: x + tf.random.uniform(tf.shape(x)))
+            return view(x) - view(x)
+
+    model = keras.Sequential([keras.Input((4,)), layers.Dense(1), TwoViews()])
+    model.compile("sgd", "mae")
+    tf.random.set_seed(None)
+    result = fit_on(pair, model, np.zeros((64, 4)), np.zeros((64, 1)))
+    assert result.history.history["loss"][0] > 0.1
+
+
+def test_auto_keeps_to_32_bits_for_a_step_that_fails_without_the_other_rows(pair, storage):
+    class Inverse(layers.Layer):
+        def call(self, x):
+            return tf.linalg.inv(1 + x[..., None, None] ** 2)[..., 0, 0]
+
+    def program():
+        x, y = table(32)
+        return network(Inverse()), (x, y), BY_32
+
+    result = compare(pair, program, set=[("sync_bits", "auto")], slow_link=True)
+    assert any("can't be timed" in note for note in result.notes)
+
+
 def test_tf_gradients_is_shared_like_any_other_part_of_the_graph(pair, storage):
     class WithoutATape(meeting_rows.Wrapper):
         def train_step(self, data):

@@ -219,6 +219,23 @@ def convolution(draw):
     )
 
 
+@case("SpaceToBatchND", "BatchToSpaceND")
+def dilation(draw):
+    """Its blocks of rows also meet other ops: some that keep them, and some that gather them."""
+
+    def function(x, kernel, other):
+        blocks = tf.space_to_batch(x, [2, 1], [[0, 0], [0, 0]])
+        with_other = blocks * tf.concat([other, -other], 0) * other[:1]
+        return [
+            tf.nn.convolution(x, tf.reshape(kernel, (3, 3, 2, 1)), padding="SAME", dilations=2),
+            *(with_other, with_other[0], tf.reduce_mean(with_other), tf.reshape(with_other, [-1])),
+            tf.batch_to_space(with_other, [1, 2], [[0, 0], [0, 0]]),
+        ]
+
+    pictures = draw.pictures()
+    return function, pictures, draw.floats(3, 3, 2, 1), draw.floats(len(pictures), 2, 4, 2)
+
+
 @case("Conv3D", "Conv3DBackpropInputV2", "Conv3DBackpropFilterV2")
 def convolution_3d(draw):
     kernel = draw.floats(2, 2, 2, 2, 3)

@@ -50,6 +50,34 @@ def test_replicas_agree_on_numbers_that_have_no_seed(xla):
     assert one[0] == other[0] != one[1] == other[1]
 
 
+def test_replicas_give_the_same_draws_to_the_same_iterations():
+    simulation = shared(lambda x: tf.map_fn(lambda row: row * tf.random.uniform([]), x))
+    (loop,) = (n for s in simulation.graphs[0].stages() for n in s.nodes if "While" in n.type)
+    assert loop.attr("parallel_iterations") == 1
+
+
+def test_replicas_whose_whole_values_differ_still_take_the_same_branch():
+    def trace(drifted):
+        def step(x):
+            return tf.cond(drifted > 1, lambda: tf.sin(tf.reduce_sum(x)), lambda: 0.0)
+
+        return tf.function(step).get_concrete_function(X)
+
+    functions = [trace(tf.Variable(value)) for value in (1.0, 1.000001)]
+    assert Simulation(functions, [X], [0], len(X)).run([X], len(X)) == [0, 0]
+
+
+def test_empty_integers_keep_their_rank_and_unlike_shapes_compare_as_a_scalar():
+    def step(x, other):
+        return tf.concat([tf.zeros((0, 8), tf.int32), tf.cast(9 * x, tf.int32)], 0), x == other
+
+    traced = tf.function(step).get_concrete_function(
+        tf.TensorSpec((6, 8)), tf.TensorSpec((None, 8))
+    )
+    (found, _) = Simulation([traced] * 2, [X, X[:4]], [0, None], 6).run([X, X[:4]], 6)
+    assert_all_close(found, traced(X, X[:4]))
+
+
 def test_a_failed_assertion_still_fails():
     def step(x):
         tf.debugging.assert_less(x, 0.9)
@@ -99,6 +127,15 @@ def test_text_stays_whole_and_its_tokens_are_split_again():
     simulation = Simulation([traced] * 2, [texts], [0], rows=4)
     assert simulation.traffic == (0, 4, 1, [])
     assert_all_close(simulation.run([texts[1:]], 3)[0], step(texts[1:]))
+
+
+def test_ctc_whose_loops_are_of_an_older_kind_is_right():
+    def step(x):
+        logits = tf.reshape(x, [6, 2, 4])
+        loss = tf.reduce_sum(keras.losses.ctc(np.ones((6, 1)), logits))
+        return loss, tf.gradients(loss, x)
+
+    assert_all_close(shared(step).run([X], len(X))[1], tf.function(step)(X))
 
 
 def test_micro_batches_run_one_after_another_and_share_one_exchange():

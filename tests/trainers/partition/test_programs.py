@@ -99,6 +99,7 @@ LAYERS = {
     "gru": lambda: layers.Bidirectional(layers.GRU(WIDTH // 2, return_sequences=True, dropout=0.2)),
     "attention": lambda: SelfAttention(2, 2, dropout=0.1),
     "convolution": lambda: layers.Conv1D(WIDTH, 2, padding="causal"),
+    "dilated": lambda: layers.Conv1D(WIDTH, 2, padding="causal", dilation_rate=2),
     "grouped": lambda: layers.Conv1D(WIDTH, 1, groups=2),
     "batch norm": lambda: layers.BatchNormalization(epsilon=0.1),
     "layer norm": lambda: layers.LayerNormalization(epsilon=0.1),

@@ -19,6 +19,7 @@ from trainers.partition.states import SUMMED
 
 EXAMPLES = int(os.environ.get("SKETCHRAY_RULE_EXAMPLES", 4))
 MOST_VARIANTS = 4
+SLOW = ("elementwise", "loops")
 CUDNN = {"CudnnRNNV3", "CudnnRNNBackpropV3"}
 
 
@@ -88,7 +89,9 @@ def split_ops(plan):
     return remade | {node.type for node, choice in plan.choices.items() if choice.split}
 
 
-@pytest.mark.parametrize("name", cases.CASES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in cases.CASES]
+)
 def test_the_shared_op_equals_the_whole_one(name):
     ops, case = cases.CASES[name]
     seen = set()
@@ -114,8 +117,8 @@ def test_partial_sums_pass_through_linear_ops_and_no_others(replicas, rows, is_s
 
 
 @pytest.mark.parametrize("axis", [0, None])
-@pytest.mark.parametrize(("replicas", "rows", "per_row"), [(2, 5, 1), (3, 7, 2)])
-def test_shard_means_are_each_shards_own_whether_split_or_whole(replicas, rows, per_row, axis):
+@pytest.mark.parametrize(("replicas", "rows", "per_row"), [(2, 5, 1), (3, 7, 1), (3, 7, 2)])
+def test_shard_means_are_each_shards_own_if_the_rows_are_the_batchs(replicas, rows, per_row, axis):
     def function(_, x, upstream):
         means = on_shard.shard_means(x)
         return means, tf.gradients(means, x, upstream)[0]
@@ -123,7 +126,7 @@ def test_shard_means_are_each_shards_own_whether_split_or_whole(replicas, rows, 
     draw = cases.Draw(0, rows)
     arrays = [draw.floats(rows), *(draw.floats(rows * per_row, 3) for _ in range(2))]
     traced = tf.function(function).get_concrete_function(*map(tf.constant, arrays))
-    ends = [per_row * (rows * each // replicas) for each in range(1, replicas)]
+    ends = [rows * each // replicas for each in range(1, replicas) if per_row == 1]
     expected = [
         np.concatenate([part.mean(0) + 0 * part for part in np.split(each, ends)])
         for each in arrays[1:]

@@ -58,6 +58,7 @@ def train(
     die_after=None,
     drift_after=None,
     watch=False,
+    slow_link=False,
 ):
     """Run the real loop, and note what passes through the step."""
     attempt = Attempt(Run(Location(folder)), number)
@@ -103,6 +104,8 @@ def train(
         stack.enter_context(patch.multiple(retries, TRIES=3, FIRST_PAUSE=0.01))
         if pause_after or stop_after:  # So that it is heard at that very step.
             stack.enter_context(patch.object(schedule, "MOST_ROUND_STEPS", 1))
+        if slow_link:
+            stack.enter_context(patch("trainers.training.sync_choice.FAST_SECONDS", 0))
         collectives = stack.enter_context(watching_collectives()) if watch else []
         worker = stack.enter_context(working_on(attempt, replicas.rank))
         reporter = worker.reporter

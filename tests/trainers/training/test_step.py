@@ -36,6 +36,12 @@ def test_two_workers_match_one_and_plain_keras(pair, solo, new_run, changes):
     assert not one["compiled"]
 
 
+def test_a_synchronized_batch_norm_takes_both_workers_rows(pair, solo, new_run):
+    changes = {"model": "synchronized", **SGD, "batch_size": 32, "budget__steps": 9}
+    (reference,) = solo.call("plain_keras_sgd", folder=new_run(**changes).folder)
+    assert error(pair.train(new_run(**changes))[0], reference) < 1e-3
+
+
 def test_accumulation_and_replicas_give_the_same_step(pair, solo, new_run):
     changes = {"model": "dense", **SGD, "optimizer__clip_norm": 1.0}
     (reference,) = solo.call("plain_keras_sgd", folder=new_run(**changes).folder)

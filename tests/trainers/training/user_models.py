@@ -23,6 +23,10 @@ def dense(shape, classes):
     return _model(shape, classes, layers.Dense(16, "tanh", kernel_regularizer="l2"))
 
 
+def synchronized(shape, classes):
+    return _model(shape, classes, layers.Dense(8), layers.BatchNormalization(synchronized=True))
+
+
 class Gain(layers.Layer):
     def __init__(self, gain=1.0, **options):
         super().__init__(**options)

@@ -1,4 +1,4 @@
-"""BatchNorm by each shard's own rows, which is the one way in which a shared step leaves Keras.
+"""BatchNorm by each shard's own rows, which makes a shared step differ from one device's.
 
 The whole batch's statistics take three exchanges for each layer. With enough rows in a shard, its
 own are as good, so every framework uses those by default.

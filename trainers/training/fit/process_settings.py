@@ -5,6 +5,7 @@ from typing import Any
 
 import keras
 import tensorflow as tf
+from tensorflow.python.eager import context
 from tensorflow.python.framework import config as tf_config
 
 
@@ -28,6 +29,10 @@ _SETTINGS: dict[str, tuple[Callable[[], Any], Callable[[Any], None]]] = {
 
 def current_settings() -> dict[str, Any]:
     return {name: read() for name, (read, _) in _SETTINGS.items()}
+
+
+def has_tf_seed() -> bool:
+    return context.global_seed() is not None
 
 
 def apply_settings(settings: Mapping[str, Any]) -> None:

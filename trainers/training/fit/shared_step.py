@@ -16,6 +16,7 @@ import tensorflow as tf
 from keras.src.backend.common import global_state
 
 from trainers.partition.replica_graph import BatchShape, ReplicaGraph, Traffic
+from trainers.training.fit.loading import LoadedFit
 from trainers.training.fit.own_statistics import normalising_by_own_rows, uses_own_rows
 from trainers.training.fit.program import SEED_GENERATOR, Program
 from trainers.training.fit.sources import seed_globally
@@ -24,7 +25,7 @@ from trainers.training.step import Link, Replica, trace_replicas
 
 
 class Layout(NamedTuple):
-    """All that decides a batch's graph. It is of the whole batch, and so the same on all ranks."""
+    """All that decides a batch's graph. It is the same for all replicas that share the batch."""
 
     rows: int
     shapes: tuple[tuple[int, ...] | None, ...]  # of its leaves, some of which may be None
@@ -52,18 +53,16 @@ class SharedStep:
     def __init__(
         self,
         replicas: Replicas,
-        programs: Sequence[Program],
+        fit: LoadedFit,
         method: Literal["train_step", "test_step"],
         uses_xla: bool,
         next_seed: Callable[[], int],
     ) -> None:
-        """`programs` has a copy of the model for each of this worker's replicas.
-
-        `next_seed` gives a trace its seed for random ops, which must be the same on all ranks.
-        """
+        """`next_seed` gives a trace its seed for random ops. It must be the same on all ranks."""
         self.uses_xla = uses_xla
         self._replicas = replicas
-        self._programs = programs
+        self._programs = fit.programs
+        self._has_tf_seed = fit.manifest.has_tf_seed
         self._method = method
         self._next_seed = next_seed
         self._functions = [
@@ -73,7 +72,7 @@ class SharedStep:
                 jit_compile=uses_xla,
                 reduce_retracing=True,
             )
-            for program in programs
+            for program in fit.programs
         ]
         self._parts: dict[Any, ReplicaGraph] = {}
 
@@ -159,6 +158,8 @@ class SharedStep:
 
     def _step(self, program: Program, data: Any, own_statistics: bool) -> StepOutput:
         model = program.model
+        # With a seed, TensorFlow draws alike in each call of a function. So only if the caller has.
+        tf.compat.v1.get_default_graph().seed = self._next_seed() if self._has_tf_seed else None
         with ExitStack() as stack:
             stack.enter_context(_same_random_numbers(program, self._next_seed()))
             if own_statistics:
@@ -179,7 +180,6 @@ def _manner(layout: Layout, replicas: int) -> tuple[Any, ...]:
 @contextmanager
 def _same_random_numbers(program: Program, seed: int) -> Iterator[None]:
     """Noise that the user's code draws for the whole batch must agree on all replicas."""
-    tf.compat.v1.get_default_graph().seed = seed
     global_state.set_global_attribute(SEED_GENERATOR, program.seed_generator)
     with ExitStack() as stack:  # Afterwards each rank's dataset augments in its own way again.
         stack.callback(random.setstate, random.getstate())

@@ -8,8 +8,6 @@ import keras
 from trainers.partition.replica_graph import Traffic
 
 MOST_NAMES = 5
-# An optimizer gathers an embedding's gradient by its tokens. That sends less than the whole table.
-_OF_AN_UPDATE = re.compile(r"Scatter|UnsortedSegmentSum")
 
 
 def sharing_note(model: keras.Model, traffic: Traffic, replicas: int, bits: int) -> str:
@@ -32,7 +30,10 @@ def sharing_note(model: keras.Model, traffic: Traffic, replicas: int, bits: int)
 
 
 def _parts_named(model: keras.Model, nodes: Iterable[str]) -> list[str]:
-    """Return the innermost layer of each node. Keras puts a layer's ops in a scope of its name."""
+    """Return the innermost layer of each node. Keras puts a layer's ops in a scope of its name.
+
+    An optimizer is left out. It gathers an embedding's slices, which repeats little work.
+    """
     layers = {layer.name for layer in model._flatten_layers()}
     optimizers = {each.name for each in vars(model).values() if isinstance(each, keras.Optimizer)}
 
@@ -40,10 +41,12 @@ def _parts_named(model: keras.Model, nodes: Iterable[str]) -> list[str]:
         *scopes, op = node.split("/")
         # TensorFlow numbers a scope whose name is taken.
         names = [name for each in reversed(scopes) for name in (each, re.sub(r"_\d+$", "", each))]
-        if _OF_AN_UPDATE.search(op) or optimizers.intersection(names):
-            return None
-        elsewhere = "the loss" if "compile_loss" in names else "the step's own code or a metric"
-        return next((name for name in names if name in layers), elsewhere)
+        if layer := next((name for name in names if name in layers), None):
+            return layer
+        if "compile_loss" in names:
+            return "the loss"
+        is_of_an_update = op.startswith("UnsortedSegmentSum") or optimizers.intersection(names)
+        return None if is_of_an_update else "the step's own code or a metric"
 
     return list(dict.fromkeys(filter(None, map(part, nodes))))
 

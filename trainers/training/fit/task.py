@@ -46,9 +46,9 @@ class FitTask:
         self.model = self._fit.programs[0].model
         self.variables = [program.variables() for program in self._fit.programs]
         self.variables[0].other.extend(self._fit.extra_variables)
+        self._description = describe_program(self._fit.programs[0], self._fit.manifest.arguments)
         if replicas.is_chief:
-            arguments = self._fit.manifest.arguments
-            self._run.save_program(describe_program(self._fit.programs[0], arguments))
+            self._run.save_program(self._description)
 
         self._feed = Feed(self._fit, self._run, config, replicas, self._state_for_the_caller)
         self.validation_cost: float = self._feed.batches_per_epoch("validation") or 0
@@ -107,7 +107,7 @@ class FitTask:
 
     def use_xla(self, enabled: bool) -> None:
         self.uses_xla = enabled
-        parts = (self._replicas, self._fit.programs)
+        parts = (self._replicas, self._fit)
         self._training = SharedStep(*parts, "train_step", enabled, self._next_seed)
         self._dry_step = self._training.over(Link(self._replicas.all_devices, is_dry_run=True))
         validation = SharedStep(*parts, "test_step", enabled, self._next_seed)
@@ -206,7 +206,10 @@ class FitTask:
         if link.group.size > 1:
             traffic = self._training.traffic(link, example)
             bits = 16 if link.compressor else 32
-            self._reporter.note(sharing_note(self.model, traffic, link.group.size, bits))
+            self._description.sharing = sharing_note(self.model, traffic, link.group.size, bits)
+            self._reporter.note(self._description.sharing)
+            if self._replicas.is_chief:
+                self._run.save_program(self._description)
         if self._training.has_own_statistics(example.layout, link.group.size):
             self._reporter.note(own_statistics.NOTE)
 
