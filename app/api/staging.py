@@ -47,8 +47,10 @@ class StagedFit:
         arguments: FitArguments,
         options: dict[str, Any],
         history: keras.callbacks.History | None = None,
+        make_callbacks: Callable[..., Any] | None = None,
     ) -> None:
         """For a sweep, `model` is the function that builds one. Raises InputError."""
+        self.tuned: list[str] = []  # the arguments of `fit` that a sweep's space has
         self._address = Address.resolve(options.get("address"))
         self._builds_model = not isinstance(model, keras.Model) and options.get("space") is not None
         self._checked = checked = check_arguments(arguments, history)
@@ -59,7 +61,7 @@ class StagedFit:
         self._model: keras.Model = model
         data = checked.data
         if self._builds_model:
-            data = data._replace(build=model)
+            data = data._replace(build=model, make_callbacks=make_callbacks)
         else:
             build_variables(model, data.example, data.validation_example)
             check_steps_per_execution(model, data)
@@ -110,6 +112,7 @@ class StagedFit:
             builds_model=self._builds_model,
             is_streamed=bool(checked.streams),
             arguments=self._arguments,
+            tuned=self.tuned,
             settings=current_settings(),
             has_tf_seed=self._builds_model or has_tf_seed(),
         )

@@ -22,6 +22,7 @@ def sweep(
     mode: Literal["auto", "min", "max"] = "auto",
     trials: int | None = None,
     concurrency: int | None = None,
+    prune: bool = True,
     resume: bool = False,
     wait: bool = True,
     verbose: bool = True,
@@ -40,11 +41,13 @@ def sweep(
         data: A function `build(**params)` that returns a compiled model. Or stroke files.
         arrays: With `build`, `x` and `y` as for `fit`.
         space: For each parameter or config key, a list of values, or a range such as
-            `{"log-uniform": [1e-4, 1e-2]}`. Or a YAML file of the same. `build` needs one.
+            `{"log-uniform": [1e-4, 1e-2]}`. Or a YAML file of the same. `build` needs one,
+            which may also have `batch_size`, `epochs` and `shuffle`.
         metric: With `build`, the logged value that ranks the trials. By default, `val_loss`.
         mode: Whether the metric's `"min"` or its `"max"` is best. By default it is inferred.
         trials: How many to run. By default 12, or each combination of a grid.
         concurrency: The most trials at a time. By default, as many as there is room for.
+        prune: With `build`, False lets every trial run to its end.
         resume: With `build`, go on with the sweep of this `name` if there is one.
         wait: With False, return once the sweep has begun.
         verbose: Whether to show progress.
@@ -59,12 +62,15 @@ def sweep(
         from .fit_sweep import StagedSweep
 
         staged = StagedSweep(data, arrays, _small_choices_as_a_grid(space, trials), keywords)
-        search = {"trials": trials, "concurrency": concurrency} | staged.goal(metric, mode)
+        search: dict[str, Any] = {"trials": trials, "concurrency": concurrency, "prune": prune}
+        search |= staged.goal(metric, mode)
         return staged.launch(handle, stored, search, resume, wait)
 
     refuse_keras_arguments("sweep", arrays, options)
-    if metric or mode != "auto" or resume:
-        raise TypeError("sweep() takes `metric`, `mode` and `resume` only after a build function.")
+    if metric or mode != "auto" or resume or not prune:
+        raise TypeError(
+            "sweep() takes `metric`, `mode`, `prune` and `resume` only after a build function."
+        )
     with code_as_files(keywords) as keywords:
         request = SweepRequest.of(
             data=data, space=space, trials=trials, concurrency=concurrency, **keywords

@@ -62,6 +62,7 @@ def sweep_launch(request: SweepRequest, storage: Location, capacity: Capacity) -
         concurrency=request.concurrency,
         metric=request.metric,
         mode=request.mode,
+        prune=request.prune,
     )
     return SweepLaunch(_name(request), request.data, config, storage, search, recipe=recipe)
 

@@ -172,8 +172,9 @@ class SweepRequest(TrainRequest):
     space: str | dict[str, Any] | None = None  # a file, or what it holds
     trials: int | None = Field(None, ge=1)
     concurrency: int | None = Field(None, ge=1)
-    metric: str = "map3"  # Only a sweep of a Keras model has another, so these two are no flags.
+    metric: str = "map3"  # Only a sweep of a Keras model sets these three, so they are no flags.
     mode: Literal["min", "max"] = "max"
+    prune: bool = True
 
 
 class ProfileRequest(TrainRequest):

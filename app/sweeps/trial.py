@@ -7,6 +7,7 @@ from typing import Any
 from ray import tune
 
 from trainers.config import AnyConfig, FitConfig
+from trainers.data.fit_data import fit_manifest
 from trainers.errors import SketchrayError
 from trainers.runs.records import Origin, Summary, on_behalf_of
 from trainers.runs.run import Attempt, Run
@@ -34,7 +35,7 @@ def run_trial(suggestion: dict[str, Any], state: SweepState) -> None:
     sweep = Sweep(state.attempt.run)
     trial = Trial.model_validate_json(suggestion["trial"])
     is_fit = isinstance(state.config, FitConfig)
-    changes: Changes = [("params", trial.params)] if is_fit else list(trial.params.items())
+    changes = _changes_to_a_fit(sweep, trial) if is_fit else list(trial.params.items())
     try:
         config = changed_config(state.config, [*changes, ("max_cost", suggestion["max_cost"])])
         sizing = size_workers(config.resources, state.nodes)
@@ -55,6 +56,14 @@ def run_trial(suggestion: dict[str, Any], state: SweepState) -> None:
         launcher = RayLauncher(cluster, sizing.accelerator_type)
         reporter = _Reporter(run, state.attempt, sweep.goal())
         Supervisor(attempt, config, cluster, sizing, launcher, terminal, reporter).supervise()
+
+
+def _changes_to_a_fit(sweep: Sweep, trial: Trial) -> Changes:
+    """Two of the arguments of `fit` are also keys of a run's config."""
+    manifest = fit_manifest(sweep.run.dataset)
+    keys = {"batch_size": "batch_size", "epochs": "budget.epochs"}
+    tuned = (name for name in keys if manifest and name in manifest.tuned)
+    return [("params", trial.params), *((keys[name], trial.params[name]) for name in tuned)]
 
 
 class _Reporter:

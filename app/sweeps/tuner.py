@@ -40,6 +40,8 @@ def run_trials(state: SweepState, slots: Slots, workers: int) -> None:
     """Returns when no trial is left to run, or the sweep is stopped or out of money."""
     os.environ.update(ENVIRONMENT)
     sweep = Sweep(state.attempt.run)
+    search = sweep.search()
+    prunes = search.prune and "epochs" not in search.space  # Trials must be equally long for that.
     # A trial's driver takes no CPU from the workers, and stays off nodes that may be preempted.
     ours = next(n for n in ray.nodes() if n["NodeID"] == ray.get_runtime_context().get_node_id())
     here = {name: 0.001 for name in ours["Resources"] if name.startswith("node:")}
@@ -48,7 +50,7 @@ def run_trials(state: SweepState, slots: Slots, workers: int) -> None:
             tune.with_resources(partial(run_trial, state=state), here),
             tune_config=tune.TuneConfig(
                 search_alg=_Planner(state, slots, workers),
-                scheduler=GentleASHA(sweep, _stages(state.config)),
+                scheduler=GentleASHA(sweep, _stages(state.config)) if prunes else None,
                 num_samples=-1,
                 reuse_actors=True,  # A new one would import Ray Train again.
                 trial_dirname_creator=lambda trial: trial.trial_id,

@@ -33,6 +33,7 @@ class FitManifest(BaseModel):
     arguments: dict[str, JsonValue] = Field(default_factory=dict)  # of `fit`, for people to read
     settings: dict[str, JsonValue] = Field(default_factory=dict)  # of the caller's process
     has_tf_seed: bool = True  # whether the caller has set TensorFlow's global seed
+    tuned: list[str] = Field(default_factory=list)  # the arguments of `fit` in a sweep's space
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ class FitData(NamedTuple):
     validation_example: Any = None
     has_stateful_dataset: bool = False  # Making one of a PyDataset's batches changes the dataset.
     build: Any = None  # returns the compiled model, if the manifest `builds_model`
+    make_callbacks: Any = None  # returns a trial's callbacks, in place of `callbacks`
 
 
 def fit_manifest(folder: Location) -> FitManifest | None:

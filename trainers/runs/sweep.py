@@ -32,6 +32,7 @@ class Search(Goal):
     space: dict[str, dict[str, list[Any]]]
     trials: int
     concurrency: int | None = None
+    prune: bool = True  # whether ASHA stops weak trials
 
 
 class Trial(Record):

@@ -1,6 +1,5 @@
 """One worker's training loop. All ranks run it together, and rank 0 decides what they do."""
 
-import math
 import time
 from functools import partial
 from typing import Any
@@ -17,7 +16,7 @@ from trainers.training.reporter import Reporter
 from trainers.training.schedule import ControlFlags, LocalRounds, Schedule
 from trainers.training.sync import EveryStep, LocalSGD, Sync
 from trainers.training.sync_choice import choose_sync
-from trainers.training.task import Task, Validated
+from trainers.training.task import Task, Validated, finite_numbers
 from trainers.training.variables import average_statistics, copy_from_rank_0
 
 DRIFT_NOTE = "The workers' weights had drifted apart, as XLA allows, so all took rank 0's."
@@ -157,14 +156,14 @@ class Loop:
     def _validate(self, budget_fraction: float, last_epoch: int, is_final: bool) -> Validated:
         with self._reporter.phase("validation"):
             validated = self.task.validate(budget_fraction, is_final)
-        metrics = _finite_numbers(validated.metrics)
+        metrics = finite_numbers(validated.metrics)
         self._reporter.report.metrics = metrics
         is_new = self.state.metrics is None  # The history has one validation for a step.
         if is_new and validated.metrics:
             stage = 1 + max(last_epoch, self.state.epoch)
             row = {"stage": stage, "drawings": validated.samples} | self._clocks()
             self._reporter.validation_done(row, metrics)
-        self.state.metrics = _finite_numbers(validated.for_ranking)
+        self.state.metrics = finite_numbers(validated.for_ranking)
         return validated
 
     def _align_replicas(self) -> None:
@@ -234,9 +233,3 @@ class Loop:
             "seconds": round(self.state.seconds, 3),
             "worker_seconds": round(worker_seconds, 3),
         }
-
-
-def _finite_numbers(logs: dict[str, Any]) -> dict[str, float]:
-    """Return what a run's records can hold. A metric may also be a list, or NaN."""
-    numbers = {name: value for name, value in logs.items() if isinstance(value, int | float)}
-    return {name: value for name, value in numbers.items() if math.isfinite(value)}

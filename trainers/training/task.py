@@ -1,5 +1,6 @@
 """What the loop trains. A task brings the model, its batches, its step and its validation."""
 
+import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
@@ -21,6 +22,12 @@ class Validated(NamedTuple):
     for_ranking: dict[str, Any]  # for the checkpoint. They compare over the whole run.
     logs: dict[str, Any]  # for the callbacks' `on_epoch_end`
     samples: int
+
+
+def finite_numbers(logs: dict[str, Any]) -> dict[str, float]:
+    """Return what a run's records can hold. A metric may also be a list, or NaN."""
+    numbers = {name: value for name, value in logs.items() if isinstance(value, int | float)}
+    return {name: value for name, value in numbers.items() if math.isfinite(value)}
 
 
 class Steppable(Protocol):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tomllib
 from importlib import metadata
+from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -20,6 +21,8 @@ from trainers.config import Resources
 from trainers.errors import OutOfMemory, RunFailed, WorkerLost
 from trainers.models.catalogue import BUILT_IN
 from trainers.models.factory import ModelFactory
+from trainers.partition.replica_graph import BatchShape, ReplicaGraph
+from trainers.partition.rewrite import ALL_SUM
 from trainers.strokes.encode import encode
 from trainers.strokes.packed import scribbles
 from trainers.training import devices, faster_layers
@@ -27,6 +30,7 @@ from trainers.training.checkup import SmallTraining
 from trainers.training.classifier import Classifier
 from trainers.training.collectives import Group
 from trainers.training.faults import explained
+from trainers.training.fit.own_statistics import normalising_by_own_rows
 from trainers.training.float16 import Float16Compressor
 from trainers.training.learner import MicroBatch
 from trainers.training.objective import Examples
@@ -228,3 +232,23 @@ def test_a_batch_is_copied_to_each_device_before_its_step(solo):
     """Text and int32 stay on the host, where a GPU's kernels take them."""
     (placed,) = solo.call("devices_of_a_batch")
     assert placed["devices"] == [["CPU:0"] * 3, ["CPU:1", "CPU:0", "CPU:0"]]
+
+
+@pytest.mark.parametrize("rows", [64, None])
+def test_sharing_a_step_adds_no_operation_that_lacks_a_gpu_kernel(rows):
+    """The step has a large dropout, a mask, BatchNorm by own rows, a maximum and a gather."""
+    layers = keras.layers
+    middle = [layers.Dropout(0.1), layers.BatchNormalization(), layers.Dense(1)]
+    model = keras.Sequential(
+        [keras.Input((8,)), layers.Embedding(999, 64, mask_zero=True), *middle]
+    )
+    model.compile("adam", lambda true, guess: (true - guess) / keras.ops.max(guess))
+    with normalising_by_own_rows(model):
+        step = tf.function(lambda x: model.train_step((x, x[..., None])))
+        traced = step.get_concrete_function(tf.TensorSpec((rows, 8)))
+    own = ReplicaGraph(traced, BatchShape(64, [(64, 8)], [0]), range(1, 2), 2)
+
+    nodes = [node for stage in own.stages() for node in stage.nodes if node.type != ALL_SUM]
+    definition = tf.compat.v1.GraphDef(node=[{"op": n.type, "attr": n.attrs} for n in nodes])
+    added = SimpleNamespace(as_graph_def=lambda: definition)
+    assert lacking_a_gpu_kernel(added) <= lacking_a_gpu_kernel(traced.graph)

@@ -121,7 +121,7 @@ class Feed:
                 (a[own.start : own.stop] if has and is_text(a) else a, has) for a, has in leaves
             ]
 
-        most = self._config.micro_batch_size or rows.total
+        most = self._config.micro_batch_size or math.inf
         turns = max(1, min(math.ceil(rows.total / count / most), rows.total // count))
         layout = Layout(
             rows=rows.total,

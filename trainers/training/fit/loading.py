@@ -2,6 +2,7 @@
 
 import math
 import pickle
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +27,7 @@ from trainers.training.fit.program import (
     dump_program,
 )
 from trainers.training.fit.sources import ArraySource, Order, read_batch
+from trainers.training.fit.trial import Trial, build_model, data_for
 from trainers.training.replicas import Replicas
 from trainers.training.variables import assign, in_shapes_of
 from trainers.user_code import Loaded
@@ -53,7 +55,8 @@ def load_fit(run: Run, config: FitConfig, replicas: Replicas) -> LoadedFit:
         )
     if manifest.builds_model:
         data, inventory = KerasUnpickler(pickled, arrays).load_part()
-        programs = _build_programs(run, config, replicas, data)
+        data = data_for(Trial(run.name, dict(config.params)), data, manifest)
+        programs = _build_programs(run, config, replicas, data, manifest.tuned)
         return LoadedFit(programs, data, manifest, inventory.variables, inventory.classes)
 
     # The first replica is loaded together with the callbacks and the data, which may refer to it.
@@ -74,14 +77,14 @@ def _extra(everything: Inventory, program: Program) -> list[tf.Variable]:
 
 
 def _build_programs(
-    run: Run, config: FitConfig, replicas: Replicas, data: FitData
+    run: Run, config: FitConfig, replicas: Replicas, data: FitData, tuned: Sequence[str] = ()
 ) -> list[Program]:
     """Rank 0 builds the model once in a run, and all replicas load copies of it."""
     file = run.code / PROGRAM_FILE
     if replicas.is_chief and not file.is_file():
         keras.utils.set_random_seed(config.seed)
         with tf.device(replicas.host):
-            model = data.build(**config.params)
+            model = build_model(data.build, config.params, tuned)
             build_variables(model, data.example, data.validation_example)
             file.write(dump_program(KerasPickler(), model, config.seed))
     replicas.barrier()

@@ -27,7 +27,7 @@ from trainers.training.progress import EpochProgress
 from trainers.training.replicas import Replicas
 from trainers.training.reporter import Reporter
 from trainers.training.step import Batch, Link
-from trainers.training.task import Validated
+from trainers.training.task import Validated, finite_numbers
 from trainers.training.variables import assign, values_of
 
 
@@ -162,8 +162,8 @@ class FitTask:
         logs = self._epoch_logs(self._step_logs)
         samples = 0
         if self._feed.has_validation and _is_due(self._state.epoch + 1, self._data.validation_freq):
-            validation_logs, samples = self._evaluate()
-            logs |= {f"val_{name}": value for name, value in validation_logs.items()}
+            validation_logs, samples = self._evaluate(self.callbacks)
+            logs |= _as_validation_logs(validation_logs)
         if self._progress_bar:
             self._progress_bar.seen = self._state.epoch_step
         return Validated(logs, logs, logs, samples)
@@ -180,6 +180,8 @@ class FitTask:
         if isinstance(self.model.optimizer, keras.Optimizer) and self.model.optimizer.built:
             self.model.optimizer.finalize_variable_values(self.model.trainable_weights)
         self.callbacks.end()
+        if self._fit.manifest.builds_model and self._feed.has_validation:
+            self._score_the_final_weights()
         return False
 
     def export(self, result: Result, keep_model: bool) -> None:
@@ -223,9 +225,21 @@ class FitTask:
             self._batches.close()
             self._batches = None
 
-    def _evaluate(self) -> tuple[dict[str, Any], int]:
+    def _score_the_final_weights(self) -> None:
+        """A sweep ranks the model that a trial returns, which needn't be its last epoch's.
+
+        A callback may have restored other weights, or the trial may have stopped within an epoch.
+        """
+        variables = [program.inventory.variables for program in self._fit.programs]
+        unheard = Callbacks(self._replicas, self._reporter, self.model, variables, [], {})
+        with self._reporter.phase("validation"):
+            logs, _ = self._evaluate(unheard)
+        report = self._reporter.report
+        last_epoch = report.metrics or self._state.metrics or {}
+        report.metrics = finite_numbers(last_epoch | _as_validation_logs(logs))
+
+    def _evaluate(self, callbacks: Callbacks) -> tuple[dict[str, Any], int]:
         """Return the validation logs, and the number of samples that they are from."""
-        callbacks = self.callbacks
         callbacks.begin_evaluation()
         self._reset_metrics()
         step_logs: dict[str, Any] = {}
@@ -295,6 +309,10 @@ class FitTask:
         """The caller's dataset or generator may read the model, or what a callback sets."""
         is_wanted = self._replicas.is_chief and not self._fit.manifest.builds_model
         return self._state_as_bytes() if is_wanted else None
+
+
+def _as_validation_logs(logs: dict[str, Any]) -> dict[str, Any]:
+    return {f"val_{name}": value for name, value in logs.items()}
 
 
 def _is_due(epochs_done: int, validation_freq: int | list[int]) -> bool:
