@@ -109,6 +109,8 @@ class Runner:
 
     def _loop(self, node: Node, inputs: list[tf.Tensor], peers: Peers) -> list[tf.Tensor]:
         condition, body = self._bodies[node]
+        if not (tf.executing_eagerly() or isinstance(peers, _PeersInALoop)):
+            peers = _PeersInALoop(peers)
         moving = [place for place, tensor in enumerate(inputs) if tensor.dtype != tf.resource]
 
         def filled(values: Sequence[tf.Tensor]) -> list[tf.Tensor]:
@@ -125,3 +127,26 @@ class Runner:
         first = [inputs[place] for place in moving]
         any_shape = [tf.TensorShape(None)] * len(moving)
         return filled(tf.while_loop(goes_on, iterate, first, any_shape, parallel_iterations=1))
+
+
+class _PeersInALoop:
+    """Puts each exchange into a function that isn't inlined.
+
+    Within a loop, a collective meets only those in a loop of the same name. And two replicas in one
+    graph have loops of different names.
+    """
+
+    def __init__(self, peers: Peers) -> None:
+        self._peers = peers
+
+    def sum(self, tensors: Sequence[tf.Tensor], are_gradients: Sequence[bool]) -> list[tf.Tensor]:
+        return _apart(lambda: self._peers.sum(tensors, are_gradients))
+
+    def from_first(
+        self, compute: Callable[[], list[tf.Tensor]], dtypes: Sequence[tf.DType]
+    ) -> list[tf.Tensor]:
+        return _apart(lambda: self._peers.from_first(compute, dtypes))
+
+
+def _apart(function: Callable[[], list[tf.Tensor]]) -> list[tf.Tensor]:
+    return tf.function(function, autograph=False, experimental_attributes={"_noinline": True})()

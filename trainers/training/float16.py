@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 LARGEST_SUM = 2.0**15  # Half of float16's range, which leaves room for rounding.
 SMALLEST_BOUND = 1e-30  # keeps the scale finite when all values are zero
@@ -49,6 +50,7 @@ class Float16Compressor:
         if key not in self._residuals:
             fitting = [place for place, each in enumerate(self._saved) if each.shape == shape]
             start = self._saved.pop(fitting[0]) if fitting else np.zeros(shape, np.float32)
+            # A tf.Variable would have the function that is being traced traced again.
             with tf.init_scope(), tf.device(device or None):
-                self._residuals[key] = tf.Variable(start, trainable=False)
+                self._residuals[key] = ResourceVariable(start, trainable=False)
         return self._residuals[key]

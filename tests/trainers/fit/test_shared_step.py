@@ -9,6 +9,7 @@ from keras import layers, ops
 from tests.trainers.fit import meeting_rows
 from tests.trainers.fit.against_keras import by_keras, compare, fit_on, is_shared, sharing_note
 from tests.trainers.fit.small_programs import BY_32, dice, network, table
+from tests.trainers.partition import programs
 from trainers.partition.replica_graph import Traffic
 from trainers.training.fit import own_statistics, process_settings
 from trainers.training.fit import sharing_note as notes
@@ -260,3 +261,53 @@ def test_the_callers_settings_reach_the_workers(pair, storage):
     finally:
         process_settings.apply_settings(usual)
     assert on_the_workers() == [1, 0, 1e-7]
+
+
+class OwnStep(meeting_rows.Wrapper):
+    def __init__(self, net, step):
+        super().__init__(net)
+        self.step = step
+
+    def train_step(self, data):
+        return self.step(self.net, data)
+
+    @property
+    def metrics(self):
+        return self.net.metrics
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("middle", "step", "xla", "micro_batch_size"),
+    [
+        (["until small", "dropout"], "twice in a loop", False, None),
+        (["centre in a branch", "lstm"], "only if large", False, None),
+        (["among rows", "remat"], "twice in a loop", True, None),
+        (["shuffled", "cond"], "adversarial", True, 2),
+    ],
+)
+def test_exchanges_within_loops_and_branches_on_real_workers(
+    trio, solo, storage, middle, step, xla, micro_batch_size
+):
+    """The batches have 8 rows, and the last one 2, which is fewer than the workers."""
+
+    def program():
+        net = programs.model_of(middle)
+        model = OwnStep(net, programs.STEPS[step])
+        model.compile(net.optimizer, jit_compile=xla)
+        return model, (*programs.batch_of(18, 3), 8, 2), {"shuffle": False}
+
+    options = {"reference": by_keras(program), "set": [("micro_batch_size", micro_batch_size)]}
+    assert compare(trio, program, **options).compiled == xla
+    compare(solo, program, layout="replicas", **options)
+
+
+@pytest.mark.slow
+def test_an_update_within_a_loop_takes_16_bits(pair, storage):
+    def program():
+        net = programs.model_of([])
+        model = OwnStep(net, programs.twice_in_a_loop)
+        model.compile(net.optimizer)
+        return model, (*programs.batch_of(18, 3), 8, 2), {"shuffle": False}
+
+    compare(pair, program, rtol=1e-2, atol=1e-3, set=[("sync_bits", 16)])
