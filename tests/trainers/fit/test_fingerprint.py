@@ -109,7 +109,7 @@ def test_a_rate_that_a_callback_left_is_no_edit(pair, storage):
 
 def test_a_sweeps_follows_its_build_function():
     def of_a_sweep(build):
-        return StagedSweep(build, (X, Y), {"dropout": [0.1, 0.2]}, {}).fingerprint()
+        return StagedSweep(build, (X, Y), {"dropout": [0.1, 0.2]}, {"name": "s"}).fingerprint()
 
     edited = of_a_sweep(lambda dropout: model("tanh", dropout))
     assert of_a_sweep(model) == of_a_sweep(model) != edited
