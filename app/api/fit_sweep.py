@@ -39,7 +39,8 @@ class StagedSweep(StagedFit):
         self._keywords = dict(keywords)
         arguments = take_keras_arguments("sweep", arrays, self._keywords)
         arguments.verbose = 0
-        first = Trial(f"{keywords['name']}-000", self._space.first_values())
+        first_run = StoredSweep.named(keywords["storage"], keywords["name"]).trial_run(0)
+        first = Trial(first_run.name, self._space.first_values())
         make_callbacks = arguments.callbacks if callable(arguments.callbacks) else None
         if make_callbacks:
             arguments.callbacks = make_callbacks(first)

@@ -66,7 +66,7 @@ class Rewriter:
             for shard in self._holders(state := self._plan.facts[tensor].state):
                 inputs.append(Tensor(tensor.dtype))
                 self._store(tensor, state, shard, inputs[-1])
-        if not isinstance(self._plan.rows, int):
+        if not self._is_static:
             inputs.append(Tensor(tf.int32))
         self._total = self._constant(self._plan.rows) if self._is_static else inputs[-1]
 

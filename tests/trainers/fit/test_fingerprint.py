@@ -107,9 +107,11 @@ def test_a_rate_that_a_callback_left_is_no_edit(pair, storage):
     assert fingerprint(trained) != before
 
 
-def test_a_sweeps_follows_its_build_function():
+def test_a_sweeps_follows_its_build_function(storage):
     def of_a_sweep(build):
-        return StagedSweep(build, (X, Y), {"dropout": [0.1, 0.2]}, {"name": "s"}).fingerprint()
+        return StagedSweep(
+            build, (X, Y), {"dropout": [0.1, 0.2]}, {"name": "s", "storage": storage}
+        ).fingerprint()
 
     edited = of_a_sweep(lambda dropout: model("tanh", dropout))
     assert of_a_sweep(model) == of_a_sweep(model) != edited

@@ -42,8 +42,8 @@ class Shard:
 class Portion(NamedTuple):
     """Which rows a worker wants of each batch: those of its replicas, `among` so many."""
 
-    replicas: range = range(1)
-    among: int = 1
+    replicas: range
+    among: int
 
     def shard(self, total: int) -> Shard:
         """A batch with fewer rows than replicas isn't split. Each replica computes all of it."""

@@ -121,7 +121,6 @@ class FitTask:
     def training(self, link: Link, with_callbacks: bool) -> Iterator[None]:
         self._link = link
         self._train_step = self._training.over(link)
-        self._is_local_sgd = link.group is self._replicas.own_devices
         self._say_how_the_step_is_shared()
         self._begin_callbacks(with_callbacks)
         with ExitStack() as stack:
@@ -198,6 +197,10 @@ class FitTask:
             )
         self._run.model.save(data, result)
 
+    @property
+    def _is_local_sgd(self) -> bool:
+        return self._link.group is self._replicas.own_devices
+
     def _next_seed(self) -> int:
         """It follows the step, so that no two graphs of a run repeat their noise."""
         return int(derive_key(self._config.seed, self._reporter.report.step)) % 2**31
@@ -230,8 +233,7 @@ class FitTask:
 
         A callback may have restored other weights, or the trial may have stopped within an epoch.
         """
-        variables = [program.inventory.variables for program in self._fit.programs]
-        unheard = Callbacks(self._replicas, self._reporter, self.model, variables, [], {})
+        unheard = Callbacks(self._replicas, self._reporter, self.model, [[]], [], {})
         with self._reporter.phase("validation"):
             logs, _ = self._evaluate(unheard)
         report = self._reporter.report
